@@ -1,0 +1,46 @@
+"""DWT + PCA + SVM as one would write it with PyWavelets and scikit-learn alone.
+
+    python benchmarks/peers/plain_sklearn.py DATA/figshare-tumours/scans.csv
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pywt
+from PIL import Image
+from sklearn.decomposition import PCA
+from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
+
+GRID = {
+    "pca__n_components": [20, 50, 100],
+    "svc__C": [1, 10, 100],
+    "svc__gamma": ["scale", 0.001, 0.003],
+}
+
+
+def features(path):
+    picture = np.asarray(Image.open(path).convert("L").resize((256, 256)), dtype=float) / 255
+    return pywt.wavedec2(picture, "haar", level=3)[0].ravel()
+
+
+def main(path):
+    table = pd.read_csv(path)
+    rows = np.array([features(path.parent / image) for image in table["image"]])
+    labels, patients = table["label"].to_numpy(), table["patient"].to_numpy()
+    predicted = np.empty_like(labels)
+    for fold in table["fold"].unique():
+        test = (table["fold"] == fold).to_numpy()
+        pipeline = make_pipeline(StandardScaler(), PCA(random_state=0), SVC())
+        search = GridSearchCV(pipeline, GRID, cv=StratifiedGroupKFold(3), n_jobs=-1)
+        search.fit(rows[~test], labels[~test], groups=patients[~test])
+        predicted[test] = search.predict(rows[test])
+    print(f"{np.mean(predicted == labels):.4f}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

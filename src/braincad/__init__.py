@@ -1,0 +1,1 @@
+"""Computer-aided diagnosis from brain MRI, with scores that hold on new patients."""

@@ -1,0 +1,1 @@
+"""Who is who: tables, folder layouts, look-alikes and the simulated cohort."""

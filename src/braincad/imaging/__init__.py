@@ -1,0 +1,1 @@
+"""Array to array: find the head, normalise, diffuse, contour, threshold."""

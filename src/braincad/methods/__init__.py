@@ -1,0 +1,1 @@
+"""The catalogue of stages, how a method is fitted, and the model file."""

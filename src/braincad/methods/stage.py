@@ -1,0 +1,125 @@
+"""What a stage of a method is: the interface that every catalogue entry fills."""
+
+import itertools
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from braincad.predictors.predictor import Predictor
+
+Settings = Mapping[str, Any]
+Shared = TypeVar("Shared")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A setting of a stage. With several `candidates` it is tuned, unless the user fixes it."""
+
+    summary: str
+    candidates: tuple[Any, ...]  # simplest first, since ties go to the first
+    choices: tuple[str, ...] = ()  # the values allowed, for text
+    limits: tuple[float, float] = (1e-12, math.inf)  # the values allowed, for a number
+    only_with: tuple[str, tuple[Any, ...]] | None = None  # it matters for these values of another
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """The training rows that a stage learns from."""
+
+    rows: np.ndarray  # (n, features), centred float32
+    labels: np.ndarray  # (n,), with each of 0 .. classes - 1 present
+    weights: np.ndarray  # (n,), of mean 1, giving each class its due
+    patients: np.ndarray  # (n,) integers, for a stage that holds rows out
+    seed: int
+    layout: tuple[int, ...] | None = None  # (contrasts, rows, columns) while a row is a picture
+    _shared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def classes(self) -> int:
+        return int(self.labels.max()) + 1
+
+    def shared(self, key: Hashable, compute: Callable[[], Shared]) -> Shared:
+        """Compute something once, such as distances, for all the settings tried on this sample."""
+        if key not in self._shared:
+            self._shared[key] = compute()
+        return self._shared[key]
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """A stage fitted with one of its settings.
+
+    A reducer's predictor gives new features. A classifier's gives a score per class, on any
+    scale, which calibration turns into probabilities.
+    """
+
+    predictor: Predictor
+    size: float = 0.0  # a second objective: of two settings that score alike, the smaller wins
+    details: Mapping[str, Any] = field(default_factory=dict)  # plain JSON, for the report
+
+
+@dataclass(frozen=True)
+class Trial:
+    """How one setting of the reducer did on the inner folds, with its best classifier."""
+
+    reducer: Settings
+    classifier: Settings
+    error: float  # the share of held-out scans missed, with classes weighed
+    size: float
+
+
+Scorer = Callable[[Sequence[Settings]], list[Trial]]
+
+
+def try_all(grid: Sequence[Settings], score: Scorer, seed: int) -> Trial:
+    """Grid search."""
+    return min(score(grid), key=lambda trial: (trial.error, trial.size))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stage:
+    name: str
+    summary: str
+    paper: str | None = None
+    parameters: Mapping[str, Parameter] = field(default_factory=dict)
+
+    def grid(self, fixed: Mapping[str, tuple[Any, ...]]) -> list[Settings]:
+        """Every setting to try, with the user's `fixed` values in place of the candidates."""
+        axes = [fixed.get(name, item.candidates) for name, item in self.parameters.items()]
+        grid: dict[tuple[Any, ...], Settings] = {}
+        for values in itertools.product(*axes):
+            settings = dict(zip(self.parameters, values, strict=True))
+            for name, parameter in self.parameters.items():
+                other, needed = parameter.only_with or (name, (settings[name],))
+                if settings[other] not in needed:
+                    del settings[name]
+            grid[tuple(settings.items())] = settings
+        return list(grid.values())
+
+
+@dataclass(frozen=True, kw_only=True)
+class Learner(Stage):
+    """A reducer or a classifier.
+
+    `fit` yields one Fitted for each of the settings, in their order. It gets them together so that
+    they can share work. It raises InputError, with the reason, for a sample that it cannot serve.
+    """
+
+    fit: Callable[[Sample, Sequence[Settings]], Iterable[Fitted]]
+    search: Callable[[Sequence[Settings], Scorer, int], Trial] = try_all  # of a reducer's grid
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features(Stage):
+    """A step from a scan to rows of numbers. It learns nothing, so its rows are cached.
+
+    `extract(view, **settings)` gives (rows, features): a row for each slice that it uses.
+    """
+
+    extract: Callable[..., np.ndarray]
+    version: int = 1  # raise it whenever `extract` comes to give other numbers
+    pictorial: bool = False  # whether a row is a square picture for each contrast
+    uses_boxes: bool = False  # whether `extract` reads `view.box`

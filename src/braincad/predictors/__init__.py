@@ -1,0 +1,1 @@
+"""What fitted stages become. They need NumPy alone, and are what a model file holds."""

@@ -1,0 +1,1 @@
+"""Records become figures, tables and HTML."""

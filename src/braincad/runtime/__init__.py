@@ -1,0 +1,1 @@
+"""What every step needs from the machine: workers, progress, the cache and safe writing."""

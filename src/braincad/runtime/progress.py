@@ -1,0 +1,29 @@
+"""Progress bars on stderr, for whoever asks to see them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+_shown = ContextVar("progress_shown", default=False)
+
+
+@contextmanager
+def show_progress(shown: bool = True) -> Iterator[None]:
+    """Show a progress bar for each long step taken inside this block."""
+    token = _shown.set(shown)
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
+def track(items: Iterable[Item], title: str | None, total: int) -> Iterable[Item]:
+    if title is None or not _shown.get():
+        return items
+    from rich import console, progress
+
+    stderr = console.Console(stderr=True)
+    return progress.track(items, f"{title:<22}", total, console=stderr, refresh_per_second=4)

@@ -1,0 +1,1 @@
+"""Folds, searches, calibration, metrics and intervals."""
