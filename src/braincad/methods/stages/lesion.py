@@ -1,0 +1,5 @@
+"""Feature stages that outline the lesion and describe what lies inside."""
+
+from braincad.methods.stage import Features
+
+FEATURES: tuple[Features, ...] = ()
