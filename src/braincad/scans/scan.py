@@ -3,11 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from nibabel import orientations
 
 # Columns run to the patient's left and rows to the back, as a radiologist views an axial slice.
 PICTURE_AFFINE = np.diag([-1.0, -1.0, 1.0, 1.0])
-_VIEWING_AXES = orientations.axcodes2ornt("LPS")
+
+
+@dataclass(frozen=True, eq=False)
+class FileGrid:
+    """The grid of a volume's file, where the Scan read from it has another."""
+
+    affine: np.ndarray  # as the header has it
+    turn: np.ndarray  # a nibabel orientation that takes the Scan's axes back to the file's
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +28,8 @@ class Scan:
     voxels: np.ndarray
     affine: np.ndarray
     in_mm: bool
+    placed: bool = False  # whether `affine` is the file's own word on where the voxels lie
+    file_grid: FileGrid | None = None
 
     @classmethod
     def from_picture(cls, pixels: np.ndarray) -> "Scan":
@@ -47,10 +55,12 @@ class Scan:
         The array is shaped (slices, contrasts, rows, columns). A picture is left as it is; a
         volume gives axial slices from the bottom up, whatever the order of its file's axes.
         """
-        voxels, spacing = np.moveaxis(self.voxels, 0, -1), self.spacing
+        voxels, spacing = self.voxels.transpose(1, 2, 3, 0), self.spacing
         if not self.is_picture:
+            from nibabel import orientations
+
             turn = orientations.ornt_transform(
-                orientations.io_orientation(self.affine), _VIEWING_AXES
+                orientations.io_orientation(self.affine), orientations.axcodes2ornt("LPS")
             )
             voxels = orientations.apply_orientation(voxels, turn)
             spacing = spacing[np.argsort(turn[:, 0])]

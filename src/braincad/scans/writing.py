@@ -10,12 +10,25 @@ from braincad.scans.scan import Mask, Scan
 
 
 def encode_mask(mask: Mask, scan: Scan) -> tuple[str, bytes]:
-    """The suffix and content of a file that overlays the file of `scan`."""
+    """The suffix and content of a file that overlays the file of `scan`.
+
+    A picture gets a PNG of 0 and 255. A volume, even one a single voxel thick, gets a NIfTI of
+    0 and 1 with its own file's axes and affine. The same mask always gives the same bytes.
+    """
     voxels = mask.voxels.astype(np.uint8)
-    if scan.is_picture:
+    if scan.is_picture and not scan.file_grid:
         content = io.BytesIO()
         Image.fromarray(voxels[:, :, 0].T * 255).save(content, "PNG")
         return ".png", content.getvalue()
     import nibabel
 
-    return ".nii.gz", gzip.compress(nibabel.Nifti1Image(voxels, scan.affine).to_bytes(), mtime=0)
+    affine = scan.affine
+    if scan.file_grid:
+        affine = scan.file_grid.affine
+        voxels = nibabel.orientations.apply_orientation(voxels, scan.file_grid.turn)
+    image = nibabel.Nifti1Image(voxels, affine)
+    # Some programs read only the qform, and others only the sform.
+    image.set_qform(affine, "scanner")
+    image.set_sform(affine, "scanner")
+    image.header.set_xyzt_units("mm" if scan.in_mm else "unknown")
+    return ".nii.gz", gzip.compress(image.to_bytes(), compresslevel=6, mtime=0)
