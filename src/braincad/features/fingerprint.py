@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from braincad.imaging.thumbnail import thumbnail
+from braincad.imaging.thumbnail import thumbnail, tissue_units
 from braincad.scans.scan import Scan
 
 VERSION = 1
@@ -14,6 +14,6 @@ def fingerprint(scan: Scan) -> np.ndarray:
     """4,097 bytes: the number of axes, then a thumbnail of the head on that one of `GRIDS`."""
     grey = scan.voxels[0] if len(scan.voxels) == 1 else scan.voxels.mean(axis=0)
     image = grey[..., 0].T if scan.is_picture else grey
-    small = thumbnail(image, GRIDS[image.ndim], blur=_BLUR[image.ndim]).ravel()
+    small = thumbnail(tissue_units(image), GRIDS[image.ndim], blur=_BLUR[image.ndim]).ravel()
     levels = small * (255 / max(float(small.max()), 1e-6)) + 0.5
     return np.concatenate([[image.ndim], levels], dtype=np.uint8, casting="unsafe")

@@ -13,7 +13,7 @@ def gradient_histograms(
     `images` is shaped (..., rows, columns), both multiples of `cell`, and the result
     (..., rows / cell, columns / cell, bins). Gradients are central differences, and 0 across the
     border. Each is shared between the two nearest bins; bin k is centred on k / bins of a half
-    turn, or of a whole turn if `signed`, from the direction of the columns towards that of the rows.
+    turn, or of a whole turn if `signed`, from rightwards towards downwards.
     """
     images = np.asarray(images, dtype=np.float32)
     *stack, rows, columns = images.shape

@@ -8,12 +8,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from braincad.imaging.head import darken_backdrop
+
 _REACH = 2.0  # standard deviations from the centre to the frame, where a solid ellipse ends
 _AIR, _CEILING = 0.15, 3.0  # in units of the tissue level
 
 
 def tissue_units(image: np.ndarray) -> np.ndarray:
     """The image with air at 0 and typical tissue at 1, and hot pixels clipped."""
+    image = darken_backdrop(image)
     step = max(1, round((image.size / 4096) ** (1 / image.ndim)))
     sample = np.sort(image[(slice(None, None, step),) * image.ndim], axis=None)
     air = sample[len(sample) // 50]
@@ -27,12 +30,11 @@ def tissue_units(image: np.ndarray) -> np.ndarray:
 
 
 def thumbnail(image: np.ndarray, shape: Sequence[int], *, blur: float) -> np.ndarray:
-    """Sample the head on a grid of `shape`, in `tissue_units`. Proportions are not kept.
+    """Sample the head on a grid of `shape`. Proportions are not kept.
 
-    `image` is float32 with as many axes as `shape`. `blur` is the standard deviation of each
-    sample's Gaussian footprint, as a share of the head's width.
+    `image` is in `tissue_units`, with as many axes as `shape`. `blur` is the standard deviation of
+    each sample's Gaussian footprint, as a share of the head's width.
     """
-    image = tissue_units(image)
     tissue = np.maximum(image, np.float32(_AIR))
     tissue -= np.float32(_AIR)
     for axis, samples in enumerate(shape):
