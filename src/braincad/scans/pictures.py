@@ -9,8 +9,9 @@ from braincad.errors import ScanError
 from braincad.scans.formats import check_size, too_large
 from braincad.scans.scan import PICTURE_AFFINE, Scan
 from braincad.scans.tiff import TIFF_SIGNATURES, read_tiff
+from braincad.scans.volumes import read_itk_picture
 
-_LUMINANCE = np.float32([0.299, 0.587, 0.114])
+_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _DECODERS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP")
 _GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16B", "I;16L")
 # Bytes 24 and 25 of a PNG are its depth and colour type. Pillow cuts these kinds to 8 bits.
@@ -61,7 +62,8 @@ def _decode(path: Path, *, mask: bool = False, by_index: bool = False) -> tuple[
         if count > 1 and not is_tiff:
             raise ScanError(f"{path} is an animation of {count} frames. Save each as a picture.")
         if image.format == "PNG" and header[24:] in _DEEP_COLOUR:
-            return _deep_colour(path)[np.newaxis], False
+            samples = read_itk_picture(path, "PNGImageIO")
+            return samples[..., : 3 if samples.shape[-1] >= 3 else 1], False
         if count == 1:
             return _pixels(image, mask, by_index)[np.newaxis], is_tiff
         pages = []
@@ -92,10 +94,3 @@ def _pixels(image: Image.Image, mask: bool, by_index: bool) -> np.ndarray:
     if mask:
         return colours * (alpha > 0) if colours.any() else alpha
     return colours * (alpha / np.float32(255))
-
-
-def _deep_colour(path: Path) -> np.ndarray:
-    import SimpleITK
-
-    samples = SimpleITK.GetArrayFromImage(SimpleITK.ReadImage(path, imageIO="PNGImageIO"))
-    return samples[..., : 3 if samples.shape[-1] >= 3 else 1]

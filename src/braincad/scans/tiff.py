@@ -6,6 +6,7 @@ import numpy as np
 
 from braincad.errors import ScanError
 from braincad.scans.formats import check_size, shape_text
+from braincad.scans.volumes import read_itk_picture
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -30,7 +31,10 @@ def read_tiff(path: Path) -> np.ndarray | None:
             plain = page.samplesperpixel == 1 and series.dtype.char in "Hhif" and not inverted
         if plain and len(series.axes.replace("S", "")) <= 3 and "C" not in series.axes:
             return None
-        samples = _arrange(path, series.asarray(), series.axes)
+        if page.compression in tifffile.TIFF.DECOMPRESSORS:
+            samples = _arrange(path, series.asarray(), series.axes)
+        else:  # tifffile has no LZW of its own
+            samples = read_itk_picture(path, "TIFFImageIO")
     if "S" in series.axes:
         samples = samples[..., :channels]
     return samples.max() - samples if inverted else samples

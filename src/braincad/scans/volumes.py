@@ -46,6 +46,15 @@ def read_itk(path: Path) -> Scan:
     return Scan(voxels.reshape(1, *shape), LPS_TO_RAS @ affine, in_mm=True, placed=True)
 
 
+def read_itk_picture(path: Path, reader: str) -> np.ndarray:
+    """Samples of any depth, shaped (pages, rows, columns, channels)."""
+    import SimpleITK
+
+    image: Any = SimpleITK.ReadImage(path, imageIO=reader)
+    shape = image.GetHeight(), image.GetWidth(), image.GetNumberOfComponentsPerPixel()
+    return SimpleITK.GetArrayFromImage(image).reshape(-1, *shape)
+
+
 def lacks_orientation(header: Path) -> bool:
     """Whether a .hdr file is plain Analyze, and not half of a NIfTI pair."""
     import nibabel

@@ -1,0 +1,156 @@
+"""What the text of a table's columns means: names, numbers, boxes and covariates."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+from braincad.cohort.cohort import Finding
+from braincad.cohort.table import Table
+from braincad.errors import InputError
+
+BOX_COLUMNS = ("x0", "y0", "x1", "y1", "z0", "z1")
+
+# "NA" and "None" may be somebody's id or a class, so they are blank only among numbers.
+_BLANKS = {"", "n/a", "#n/a", "nan"}
+_BLANK_NUMBERS = _BLANKS | {"na", "none", "null", ".", "-", "\N{EN DASH}", "\N{EM DASH}", "?"}
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def name_key(name: str) -> str:
+    """What stays of a name without its case and spacing."""
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+
+
+def value_key(cell: str) -> float | str:
+    """Equal for cells that mean the same, such as 1 and 1.0, or Glioma and glioma."""
+    number = to_number(cell)
+    return name_key(cell) if number is None else number
+
+
+def to_number(cell: str) -> float | None:
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    if _NUMBER.fullmatch(cell) and math.isfinite(number := float(cell.replace(",", "."))):
+        return number
+    return None
+
+
+def names(cells: Sequence[str]) -> list[str | None]:
+    """Cells as names, with None for blanks. Of spellings that differ by case, the commonest."""
+    counts = Counter(cells)
+    keys = {cell: name_key(cell) for cell in counts}
+    usual = {keys[cell]: cell for cell in sorted(counts, key=lambda cell: (counts[cell], cell))}
+    spelt = {
+        cell: None if key in _BLANKS else " ".join(usual[key].split()) for cell, key in keys.items()
+    }
+    return [spelt[cell] for cell in cells]
+
+
+def categories(cells: Sequence[str]) -> list[str | None]:
+    """As `names`, but among numbers each has one spelling: 0,50 is 0.5, and 1.0 is 1."""
+    distinct = set(cells)
+    numeric = {cell for cell in distinct if to_number(cell) is not None}
+    if not numeric or any(
+        cell.casefold() not in _BLANK_NUMBERS - {"none"} for cell in distinct - numeric
+    ):
+        return names(cells)
+    spelt = {cell: _plain_number(cell) for cell in sorted(numeric)}
+    usual = {to_number(cell): text for cell, text in spelt.items()}
+    chosen = {cell: usual[to_number(cell)] for cell in numeric}
+    return [chosen.get(cell) for cell in cells]
+
+
+def _plain_number(cell: str) -> str:
+    return cell if cell.isdigit() else f"{to_number(cell):.15g}"
+
+
+def numbers(table: Table, heading: str) -> list[float | None]:
+    """A column that must hold numbers or blanks."""
+    cells = table.columns[heading]
+    if words := _words(cells):
+        row = next(row for row, cell in enumerate(cells) if cell in words)
+        raise InputError(
+            f"{table.place(row)}: {heading} is {cells[row]!r}, where a number is needed. Write "
+            "it without units or thousands separators, or leave it blank."
+        )
+    _check_separators(table, heading)
+    values = {cell: to_number(cell) for cell in set(cells)}
+    return [values[cell] for cell in cells]
+
+
+def _words(cells: Sequence[str]) -> set[str]:
+    return {
+        cell
+        for cell in set(cells)
+        if to_number(cell) is None and cell.casefold() not in _BLANK_NUMBERS
+    }
+
+
+def _check_separators(table: Table, heading: str) -> None:
+    """Refuse 1,234 or 1.234 where the table does not show that the mark is its decimal one."""
+    cells = table.columns[heading]
+    for mark in ",.":
+        marked = [cell for cell in set(cells) if mark in cell and to_number(cell) is not None]
+        if not marked or not all(map(_THOUSANDS.fullmatch, marked)):
+            continue
+        decimal = _decimal_marks(table)
+        if decimal == {mark} or (mark == "." and "," not in decimal):
+            continue
+        raise InputError(
+            f"{table.place(cells.index(min(marked)))}: {heading} is {min(marked)!r}, which could "
+            "be thousands or a decimal. Save the table without thousands separators and with "
+            "decimal points, or leave the column out with --covariates."
+        )
+
+
+def _decimal_marks(table: Table) -> set[str]:
+    distinct = {cell for cells in table.columns.values() for cell in cells}
+    plain = [
+        cell for cell in distinct if _NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell)
+    ]
+    return {mark for mark in ",." if any(mark in cell for cell in plain)}
+
+
+def covariate(table: Table, heading: str, findings: list[Finding]) -> Sequence[float | str | None]:
+    """A column as all numbers if it can be, and else as all text."""
+    cells = table.columns[heading]
+    words = _words(cells)
+    if not words:
+        return numbers(table, heading)
+    counts = Counter(cells)
+    numeric = sum(count for cell, count in counts.items() if to_number(cell) is not None)
+    if numeric > sum(counts[word] for word in words):
+        text = (
+            f"The column {heading} is mostly numbers, but counts as text because of other "
+            "cells. Write plain numbers there, without units or thousands separators."
+        )
+        findings.append(Finding("warning", text, tuple(sorted(words))))
+    return names(cells)
+
+
+def boxes(table: Table) -> list[tuple[int, ...] | None]:
+    """Each row's box, rounded outwards to whole pixels."""
+    wanted = BOX_COLUMNS if table.find("z0", "z1") else BOX_COLUMNS[:4]
+    if sum(bool(table.find(name)) for name in wanted) < 2:  # a lone x1 is somebody's covariate
+        return [None] * len(table)
+    remedy = f"A box needs all of {', '.join(wanted)}."
+    columns = [numbers(table, table.require(name, remedy)) for name in wanted]
+    return [_box(ends, table, row) for row, ends in enumerate(zip(*columns, strict=True))]
+
+
+def _box(cells: Sequence[float | None], table: Table, row: int) -> tuple[int, ...] | None:
+    ends = [cell for cell in cells if cell is not None]
+    if not ends:
+        return None
+    if len(ends) in (4, 6) and None not in cells[:4] and min(ends) >= 0:
+        x0, y0, x1, y1, *z = ends
+        if x0 < x1 and y0 < y1 and (not z or z[0] < z[1]):
+            depth = (math.floor(z[0]), math.ceil(z[1])) if z else ()
+            return (math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1), *depth)
+    found = ", ".join("blank" if cell is None else f"{cell:g}" for cell in cells)
+    raise InputError(
+        f"{table.place(row)}: the box is {found}. Give x0, y0, x1, y1 from 0, each upper end "
+        "above its lower one, or leave all blank."
+    )
