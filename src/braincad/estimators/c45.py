@@ -10,8 +10,8 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from braincad.estimators._c45_growing import grow
-from braincad.estimators._c45_pruning import collapse, compact, prune
+from braincad.estimators.solvers.c45_growing import grow
+from braincad.estimators.solvers.c45_pruning import collapse, compact, prune
 from braincad.predictors.trees import LEAF, Forest
 
 
