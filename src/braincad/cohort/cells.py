@@ -43,7 +43,7 @@ _OPTION = re.compile(r"\?(series|orientation|labels)=([^?|]*)")
 def spell(source: ScanSource | MaskSource, folder: Path) -> str:
     """The cell that names `source` in a table that lies in `folder`, a resolved path."""
     cell = "|".join(_relative(name, folder) for name in source.spellings or source.files[:1])
-    if source.orientation:
+    if isinstance(source, ScanSource) and source.orientation:
         cell += f"?orientation={source.orientation}"
     if isinstance(source, MaskSource) and source.labels:
         cell += f"?labels={','.join(map(str, source.labels))}"

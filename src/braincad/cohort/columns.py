@@ -13,15 +13,18 @@ from braincad.errors import InputError
 BOX_COLUMNS = ("x0", "y0", "x1", "y1", "z0", "z1")
 
 # "NA" and "None" may be somebody's id or a class, so they are blank only among numbers.
-_BLANKS = {"", "n/a", "#n/a", "nan"}
-_BLANK_NUMBERS = _BLANKS | {"na", "none", "null", ".", "-", "\N{EN DASH}", "\N{EM DASH}", "?"}
+_BLANKS = {"", "n/a", "nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+_BLANK_NUMBERS = _BLANKS | {"na", "none", "null", "inf", "-inf", *".-?\N{EN DASH}\N{EM DASH}"}
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+_SPACED_THOUSANDS = re.compile(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?")
+_INVISIBLE = re.compile(r"[\0\u00ad\u200b\u200e\u200f\ufeff]")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def name_key(name: str) -> str:
-    """What stays of a name without its case and spacing."""
-    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
+    """What stays of a name without its case, spacing, invisible marks and final full stop."""
+    name = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name))
+    return " ".join(name.split()).casefold().removesuffix(".")
 
 
 def value_key(cell: str) -> float | str:
@@ -31,7 +34,9 @@ def value_key(cell: str) -> float | str:
 
 
 def to_number(cell: str) -> float | None:
-    cell = cell.replace("\N{MINUS SIGN}", "-")
+    cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    if _SPACED_THOUSANDS.fullmatch(cell):
+        cell = cell.replace(" ", "")
     if _NUMBER.fullmatch(cell) and math.isfinite(number := float(cell.replace(",", "."))):
         return number
     return None
@@ -41,7 +46,8 @@ def names(cells: Sequence[str]) -> list[str | None]:
     """Cells as names, with None for blanks. Of spellings that differ by case, the commonest."""
     counts = Counter(cells)
     keys = {cell: name_key(cell) for cell in counts}
-    usual = {keys[cell]: cell for cell in sorted(counts, key=lambda cell: (counts[cell], cell))}
+    ranked = sorted(counts, key=lambda cell: (counts[cell], cell.isascii(), -len(cell), cell))
+    usual = {keys[cell]: cell for cell in ranked}
     spelt = {
         cell: None if key in _BLANKS else " ".join(usual[key].split()) for cell, key in keys.items()
     }
@@ -56,14 +62,13 @@ def categories(cells: Sequence[str]) -> list[str | None]:
         cell.casefold() not in _BLANK_NUMBERS - {"none"} for cell in distinct - numeric
     ):
         return names(cells)
-    spelt = {cell: _plain_number(cell) for cell in sorted(numeric)}
-    usual = {to_number(cell): text for cell, text in spelt.items()}
+    usual = {to_number(cell): _plain_number(cell) for cell in sorted(numeric)}
     chosen = {cell: usual[to_number(cell)] for cell in numeric}
     return [chosen.get(cell) for cell in cells]
 
 
 def _plain_number(cell: str) -> str:
-    return cell if cell.isdigit() else f"{to_number(cell):.15g}"
+    return cell if cell.isascii() and cell.isdigit() else f"{to_number(cell):.15g}"
 
 
 def numbers(table: Table, heading: str) -> list[float | None]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from braincad.cohort import naming
 from braincad.cohort.cohort import Finding
 from braincad.cohort.found import Found
-from braincad.cohort.table import Table
+from braincad.cohort.table import Table, heading_key
 from braincad.errors import InputError, listing
 from braincad.scans.formats import split_name
 
@@ -19,7 +19,9 @@ def join_sheet(
 ) -> dict[int, list[Found]]:
     """The scans of each row that has some. Scans that no row names become a finding."""
     rows = _rows_by_id(table, heading)
-    matches = _match(scans, rows.keys())
+    if not rows:
+        raise InputError(f"{table.name}: {heading} is blank in every row. Pick another with --id.")
+    matches = _heed_headers(scans, _match(scans, rows.keys()), rows.keys(), heading)
     joined = defaultdict(list)
     for scan, key in zip(scans, matches, strict=True):
         if key:
@@ -103,6 +105,23 @@ def _match(scans: Sequence[Found], ids: Collection[Key]) -> list[Key | None]:
         keys = (option[index] for option in reversed(options))
         best[index] = next((k for k in keys if k and k not in taken and not k[0].isdigit()), None)
     return best
+
+
+def _heed_headers(
+    scans: Sequence[Found], matches: list[Key | None], ids: Collection[Key], heading: str
+) -> list[Key | None]:
+    """Where a header names another row than the folder does, only the column's name can decide."""
+    headers = [naming.words(scan.patient or "") for scan in scans]
+    for scan, header, match in zip(scans, headers, matches, strict=True):
+        if match and header in ids and match[: len(header)] != header:
+            if heading_key(heading) == "patientid":
+                return [header if header in ids else None for header in headers]
+            raise InputError(
+                f"{scan.image} has the patient id {scan.patient} in its header, but its path names "
+                f"another {heading} of the sheet. Call the column PatientID to go by the headers, "
+                "or list the folders in a column called image."
+            )
+    return matches
 
 
 def _check_zeros(

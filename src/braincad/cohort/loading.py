@@ -192,10 +192,8 @@ def _as_read(cohort: Cohort, orientation: str | None, labels: Sequence[int] | st
         orientation = check_orientation(orientation)
         # Beside Analyze files, volumes whose headers do tell are believed.
         for index in analyze or volumes:
-            entry = entries[index]
-            mask = entry.mask and replace(entry.mask, orientation=orientation)
-            source = replace(entry.source, orientation=orientation)
-            entries[index] = replace(entry, source=source, mask=mask)
+            source = replace(entries[index].source, orientation=orientation)
+            entries[index] = replace(entries[index], source=source)
     elif unknown := [entries[i].image for i in analyze if not entries[i].source.orientation]:
         text = (
             "Analyze headers do not tell how the head lies, so the axes are taken to point left, "

@@ -43,6 +43,7 @@ _HEAD_MASK = re.compile(r"(?i)(?:brain|head|deface)[-_]?mask")
 _MASK_FOLDER = re.compile(
     r"(?i)(?:.*[-_ ])?masks?|seg|segs|segmentations?|labels(?:tr|ts)?|gt|ground[-_ ]?truths?"
 )
+_VIEW = re.compile(r"(?i)(?<![a-z])(?:axial|coronal|sagg?itt?al|transvers|augment)[a-z]*")
 _IMAGE_WORD = r"images?|imgs?|scans?|volumes?|slices?"
 _GENERIC_FOLDER = re.compile(
     rf"(?i)(?:(?:{_IMAGE_WORD}|images(?:tr|ts)|data|dataset|files|mri?|anat|raw|original"
@@ -108,6 +109,11 @@ def is_mask_folder(name: str) -> bool:
 def is_generic(folder: str) -> bool:
     """Whether a folder is named for a view, format or the like, and so for no one person."""
     return bool(_GENERIC_FOLDER.fullmatch(folder))
+
+
+def without_view(folder: str) -> str:
+    """alice_axial and alice_T2 are both alice's."""
+    return split_contrast(_VIEW.sub("", folder))[0].strip("-_ ")
 
 
 def is_image_word(word: str) -> bool:

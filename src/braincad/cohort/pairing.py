@@ -12,7 +12,7 @@ from braincad.scans.source import MaskSource, ScanSource
 
 
 def as_mask(source: ScanSource) -> MaskSource:
-    return MaskSource(source.files, orientation=source.orientation, spellings=source.spellings)
+    return MaskSource(source.files, spellings=source.spellings)
 
 
 def pair_masks(
@@ -73,11 +73,14 @@ def _keys(file: Found, name: str | None, *, mask: bool) -> Iterator[tuple[object
     case = naming.words(naming.split_contrast(name)[0])
     case = tuple(word for word in case if not naming.is_image_word(word))
     yield "case", place, case
-    if file.source.format == "DICOM":
-        yield "case", place[:-1], naming.words(" ".join(place[-1:]))  # p1/ beside p1_mask.nii
+    if file.source.format == "DICOM":  # p1/ beside p1_mask.nii
+        yield "case", place[:-1], naming.words(" ".join(place[-1:]))
+    elif not mask and file.source.format in VOLUMES.values():  # p1_mprage.nii beside p1_seg.nii
+        yield from (("case", place, case[:length]) for length in range(1, len(case)))
     if not mask or any(map(naming.is_mask_folder, file.folders)):
         yield "anywhere", case
-    # A case folder with one scan and one mask, as in BraTS. A picture's mask that bears another
-    # name belongs to a picture that is missing.
-    if not mask or not case or file.source.format in VOLUMES.values():
+    # A case folder with one scan and one mask, as in BraTS. A mask that bears a number of its own
+    # belongs to a scan that is missing.
+    numbered = {word for word in case if word[-1].isdigit()}
+    if not mask or numbered <= set(naming.words(" ".join(place))):
         yield "folder", place

@@ -40,6 +40,9 @@ def find_patients(
         [naming.without_visit(each) for each in known if each] or [fallback]
         for *known, fallback in zip(ids or headers, headers, named, fallbacks, strict=True)
     ]
+    if guessed := ({claim[0] for claim in claims} & set(fallbacks)) - {"", *named, *headers}:
+        text = "Each of these folders is taken to hold one patient's scans."
+        findings.append(Finding("note", text, tuple(sorted(guessed))))
     return names(_join(claims))
 
 
@@ -61,7 +64,8 @@ def _named(scans: Sequence[Found]) -> list[str]:
 
 
 def _patient_folder(folders: Folders) -> str:
-    return naming.without_visit(next((f for f in folders if not naming.is_generic(f)), ""))
+    bare = (naming.without_view(folder) for folder in folders if not naming.is_generic(folder))
+    return naming.without_visit(next((n for n in bare if n and not naming.is_generic(n)), ""))
 
 
 def _join(claims: Sequence[Sequence[str]]) -> list[str]:

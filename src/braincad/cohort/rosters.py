@@ -21,6 +21,7 @@ from braincad.scans.formats import split_name
 
 _PATIENT_COLUMNS = ("patient", "patient_id", "participant_id", "subject_id", "subject", "pid")
 _ID_COLUMNS = ("id", *_PATIENT_COLUMNS)
+_UNSURE_LABELS = {"na", "null", "?", "unknown"}
 _NAMES_A_FILE = re.compile(r"(?i)image|img|file|slice|scan|picture")
 
 
@@ -233,6 +234,12 @@ def _labelled_rows(
     if any(labels) or options.labelled:
         labels = merge_labels(labels, options.merge, findings)
     rows = rows_where(table, options.where, findings)
+    if unsure := sorted({name for name in labels if name and name.casefold() in _UNSURE_LABELS}):
+        text = (
+            f"The label {listing(unsure)} counts as a class. If it means that the label is not "
+            "known, leave those cells blank."
+        )
+        findings.append(Finding("warning", text))
     blank = [table.columns[key][row] or table.place(row) for row in rows if labels[row] is None]
     if not options.labelled or not blank:
         return labels, rows

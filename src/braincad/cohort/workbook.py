@@ -8,10 +8,11 @@ from braincad.errors import InputError
 
 
 def read_workbook(path: Path) -> dict[str, list[list[str]]]:
+    merges = path.suffix.lower() != ".ods"  # calamine cannot tell them there
     try:
         with CalamineWorkbook.from_path(path) as book:
             return {
-                sheet.name: _rows(book.get_sheet_by_name(sheet.name))
+                sheet.name: _rows(book.get_sheet_by_name(sheet.name, load_merged_cells=merges))
                 for sheet in book.sheets_metadata
                 if sheet.typ == SheetTypeEnum.WorkSheet
             }

@@ -42,7 +42,7 @@ def read_dicom(files: Sequence[Path]) -> Scan:
     if len({frame.pixels.shape for frame in frames}) > 1:
         raise ScanError(f"{name} mixes slices of several sizes. Export one volume a series.")
     first = frames[0]
-    placed = all(f.position is not None and f.directions is not None for f in frames)
+    placed = all(frame.position is not None for frame in frames)
     if placed:
         frames, affine = _arrange(frames, name)
     elif len(files) > 1:
@@ -81,7 +81,7 @@ def _read_frames(path: Path, files: int) -> list[_Frame]:
             scaling = _group(data, index, "PixelValueTransformationSequence")
             real = apply_modality_lut(pixels, scaling).astype(np.float32)
             inverted = data.PhotometricInterpretation == "MONOCHROME1"
-            frames.append(_Frame(real, inverted, *_geometry(data, index, count)))
+            frames.append(_Frame(real, inverted, *_geometry(data, index)))
         return frames
 
 
@@ -95,20 +95,24 @@ def _group(data: Any, frame: int, name: str) -> Any:
 
 
 def _geometry(
-    data: Any, frame: int, count: int
+    data: Any, frame: int
 ) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
-    place = _group(data, frame, "PlanePositionSequence")
-    # A position at the top of a multi-frame file is that of its first frame alone.
-    position = place.get("ImagePositionPatient") if count == 1 or place is not data else None
-    directions = _group(data, frame, "PlaneOrientationSequence").get("ImageOrientationPatient")
     measures = _group(data, frame, "PixelMeasuresSequence")
-    step = measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 1
+    step = float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 1)
     pixel = measures.get("PixelSpacing")  # between rows first
-    return (
-        np.array(position, float).reshape(3) if position else None,
-        np.array(directions, float).reshape(2, 3) if directions and any(directions) else None,
-        np.abs(np.array([pixel[1], pixel[0], step], float)) if pixel and all(pixel) else None,
+    spacing = np.abs(np.array([pixel[1], pixel[0], step], float)) if pixel and all(pixel) else None
+    place = _group(data, frame, "PlanePositionSequence")
+    corner = place.get("ImagePositionPatient")
+    cosines = _group(data, frame, "PlaneOrientationSequence").get("ImageOrientationPatient")
+    if not (corner and cosines and any(cosines)):
+        return None, None, spacing
+    position, directions = (
+        np.array(corner, float).reshape(3),
+        np.array(cosines, float).reshape(2, 3),
     )
+    if place is data:  # at the top of a multi-frame file, the position is the first frame's
+        position += frame * step * np.cross(*directions)
+    return position, directions, spacing
 
 
 def _arrange(frames: list[_Frame], name: str) -> tuple[list[_Frame], np.ndarray]:

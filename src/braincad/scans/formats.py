@@ -101,7 +101,8 @@ def reading(path: Path) -> Iterator[None]:
             f"{error.filename or path} does not exist. Restore it or correct the path."
         ) from error
     except Exception as error:  # decoders raise anything from struct.error to RuntimeError
-        cause = str(error).strip().rpartition("\n")[2].rstrip(".") or type(error).__name__
+        told = re.sub(r"Exception thrown in .*|\S+\.[ch]xx:\d+:", "", str(error))  # ITK's sources
+        cause = " ".join(told.split())[:300].rstrip(".") or type(error).__name__
         if path.is_file() and not path.stat().st_size:
             cause = "the file is empty"
         raise ScanError(f"{path} cannot be read: {cause}. Replace or remove it.") from error

@@ -9,6 +9,7 @@ from braincad.scans.scan import FileGrid, Scan
 
 # For a slice across each RAS axis, where its columns and rows run as a radiologist views it.
 _VIEWS = ("PIL", "LIP", "LPS")
+_UNTURNED = np.array([[0, 1], [1, 1], [2, 1]])
 
 
 def check_orientation(code: str) -> str:
@@ -29,12 +30,14 @@ def stand_upright(scan: Scan, orientation: str | None) -> Scan:
     """
     from nibabel import orientations
 
-    file_affine, back = scan.affine, orientations.axcodes2ornt("RAS")
+    file_affine = scan.affine
     if orientation:
         affine = np.diag([0.0, 0, 0, 1])
         for axis, (target, sign) in enumerate(orientations.axcodes2ornt(orientation)):
             affine[int(target), axis] = sign * scan.spacing[axis]
-        scan = replace(scan, affine=affine, placed=False, file_grid=FileGrid(file_affine, back))
+        scan = replace(
+            scan, affine=affine, placed=False, file_grid=FileGrid(file_affine, _UNTURNED)
+        )
     if not np.isfinite(scan.affine).all() or np.linalg.matrix_rank(scan.affine[:3, :3]) < 3:
         raise ValueError("the affine in its header is degenerate")
     if 1 not in scan.shape:
@@ -44,10 +47,33 @@ def stand_upright(scan: Scan, orientation: str | None) -> Scan:
     turn = orientations.ornt_transform(axes, view)
     return replace(
         scan,
-        voxels=np.stack([orientations.apply_orientation(each, turn) for each in scan.voxels]),
+        voxels=_turned(scan.voxels, turn),
         affine=scan.affine @ orientations.inv_ornt_aff(turn, scan.shape),
         file_grid=FileGrid(file_affine, orientations.ornt_transform(view, axes)),
     )
+
+
+def as_stored(scan: Scan) -> Scan:
+    """Undo `stand_upright`: the scan with its file's own axes and affine."""
+    if not scan.file_grid:
+        return scan
+    voxels = _turned(scan.voxels, scan.file_grid.turn)
+    return replace(scan, voxels=voxels, affine=scan.file_grid.affine, file_grid=None)
+
+
+def from_stored(voxels: np.ndarray, scan: Scan) -> np.ndarray:
+    """Voxels on the grid of `as_stored(scan)`, turned to that of `scan`."""
+    if not scan.file_grid:
+        return voxels
+    from nibabel import orientations
+
+    return _turned(voxels, orientations.ornt_transform(_UNTURNED, scan.file_grid.turn))
+
+
+def _turned(voxels: np.ndarray, turn: np.ndarray) -> np.ndarray:
+    from nibabel import orientations
+
+    return np.stack([orientations.apply_orientation(contrast, turn) for contrast in voxels])
 
 
 def on_grid(moving: Scan, fixed: Scan, *, order: int) -> np.ndarray | None:

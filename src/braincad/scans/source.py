@@ -18,7 +18,7 @@ from braincad.scans.formats import (
     shape_text,
     split_name,
 )
-from braincad.scans.grids import on_grid, stand_upright
+from braincad.scans.grids import as_stored, from_stored, on_grid, stand_upright
 from braincad.scans.matlab import read_matlab
 from braincad.scans.pictures import read_picture, read_picture_labels
 from braincad.scans.scan import Mask, Scan
@@ -113,13 +113,12 @@ class MaskSource:
 
     files: tuple[Path, ...]
     labels: tuple[int, ...] | None = None  # the values that are lesion; None for all but 0
-    orientation: str | None = None
     spellings: tuple[str, ...] = ()
 
     def read(self, scan: Scan) -> Mask:
         """The mask on the grid of `scan`. Raises ScanError if it cannot be put there."""
         path = self.files[0]
-        stored = _read(self.files, self.orientation, mask=self)
+        stored = _read(self.files, mask=self)
         values = np.nan_to_num(stored.voxels[:1])
         lesion = np.isin(values.round(), self.labels) if self.labels else values != 0
         if not self.labels and lesion.all() and np.ptp(values):
@@ -128,12 +127,16 @@ class MaskSource:
                 f"{listing(f'{value:g}' for value in np.unique(values))}. Save it with 0 for "
                 "background, or name the lesion's values with --mask-labels."
             )
-        voxels = _fitted(replace(stored, voxels=lesion.view(np.uint8)), scan, path, order=0)
+        stored = replace(stored, voxels=lesion.view(np.uint8))
+        if format_of(path) in _VOLUME_READERS:  # drawn on the scan's file, not on its picture
+            voxels = from_stored(_fitted(stored, as_stored(scan), path, order=0), scan)
+        else:
+            voxels = _fitted(stored, scan, path, order=0)
         return Mask(voxels[0].astype(bool), scan.affine)
 
 
 def _read(
-    files: tuple[Path, ...], orientation: str | None, *, mask: MaskSource | None = None
+    files: tuple[Path, ...], orientation: str | None = None, *, mask: MaskSource | None = None
 ) -> Scan:
     """Hand one contrast, or a mask, to the reader of its format."""
     path = files[0]
@@ -142,7 +145,8 @@ def _read(
         if kind in PICTURES.values():
             return _read_pictures(files, mask)
         if kind in _VOLUME_READERS:
-            scan = stand_upright(_VOLUME_READERS[kind](path), orientation)
+            scan = _VOLUME_READERS[kind](path)
+            scan = scan if mask else stand_upright(scan, orientation)
         elif kind == "DICOM":
             scan = read_dicom(files)
         elif kind == "MATLAB":

@@ -26,7 +26,7 @@ def read_tiff(path: Path) -> np.ndarray | None:
         channels = page.samplesperpixel - _alphas(page.extrasamples)
         shown_as_grey = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
         if page.bitspersample <= 8:
-            plain = not (shown_as_grey and channels > 1)
+            plain = series.dtype.kind != "i" and not (shown_as_grey and channels > 1)
         else:
             plain = page.samplesperpixel == 1 and series.dtype.char in "Hhif" and not inverted
         if plain and len(series.axes.replace("S", "")) <= 3 and "C" not in series.axes:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from braincad.errors import ScanError
-from braincad.scans.formats import check_size, shape_text
+from braincad.scans.formats import check_size, format_of, shape_text
 from braincad.scans.scan import Scan
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -36,6 +36,7 @@ def read_itk(path: Path) -> Scan:
     path.stat()
     reader: Any = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))
+    reader.SetImageIO("NrrdImageIO" if format_of(path) == "NRRD" else "MetaImageIO")
     reader.ReadImageInformation()
     size, axes = reader.GetSize(), reader.GetDimension()
     shape = _three_axes(path, (*size, *[1] * (3 - axes), reader.GetNumberOfComponents()))

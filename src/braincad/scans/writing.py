@@ -2,10 +2,12 @@
 
 import gzip
 import io
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
 
+from braincad.scans.grids import as_stored
 from braincad.scans.scan import Mask, Scan
 
 
@@ -22,11 +24,9 @@ def encode_mask(mask: Mask, scan: Scan) -> tuple[str, bytes]:
         return ".png", content.getvalue()
     import nibabel
 
-    affine = scan.affine
-    if scan.file_grid:
-        affine = scan.file_grid.affine
-        voxels = nibabel.orientations.apply_orientation(voxels, scan.file_grid.turn)
-    image = nibabel.Nifti1Image(voxels, affine)
+    stored = as_stored(replace(scan, voxels=voxels[np.newaxis]))
+    affine = stored.affine
+    image = nibabel.Nifti1Image(stored.voxels[0], affine)
     # Some programs read only the qform, and others only the sform.
     image.set_qform(affine, "scanner")
     image.set_sform(affine, "scanner")

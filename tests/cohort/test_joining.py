@@ -1,0 +1,78 @@
+import pytest
+from scan_files import assert_loads_back, column, reported, table, tree
+
+from braincad.cohort.loading import load_cohort
+from braincad.errors import InputError
+
+
+def join(folder, files, *rows, header="ID,label", **options):
+    sheet = table(tree(folder / "scans", *files).parent / "sheet.csv", header, *rows)
+    return load_cohort(sheet, images=folder / "scans", id=header.split(",")[0], **options)
+
+
+def labels(cohort):
+    return {entry.image: entry.label for entry in cohort.entries}
+
+
+@pytest.mark.parametrize("form", ["{}.png", "{}/1.png", "{}_slice_2.png", "x/scan-{}.nii.gz"])
+def test_ids_match_whole_names(tmp_path, form):
+    one, ten, stray = (form.format(name) for name in ("p1", "P10", "p100"))
+    cohort = join(tmp_path, [one, ten, stray], "p1,a", "p10,b", "p2,a")
+    assert labels(cohort) == {one: "a", ten: "b"}
+    assert reported(cohort, "no ID in the sheet") == (stray,)
+    assert reported(cohort, "no scan has their ID") == ("p2",)
+
+
+def test_a_slice_number_is_never_taken_for_an_id(tmp_path):
+    files = [f"{patient}/{slice_}.png" for patient in (1, 2, 9) for slice_ in (1, 2, 3)]
+    cohort = join(tmp_path, files, "1,a", "2,b", "3,c")
+    assert labels(cohort) == {name: "ab"[int(name[0]) - 1] for name in files[:6]}
+
+
+def test_numbered_class_folders_are_not_taken_for_ids(tmp_path):
+    cohort = join(tmp_path, ["0/1.png", "0/2.png", "1/0.png"], "0,a", "1,b", "2,c")
+    assert labels(cohort) == {"0/1.png": "b", "0/2.png": "c", "1/0.png": "a"}
+
+
+def test_oasis_table_as_downloaded(tmp_path):
+    sessions = ["OAS1_0001_MR1", "OAS1_0004_MR1", "OAS1_0061_MR1", "OAS1_0061_MR2"]
+    files = [f"{name}/{name}.{number}.png" for name in sessions for number in (90, 91)]
+    rows = [
+        f"{name},{rest}"
+        for name, rest in zip(sessions, ["74,0.5", "28,", "20,0", "20,0"], strict=True)
+    ]
+    cohort = join(tmp_path, files, *rows, header="ID,Age,CDR", label="CDR")
+    assert column(cohort, "patient") == ["OAS1_0001"] * 2 + ["OAS1_0061"] * 4
+    assert cohort.classes == ["0", "0.5"] and cohort.entries[0].covariates == {"Age": 74}
+    assert reported(cohort, "no CDR") == ("OAS1_0004_MR1",)
+    assert_loads_back(cohort, tmp_path / "out")
+    old = join(tmp_path, [], *rows, header="ID,Age,CDR", label="CDR", where=["Age>=60"])
+    assert len(old) == 2 and [finding.severity for finding in old.findings] == ["note"]
+
+
+def test_dropped_zeros_are_shown_in_both_spellings(tmp_path):
+    with pytest.raises(InputError, match="row 2: the ID is 506, but the scans have 0506"):
+        join(tmp_path, ["0506/a.png", "1234/a.png"], "506,a", "1234,b")
+
+
+def test_an_id_twice_is_refused_only_if_its_rows_differ(tmp_path):
+    assert len(join(tmp_path, ["p1.png"], "p1,a", "p1,a")) == 1
+    with pytest.raises(InputError, match="row 3: the ID p1 is also in row 2"):
+        join(tmp_path, ["p1.png"], "p1,a", "p1,b")
+
+
+def test_no_match_shows_both_sides(tmp_path):
+    with pytest.raises(InputError, match=r"ids are like p1, and the scans like q1\.png"):
+        join(tmp_path, ["q1.png"], "p1,a")
+
+
+def test_ids_of_images_are_no_patients(tmp_path):
+    cohort = join(
+        tmp_path, ["Image1.jpg", "Image2.jpg"], "Image1,0", "Image2,1", header="Image,label"
+    )
+    assert column(cohort, "patient") == [None, None]
+
+
+def test_a_patient_column_beside_the_ids(tmp_path):
+    cohort = join(tmp_path, ["a.png", "b.png"], "a,x,7", "b,x,7", header="ID,label,patient")
+    assert column(cohort, "patient") == ["7", "7"]

@@ -1,0 +1,312 @@
+import csv
+import io
+
+import openpyxl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scan_files import assert_loads_back, column, reported, table, tree
+
+from braincad.cohort import table as table_module
+from braincad.cohort.cohort import Cohort, Entry
+from braincad.cohort.loading import load_cohort
+from braincad.errors import InputError
+from braincad.scans.source import ScanSource
+
+ROWS = [
+    ["image", "label", "patient", "age", "cdr"],
+    ["s/a.png", "glioma", "0506", "61.5", "0.5"],
+    ["s/b.png", "None", "NA", "70", "0"],
+    ["s/c.png", "glioma", "506", "", "1"],
+]
+CLEAN = "".join(",".join(row) + "\n" for row in ROWS)
+DECIMAL_COMMAS = CLEAN.replace(",", ";").replace(".5", ",5")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tree(tmp_path_factory.mktemp("tables"), "s/a.png", "s/b.png", "s/c.png")
+
+
+def load(folder, text=CLEAN, **options):
+    (folder / "t.csv").write_bytes(text.encode())
+    return load_cohort(folder / "t.csv", **options)
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def facts(cohort):
+    return [(e.source, e.label, e.patient, dict(e.covariates)) for e in cohort.entries]
+
+
+def test_ids_and_labels_stay_text(folder):
+    cohort = load(folder)
+    assert column(cohort, "patient") == ["0506", "NA", "506"]
+    assert cohort.classes == ["None", "glioma"]
+    assert column(cohort, "covariates")[::2] == [{"age": 61.5, "cdr": 0.5}, {"age": None, "cdr": 1}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        DECIMAL_COMMAS,
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        "Study 1, final; do not edit\n\n" + CLEAN,
+        "sep=;\n" + DECIMAL_COMMAS,
+        CLEAN.replace("\n", "\n,,,,\n\n"),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("image,label,patient", "IMAGE,Label , Patient ID"),
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("glioma", "Glioma\N{NO-BREAK SPACE}", 1),
+        CLEAN.replace("61.5", '"61,5"').replace("0.5", '"0,5"'),
+        CLEAN.replace("506,,", "506,N/A,"),
+        CLEAN.replace("506,,", "506,#DIV/0!,"),
+        CLEAN.replace("glioma", "glioma.", 1),
+        CLEAN.replace("glioma", "\uff47lioma\u200b", 1).replace("70", "\uff17\uff10"),
+        "".join(f"{i - 1 if i else ''},{line}" for i, line in enumerate(CLEAN.splitlines(True))),
+    ],
+)
+@pytest.mark.parametrize("label", [None, "CDR"])
+def test_ways_of_saving_give_the_same_cohort(folder, text, label):
+    def folded(cohort):
+        return [(*rest, list(values.values())) for *rest, values in facts(cohort)]
+
+    assert folded(load(folder, text, label=label)) == folded(load(folder, label=label))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty"),
+        ("image,label\n", "no rows"),
+        (CLEAN.replace("image", "path"), "no column 'image'. Its columns are path, label"),
+        (CLEAN.replace("label", "dx"), "no column 'label'.*--label"),
+        (CLEAN.replace("cdr", "Age"), "same name: age, Age"),
+        (CLEAN.replace("61.5", "61,5"), "row 2, has 6 cells under 5"),
+        (CLEAN.replace("None", '"None'), "row 3.*quotation"),
+        (CLEAN.replace("61.5", '"1,234"'), "row 2: age is '1,234'.*thousands"),
+        (DECIMAL_COMMAS.replace("61,5", "1.234"), "row 2: age is '1.234'.*thousands"),
+        (CLEAN.replace("b.png", "x.png").replace("c.png", "y.png"), r"x.png \(row 3\), s/y.png"),
+        (CLEAN.replace("s/b.png", ""), "row 3: the image is blank"),
+        ("image,label\ns/a.png,\n", "blank in every row"),
+        ("image,label,mask\ns/a.png,x,m.png\n", r"m.png \(row 2\)"),
+        ("image,label,x0,y0\ns/a.png,x,1,1\n", "no column 'x1'"),
+        ("image,label,x0,y0,x1,y1\ns/a.png,x,5,1,2,4\n", "row 2: the box is 5, 1, 2, 4"),
+        ("image,label,patient_source\ns/a.png,x,maybe\n", "given or estimated"),
+    ],
+)
+def test_unclear_tables_are_refused_with_the_cause(folder, text, cause):
+    with pytest.raises(InputError, match=cause):
+        load(folder, text)
+
+
+def test_other_encodings_and_too_many_rows_are_refused(folder, monkeypatch):
+    (folder / "latin.csv").write_bytes(CLEAN.replace("None", "sain\xe9").encode("latin-1"))
+    with pytest.raises(InputError, match="line 3, is not UTF-8"):
+        load_cohort(folder / "latin.csv")
+    monkeypatch.setattr(table_module, "MOST_ROWS", 10)
+    with pytest.raises(InputError, match="the limit is 10"):
+        load(folder, CLEAN * 50)
+
+
+def test_another_label_column_makes_label_a_covariate(folder):
+    cohort = load(folder, label="cdr")
+    assert cohort.classes == ["0", "0.5", "1"]
+    assert cohort.entries[0].covariates == {"label": "glioma", "age": 61.5}
+    assert_loads_back(cohort, folder / "out")
+    assert load(folder, covariates=["AGE"]).entries[0].covariates == {"age": 61.5}
+
+
+def test_blank_labels_are_listed_or_kept(folder):
+    text = CLEAN.replace("None", "")
+    assert reported(load(folder, text), "no label") == ("s/b.png",)
+    assert column(load(folder, text, labelled=False), "label") == ["glioma", None, "glioma"]
+    assert load(folder, "image\ns/a.png\n", labelled=False).classes == []
+
+
+def test_thousands_set_off_by_spaces_are_numbers(folder):
+    cohort = load(folder, DECIMAL_COMMAS.replace("61,5", "1\N{NO-BREAK SPACE}344,5"))
+    assert cohort.entries[0].covariates["age"] == 1344.5
+
+
+def test_na_is_a_class_among_words_and_blank_among_numbers(folder):
+    cohort = load(folder, CLEAN.replace("None", "NA"))
+    assert cohort.classes == ["NA", "glioma"] and "label NA" in cohort.findings[0].text
+    assert load(folder, CLEAN.replace("70,0", "70,NA"), label="cdr").classes == ["0.5", "1"]
+
+
+def test_one_person_has_one_id(folder):
+    text = "image,label,patient\ns/a.png,x,OAS1_0061_MR1\ns/b.png,x,oas1_0061_mr2\ns/c.png,y,\n"
+    first, second, unknown = column(load(folder, text), "patient")
+    assert first == second and unknown is None
+
+
+def test_a_mostly_numeric_covariate_with_words_is_text_and_reported(folder):
+    cohort = load(folder, CLEAN.replace("506,,", "506,90+,"))
+    assert [entry.covariates["age"] for entry in cohort.entries] == ["61.5", "70", "90+"]
+    assert reported(cohort, "mostly numbers") == ("90+",)
+
+
+def test_every_column_of_the_contract(folder):
+    cohort = load(
+        folder,
+        "image,label,patient,patient_source,fold,split,mask,x0,y0,x1,y1,z0,z1\n"
+        "s/a.png,x,p,estimated,1.0,Training,s/c.png,1,2,3.2,4,,\n"
+        f"{folder}/s/b.png,y,q,given,2,test,,1,2,3,4,0,9\n",
+    )
+    assert column(cohort, "estimated") == [True, False]
+    assert column(cohort, "fold") == ["1", "2"]
+    assert column(cohort, "split") == ["train", "test"]
+    assert column(cohort, "box") == [(1, 2, 4, 4), (1, 2, 3, 4, 0, 9)]
+    assert [mask and mask.files[0].name for mask in column(cohort, "mask")] == ["c.png", None]
+    assert column(cohort, "covariates") == [{}, {}]
+    assert_loads_back(cohort, folder / "out")
+
+
+@pytest.mark.parametrize(
+    ("where", "kept"),
+    [
+        (["Age>=62"], ["NA"]),
+        (["age < 62"], ["0506"]),
+        (["cdr=0.50,1"], ["0506", "506"]),
+        (["label!=GLIOMA"], ["NA"]),
+        (["label=glioma", "cdr>0.5"], ["506"]),
+        (["age="], ["506"]),
+    ],
+)
+def test_where(folder, where, kept):
+    assert column(load(folder, where=where), "patient") == kept
+
+
+def test_merge(folder):
+    cohort = load(folder, label="cdr", merge=["dementia=0.5,1.0,2", "control=0"])
+    assert column(cohort, "label") == ["dementia", "control", "dementia"]
+    assert any("label 2" in finding.text for finding in cohort.findings)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"where": ["age"]}, "not understood"),
+        ({"where": ["age=>3"]}, "not understood"),
+        ({"where": ["weight>3"]}, "no column 'weight'"),
+        ({"where": ["age>3 and cdr>1"]}, "no number"),
+        ({"where": ["label>3"]}, "row 2: label is 'glioma'"),
+        ({"where": ["label=gloima"]}, "No row.*None, glioma"),
+        ({"merge": ["tumour=gloima"]}, "joins no labels"),
+        ({"merge": ["a=glioma", "b=glioma"]}, "both a and b"),
+        ({"patient": "who"}, "no column 'who'"),
+        ({"covariates": ["sex"]}, "no column 'sex'"),
+    ],
+)
+def test_wrong_options_are_refused(folder, options, cause):
+    with pytest.raises(InputError, match=cause):
+        load(folder, **options)
+
+
+def test_workbook_sheets(folder):
+    rows = [
+        ["A title"],
+        [],
+        ROWS[0],
+        *([*row[:3], float(row[3] or 0) or None, float(row[4])] for row in ROWS[1:]),
+    ]
+    path = workbook(folder / "t.xlsx", Notes=[["read me"]], Scans=rows)
+    assert facts(load_cohort(path, label="cdr")) == facts(load(folder, label="cdr"))
+    path = workbook(folder / "t.xlsx", Old=ROWS[:2], New=ROWS)
+    with pytest.raises(InputError, match=r"sheets are Old, New.*--sheet"):
+        load_cohort(path)
+    assert len(load_cohort(path, sheet="new")) == 3
+    with pytest.raises(InputError, match="workbook"):
+        load_cohort(table(folder / "text.xlsx", CLEAN))
+
+
+def test_an_id_merged_down_a_workbook_counts_in_each_row(folder):
+    book = openpyxl.load_workbook(workbook(folder / "t.xlsx", Scans=ROWS))
+    book["Scans"].merge_cells("C2:C3")
+    book.save(folder / "t.xlsx")
+    assert column(load_cohort(folder / "t.xlsx"), "patient") == ["0506", "0506", "506"]
+
+
+def test_text_like_a_formula_survives_the_round_trip(tmp_path):
+    texts = ["=1+1", "-x", "@a", "+1x", "-inf", "'-5", "-5", "<script>", 'a,"b"']
+    tree(tmp_path, *(f"{text}.png" for text in texts))
+    entries = (
+        Entry(text, ScanSource((tmp_path / f"{text}.png",)), text, text, covariates={"=c": text})
+        for text in texts
+    )
+    assert_loads_back(Cohort("odd", tuple(entries)), tmp_path)
+
+
+HEADINGS = [
+    "label",
+    "patient",
+    "fold",
+    "split",
+    "mask",
+    "x0",
+    "y0",
+    "x1",
+    "y1",
+    "z0",
+    "z1",
+    "age",
+    "patient_source",
+    "ID",
+    "image",
+]
+ODD = ["", "s", "s/*.png", "s/a.png|s/b.png", "s?series=1", "s/a.png?orientation=x", "*", "|", "\0"]
+ODD += ["s/a.png?labels=", "1", "2,5", "1.234", "1e999", "-1", "NA", "train", "'=", "²", "x" * 300]
+CELLS = st.sampled_from(["s/a.png", "s/b.png", "1", "2"] * 4 + ODD) | st.text(
+    "ab1 ,;\"'\n?=*", max_size=4
+)
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=300)
+@given(
+    headings=st.lists(st.sampled_from(HEADINGS), max_size=4, unique=True),
+    rows=st.lists(st.lists(CELLS, min_size=1, max_size=5), min_size=1, max_size=4),
+    delimiter=st.sampled_from(",;\t"),
+    options=st.fixed_dictionaries(
+        {"labelled": st.booleans()},
+        optional={
+            "id": st.sampled_from(["image", "ID"]),
+            "where": st.lists(
+                st.builds("image{}{}".format, st.sampled_from(["!=", ">"]), CELLS), max_size=1
+            ),
+            "merge": st.lists(CELLS.map("new={}".format), max_size=1),
+        },
+    ),
+)
+def test_any_table_gives_a_cohort_or_an_input_error(folder, headings, rows, delimiter, options):
+    text = io.StringIO()
+    body = [row[: len(headings) + 1] for row in rows]
+    csv.writer(text, delimiter=delimiter).writerows([["image", *headings], *body])
+    try:
+        cohort = load(folder, text.getvalue(), **options)
+    except InputError:
+        return
+    assert cohort.entries
+    assert_loads_back(cohort, folder / "out")
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(place=st.integers(0, len(CLEAN)), junk=st.binary(max_size=4), cut=st.integers(0, 9))
+def test_a_damaged_table_gives_a_cohort_or_an_input_error(folder, place, junk, cut):
+    (folder / "t.csv").write_bytes(CLEAN[:place].encode() + junk + CLEAN[place + cut :].encode())
+    try:
+        assert 1 <= len(load_cohort(folder / "t.csv")) <= 3
+    except InputError as error:
+        assert "t.csv" in str(error)

@@ -1,0 +1,141 @@
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK
+from dicom_files import SAGITTAL, write_series
+from PIL import Image
+from scan_files import AFFINE, PIXELS, VOXELS, figshare_mat, picture, read, volume
+
+from braincad.errors import ScanError
+from braincad.scans.scan import Mask
+from braincad.scans.source import MaskSource
+from braincad.scans.writing import encode_mask
+
+LESION = np.zeros(PIXELS.shape, bool)
+LESION[3:8, 5:11] = True
+ONES = LESION.astype(np.uint8)
+LABELS = (VOXELS % 5).astype(np.uint8)
+TURN = [[2, -1], [0, 1], [1, -1]]
+
+
+def picture_mask(folder, path, **options):
+    return MaskSource((path,), **options).read(read(picture(folder / "scan.png"))).voxels[..., 0].T
+
+
+def volume_mask(folder, path, **options):
+    return MaskSource((path,), **options).read(read(volume(folder / "scan.nii"))).voxels
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels"),
+    [
+        ("m.png", ONES),
+        ("m.tif", ONES * 255),
+        ("m.png", LESION),
+        ("m.tif", LESION),
+        ("m.jpg", ONES * 255),
+        ("m.png", np.dstack([0 * ONES, 0 * ONES, ONES])),
+        ("m.png", np.dstack([ONES * 255] * 3 + [np.full_like(ONES, 255)])),
+        ("m.png", np.dstack([np.full_like(ONES, 255)] * 3 + [ONES * 128])),
+        ("m.png", np.dstack([0 * ONES] * 3 + [ONES * 255])),
+    ],
+)
+def test_non_zero_is_lesion(tmp_path, name, pixels):
+    assert np.array_equal(picture_mask(tmp_path, picture(tmp_path / name, pixels)), LESION)
+
+
+def test_palette_mask_by_colour_or_by_index(tmp_path):
+    indices = ONES * np.where(np.arange(16) < 8, 1, 2).astype(np.uint8)
+    image = Image.fromarray(indices)
+    image.putpalette([0, 0, 0, 128, 0, 0, 0, 128, 0])
+    image.save(tmp_path / "m.png")
+    assert np.array_equal(picture_mask(tmp_path, tmp_path / "m.png"), LESION)
+    assert np.array_equal(picture_mask(tmp_path, tmp_path / "m.png", labels=(2,)), indices == 2)
+
+
+def test_empty_mask_is_no_lesion_but_one_without_background_is_refused(tmp_path):
+    assert not picture_mask(tmp_path, picture(tmp_path / "m.png", 0 * ONES)).any()
+    with pytest.raises(ScanError, match="no background: its values are 1, 2"):
+        picture_mask(tmp_path, picture(tmp_path / "m.png", ONES + 1))
+
+
+def test_labels_are_chosen(tmp_path):
+    path = volume(tmp_path / "m.nii", LABELS)
+    assert np.array_equal(volume_mask(tmp_path, path), LABELS > 0)
+    assert np.array_equal(volume_mask(tmp_path, path, labels=(1, 4)), np.isin(LABELS, (1, 4)))
+
+
+def test_figshare_mask(tmp_path):
+    path = figshare_mat(tmp_path / "1.mat", 1, "1")
+    assert np.array_equal(MaskSource((path,)).read(read(path)).voxels[..., 0].T, PIXELS > 200)
+
+
+def test_mask_in_another_axis_order_or_resolution_is_resampled(tmp_path):
+    nibabel.Nifti1Image(LABELS, AFFINE).as_reoriented(TURN).to_filename(tmp_path / "m.nii")
+    assert np.array_equal(volume_mask(tmp_path, tmp_path / "m.nii"), LABELS > 0)
+    finer = nibabel.affines.from_matvec(np.eye(3) / 3, np.full(3, -1 / 3))
+    path = volume(tmp_path / "m.nii", np.kron(LABELS, np.ones((3, 3, 3), "u1")), AFFINE @ finer)
+    assert np.array_equal(volume_mask(tmp_path, path), LABELS > 0)
+
+
+@pytest.mark.parametrize("affine", [None, np.eye(4)])
+def test_mask_saved_without_a_real_affine_goes_by_index(tmp_path, affine):
+    path = volume(tmp_path / "m.nii", LABELS, affine)
+    assert np.array_equal(volume_mask(tmp_path, path), LABELS > 0)
+
+
+@pytest.mark.parametrize("affine", [None, np.eye(4)])
+def test_thin_mask_without_a_real_affine_turns_with_its_scan(tmp_path, affine):
+    image = nibabel.Nifti1Image(VOXELS[:, 2:3], AFFINE).as_reoriented(TURN)
+    image.to_filename(tmp_path / "a.nii")
+    scan = read(tmp_path / "a.nii")
+    path = volume(tmp_path / "m.nii", (image.get_fdata() > 500).astype("u1"), affine)
+    assert np.array_equal(MaskSource((path,)).read(scan).voxels, scan.voxels[0] > 500)
+    assert np.array_equal(picture_mask(tmp_path, volume(path, ONES.T, affine)), LESION)
+
+
+def test_mask_that_cannot_be_placed_is_refused(tmp_path):
+    with pytest.raises(ScanError, match="shape 16 x 6 x 1 and its scan 16 x 12 x 1"):
+        picture_mask(tmp_path, picture(tmp_path / "m.png", ONES[:6]))
+    far = AFFINE @ nibabel.affines.from_matvec(np.eye(3), [100, 0, 0])
+    with pytest.raises(ScanError, match="wholly outside"):
+        volume_mask(tmp_path, volume(tmp_path / "m.nii", LABELS, far))
+
+
+def write_bright(scan, folder):
+    """Write the mask of the scan's bright voxels, and check that it reads back."""
+    mask = Mask(scan.voxels[0] > 200, scan.affine)
+    suffix, content = encode_mask(mask, scan)
+    assert encode_mask(mask, scan)[1] == content
+    (folder / f"m{suffix}").write_bytes(content)
+    return folder / f"m{suffix}", mask
+
+
+def test_picture_gets_a_png(tmp_path):
+    path, _ = write_bright(read(picture(tmp_path / "a.tif")), tmp_path)
+    assert path.suffix == ".png"
+    assert np.array_equal(Image.open(path), (PIXELS > 200) * 255)
+
+
+@pytest.mark.parametrize("orientation", [None, "ASL"])
+@pytest.mark.parametrize("cut", [np.s_[:], np.s_[:, 2:3], np.s_[2:3], np.s_[:, :, 2:3]])
+def test_volume_gets_a_nifti_that_overlays_its_file(tmp_path, cut, orientation):
+    image = nibabel.Nifti1Image(VOXELS[cut], AFFINE).as_reoriented(TURN)
+    image.to_filename(tmp_path / "a.nii")
+    scan = read(tmp_path / "a.nii", orientation=orientation)
+    path, mask = write_bright(scan, tmp_path)
+    assert path.read_bytes()[4:8] == bytes(4)  # gzip's time stamp
+    assert np.array_equal(nibabel.load(path).dataobj, image.get_fdata() > 200)
+    assert np.allclose(nibabel.load(path).affine, image.affine)
+    # SimpleITK refuses to compare images that lie in different places.
+    same = SimpleITK.ReadImage(path) == (SimpleITK.ReadImage(tmp_path / "a.nii") > 200)
+    assert SimpleITK.GetArrayFromImage(same).all()
+    again = MaskSource((path,)).read(scan)
+    assert np.array_equal(again.voxels, mask.voxels)
+
+
+def test_dicom_series_gets_a_nifti_that_overlays_it(tmp_path):
+    files = write_series(tmp_path / "s", VOXELS, directions=SAGITTAL, spacing=(3, 0.5, 0.8))
+    path, _ = write_bright(read(*files), tmp_path)
+    same = SimpleITK.ReadImage(path) == (SimpleITK.ReadImage(list(map(str, files))) > 200)
+    assert SimpleITK.GetArrayFromImage(same).all()
