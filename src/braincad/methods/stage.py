@@ -4,10 +4,13 @@ import itertools
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from functools import cached_property
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from braincad.features.extraction import Step
+from braincad.features.frame import Frame
 from braincad.predictors.predictor import Predictor
 
 Settings = Mapping[str, Any]
@@ -86,19 +89,6 @@ class Stage:
     paper: str | None = None
     parameters: Mapping[str, Parameter] = field(default_factory=dict)
 
-    def grid(self, fixed: Mapping[str, tuple[Any, ...]]) -> list[Settings]:
-        """Every setting to try, with the user's `fixed` values in place of the candidates."""
-        axes = [fixed.get(name, item.candidates) for name, item in self.parameters.items()]
-        grid: dict[tuple[Any, ...], Settings] = {}
-        for values in itertools.product(*axes):
-            settings = dict(zip(self.parameters, values, strict=True))
-            for name, parameter in self.parameters.items():
-                other, needed = parameter.only_with or (name, (settings[name],))
-                if settings[other] not in needed:
-                    del settings[name]
-            grid[tuple(settings.items())] = settings
-        return list(grid.values())
-
 
 @dataclass(frozen=True, kw_only=True)
 class Learner(Stage):
@@ -123,3 +113,48 @@ class Features(Stage):
     version: int = 1  # raise it whenever `extract` comes to give other numbers
     pictorial: bool = False  # whether a row is a square picture for each contrast
     uses_boxes: bool = False  # whether `extract` reads `view.box`
+
+    def step(self, settings: Settings, frame: Frame | None) -> Step:
+        ordered = tuple(sorted(settings.items()))
+        frame = None if self.uses_boxes else frame  # a lesion is outlined on the scan's own grid
+        return Step(self.name, self.version, self.extract, ordered, frame, self.uses_boxes)
+
+
+AnyStage = TypeVar("AnyStage", bound=Stage)
+
+
+@dataclass(frozen=True)
+class Choice(Generic[AnyStage]):
+    """A stage as a user asked for it: `fixed` values take the place of its candidates."""
+
+    stage: AnyStage
+    fixed: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+
+    @cached_property
+    def grid(self) -> list[Settings]:
+        """Every setting to try."""
+        parameters = self.stage.parameters
+        axes = [self.fixed.get(name, item.candidates) for name, item in parameters.items()]
+        grid: dict[tuple[Any, ...], Settings] = {}
+        for values in itertools.product(*axes):
+            settings = dict(zip(parameters, values, strict=True))
+            for name, parameter in parameters.items():
+                other, needed = parameter.only_with or (name, (settings[name],))
+                if settings[other] not in needed:
+                    del settings[name]
+            grid[tuple(settings.items())] = settings
+        return list(grid.values())
+
+    def describe(self) -> str:
+        phrases = []
+        for name in self.stage.parameters:
+            values = list(dict.fromkeys(spell(each[name]) for each in self.grid if name in each))
+            if len(values) > 1:
+                phrases.append(f"{name} from {{{', '.join(values)}}}")
+            elif values:
+                phrases.append(f"{name} = {values[0]}")
+        return self.stage.summary + (f" ({'; '.join(phrases)})" if phrases else "")
+
+
+def spell(value: object) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

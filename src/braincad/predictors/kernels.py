@@ -1,6 +1,7 @@
 """Kernels, and weighted sums of them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -60,3 +61,28 @@ class KernelExpansion(Predictor, kind="kernel-expansion"):
             for start in range(0, len(rows), block)
         ]
         return np.concatenate(parts) + self.offset
+
+    def pruned(self) -> "KernelExpansion":
+        """Without the basis rows that carry no weight."""
+        kept = self.weights.any(axis=1)
+        return replace(self, basis=self.basis[kept], weights=self.weights[kept])
+
+
+def apply_each(predictors: Sequence[Predictor], rows: np.ndarray) -> list[np.ndarray]:
+    """Apply each predictor, computing a kernel once for the expansions that share it."""
+    results = {}
+    groups: dict[tuple[int, Kernel], list[KernelExpansion]] = {}
+    for predictor in predictors:
+        if isinstance(predictor, KernelExpansion):
+            groups.setdefault((id(predictor.basis), predictor.kernel), []).append(predictor)
+        else:
+            results[predictor] = predictor(rows)
+    for group in groups.values():
+        joined = replace(
+            group[0],
+            weights=np.hstack([member.weights for member in group]),
+            offset=np.hstack([member.offset for member in group]),
+        )
+        ends = np.cumsum([len(member.offset) for member in group])
+        results.update(zip(group, np.hsplit(joined(rows), ends[:-1]), strict=True))
+    return [results[predictor] for predictor in predictors]

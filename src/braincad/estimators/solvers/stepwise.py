@@ -2,7 +2,7 @@
 
 Given the features already chosen, a feature's partial lambda is the ratio of two residual sums
 of squares: from regressing it on those features with, and without, the class indicators. Both are
-kept up to date for all features, at the cost of one pass over the rows for each step.
+kept up to date for all features, at the cost of one pass over the rows for each entry.
 """
 
 from collections.abc import Iterator
@@ -26,56 +26,65 @@ class Step(NamedTuple):
 
 
 class _Regression:
-    """Least squares on a changing set of columns, by Greville's updates of the pseudo-inverse."""
+    """Every feature's least squares on a changing set of columns, which sit in numbered slots.
 
-    def __init__(self, length: int, slots: int) -> None:
-        self.length = length
+    The pseudo-inverse follows by Greville's updates. Each column has an entry of its own past
+    its end, which is the ridge.
+    """
+
+    def __init__(self, squares: np.ndarray, length: int, slots: int) -> None:
+        self.squares, self.length = squares, length  # each feature's residual sum of squares
         self.columns, self.inverse = np.zeros((2, slots, length + slots))
+        self.products = np.zeros((slots, len(squares)))  # of each column with every feature
+        self.used = 0  # slots from here on have never been filled
 
-    def enter(self, slot: int, column: np.ndarray, used: int) -> np.ndarray:
-        """Put a column in a free slot, among the first `used`. Gives the unit direction gained."""
-        columns, inverse = self.columns[:used], self.inverse[:used]
+    def enter(self, slot: int, column: np.ndarray, products: np.ndarray) -> None:
+        self.used = max(self.used, slot + 1)
+        columns, inverse = self.columns[: self.used], self.inverse[: self.used]
         columns[slot, : self.length], columns[slot, self.length + slot] = column, RIDGE**0.5
+        self.products[slot] = products
         coefficients = inverse @ columns[slot]
+        # A second pass removes the first one's rounding error.
+        coefficients += inverse @ (columns[slot] - coefficients @ columns)
         residual = columns[slot] - coefficients @ columns
-        residual -= (inverse @ residual) @ columns  # a second pass removes rounding error
         square = residual @ residual
-        inverse -= np.outer(coefficients / square, residual)
-        inverse[slot] = residual / square
-        return residual[: self.length] / square**0.5
+        inverse[slot] = dual = residual / square
+        inverse -= coefficients[:, np.newaxis] * dual
+        self.squares -= (products - coefficients @ self.products[: self.used]) ** 2 / square
 
-    def remove(self, slot: int) -> np.ndarray:
-        """Free a slot. Gives the unit direction lost."""
-        direction = self.inverse[slot] / np.linalg.norm(self.inverse[slot])
-        self.inverse -= np.outer(self.inverse @ direction, direction)
-        self.columns[slot] = self.inverse[slot] = 0
-        return direction[: self.length]
+    def remove(self, slot: int) -> None:
+        inverse = self.inverse[: self.used]
+        lost = inverse[slot] / np.linalg.norm(inverse[slot])
+        coefficients = inverse @ lost
+        self.squares += (coefficients @ self.products[: self.used]) ** 2
+        inverse -= coefficients[:, np.newaxis] * lost
+        self.columns[slot] = inverse[slot] = 0
 
-    def unique_squares(self, slots: list[int]) -> np.ndarray:
-        """Each slot's residual sum of squares on the other columns."""
-        inverse = self.inverse[: max(slots) + 1]
-        return 1 / np.einsum("ij,ij->i", inverse, inverse)[slots]
+    def inflations(self) -> np.ndarray:
+        """One over each slot's residual sum of squares on the other columns."""
+        return np.vecdot(self.inverse[: self.used], self.inverse[: self.used])
 
 
 class _Model:
-    """The chosen features, and what they leave unexplained of every feature."""
+    """The chosen features, and what they leave unexplained of every feature at unit length."""
 
     def __init__(self, rows: np.ndarray, labels: np.ndarray, slots: int) -> None:
-        self.rows = np.subtract(rows, rows[0], dtype=float)  # a constant column is exactly 0
-        self.rows -= self.rows.mean(axis=0)
-        lengths = np.sqrt(np.einsum("ij,ij->j", self.rows, self.rows))
-        self.rows /= np.where(lengths > 0, lengths, 1)
         self.labels, self.sizes = labels, np.bincount(labels)
-        indicators = labels == np.arange(len(self.sizes))[:, np.newaxis]
-        self.means = (indicators / self.sizes[:, np.newaxis]) @ self.rows
-        total = (lengths > 0).astype(float)
-        self.squares = np.array([total, total - self.sizes @ self.means**2])  # total, within
-        self.total, self.within = (_Regression(len(rows), slots) for _ in range(2))
+        self.rows = np.array(rows, dtype=float)
+        means = np.eye(len(self.sizes))[labels].T @ self.rows / self.sizes[:, np.newaxis]
+        centre = self.sizes @ means / len(rows)
+        self.rows -= centre
+        lengths = np.sqrt(np.einsum("ij,ij->j", self.rows, self.rows))
+        varies = lengths > 1e-13 * len(rows) * np.abs(centre)  # by more than the mean's rounding
+        self.scales = varies / np.where(varies, lengths, 1)
+        self.means = (means - centre) * self.scales
+        self.total = _Regression(varies.astype(float), len(rows), slots)
+        self.within = _Regression(varies - self.sizes @ self.means**2, len(rows), slots)
         self.slots: dict[int, int] = {}  # of each chosen feature
 
     def best_outside(self) -> tuple[int, float, float]:
         """The feature with the largest F to enter, that F, and its p-value."""
-        total, within = self.squares
+        total, within = self.total.squares, self.within.squares
         ratios = np.where(total > COLLINEAR, (total + RIDGE) / (np.maximum(within, 0) + RIDGE), 1)
         feature = int(ratios.argmax())
         return feature, *self._test(ratios[feature], len(self.slots))
@@ -83,24 +92,23 @@ class _Model:
     def worst_inside(self) -> tuple[int, float, float]:
         """The chosen feature with the smallest F to remove, that F, and its p-value."""
         slots = list(self.slots.values())
-        ratios = self.total.unique_squares(slots) / self.within.unique_squares(slots)
-        return list(self.slots)[ratios.argmin()], *self._test(ratios.min(), len(slots) - 1)
+        ratios = self.within.inflations()[slots] / self.total.inflations()[slots]
+        worst = ratios.argmin()
+        return list(self.slots)[worst], *self._test(ratios[worst], len(slots) - 1)
 
     def enter(self, feature: int) -> None:
         slot = min(set(range(len(self.slots) + 1)) - set(self.slots.values()))
         self.slots[feature] = slot
-        column, used = self.rows[:, feature].copy(), max(self.slots.values()) + 1
-        deviations = column - self.means[self.labels, feature]
-        gained = self.total.enter(slot, column, used), self.within.enter(slot, deviations, used)
-        self.squares -= self._squared_projections(gained)
+        column, means = self.rows[:, feature] * self.scales[feature], self.means[:, feature]
+        products = column @ self.rows * self.scales
+        self.total.enter(slot, column, products)
+        between = (self.sizes * means) @ self.means
+        self.within.enter(slot, column - means[self.labels], products - between)
 
     def remove(self, feature: int) -> None:
         slot = self.slots.pop(feature)
-        lost = self.total.remove(slot), self.within.remove(slot)
-        self.squares += self._squared_projections(lost)
-
-    def _squared_projections(self, directions: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        return (np.array(directions) @ self.rows) ** 2
+        self.total.remove(slot)
+        self.within.remove(slot)
 
     def _test(self, inverse_lambda: float, others: int) -> tuple[float, float]:
         between, within = len(self.sizes) - 1, len(self.rows) - len(self.sizes) - others

@@ -1,0 +1,109 @@
+"""Run steps over scans: in parallel, reading each scan at most once, and through the cache."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from braincad.errors import ScanError
+from braincad.features.frame import Frame
+from braincad.features.view import View
+from braincad.runtime.cache import Arrays, Cache
+from braincad.runtime.workers import map_tasks
+from braincad.scans.formats import reading
+from braincad.scans.source import ScanSource
+
+_VIEW_VERSION = 1  # raise it whenever the readers or `View` come to give other pixels
+_BATCH_BYTES = 2**21  # of files for one task: some dozens of pictures, or one volume
+_BATCH_SCANS = 100
+
+
+@dataclass(frozen=True)
+class Case:
+    """All that a model may know of a scan. By this type, no label or mask can reach it."""
+
+    source: ScanSource
+    box: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """`compute(view, **settings)`, with all else that decides its result."""
+
+    name: str
+    version: int
+    compute: Callable[..., np.ndarray | Arrays]
+    settings: tuple[tuple[str, Any], ...] = ()
+    frame: Frame | None = None
+    uses_boxes: bool = False
+
+
+def run_steps(
+    steps: Sequence[Step], cases: Sequence[Case], *, jobs: int | None, title: str | None
+) -> Iterator[list[Arrays] | ScanError]:
+    """For each case, what each step gives (a bare array is named `rows`), or why it cannot."""
+    work = partial(_run_batch, steps, Cache())
+    for results in map_tasks(work, list(_batches(cases)), jobs=jobs, title=title):
+        yield from results
+
+
+def _batches(cases: Sequence[Case]) -> Iterator[list[Case]]:
+    batch: list[Case] = []
+    size = 0
+    for case in cases:
+        batch.append(case)
+        size += file_bytes(case.source)
+        if size >= _BATCH_BYTES or len(batch) == _BATCH_SCANS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def file_bytes(source: ScanSource) -> int:
+    try:
+        return sum(file.stat().st_size for file in source.files)
+    except OSError:
+        return 0  # reading the scan reports it
+
+
+def _run_batch(
+    steps: Sequence[Step], cache: Cache, cases: Sequence[Case]
+) -> list[list[Arrays] | ScanError]:
+    results: list[list[Arrays] | ScanError] = []
+    for case in cases:
+        try:
+            results.append(_run_case(steps, cache, case))
+        except ScanError as error:
+            results.append(error)
+    return results
+
+
+def _run_case(steps: Sequence[Step], cache: Cache, case: Case) -> list[Arrays]:
+    views: dict[object, View] = {}  # shared by steps, since a view keeps the head that it finds
+
+    def compute(step: Step, box: tuple[int, ...] | None) -> Arrays:
+        if (box, step.frame) not in views:
+            scan = next(iter(views.values())).scan if views else case.source.read()
+            views[box, step.frame] = View(scan, box, step.frame)
+        result = step.compute(views[box, step.frame], **dict(step.settings))
+        return result if isinstance(result, dict) else {"rows": result}
+
+    content = _content(case.source)
+    results = []
+    for step in steps:
+        box = case.box if step.uses_boxes else None
+        key = (content, _VIEW_VERSION, step.name, step.version, step.settings, step.frame, box)
+        results.append(cache.get(key, partial(compute, step, box)))
+    return results
+
+
+def _content(source: ScanSource) -> list[str]:
+    digests = [source.recipe]
+    for path in source.files:
+        with reading(path), path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return digests

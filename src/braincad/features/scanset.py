@@ -1,0 +1,77 @@
+"""Scans with their feature rows: what a method is fitted on, and what a model is applied to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from braincad.errors import ScanError
+from braincad.features.extraction import Case, Step, run_steps
+from braincad.features.frame import Frame
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureRows:
+    """Rows of features, with the scan that each belongs to. A volume has a row for each slice."""
+
+    values: np.ndarray  # (rows, features)
+    scans: np.ndarray  # (rows,), ascending, with each of 0 .. scans - 1 present
+
+    def take(self, indices: np.ndarray) -> "FeatureRows":
+        """The rows of the scans `indices`, which are numbered anew in that order."""
+        counts = np.bincount(self.scans)
+        taken = counts[indices]
+        shifts = (np.cumsum(counts) - counts)[indices] - (np.cumsum(taken) - taken)
+        rows = np.arange(taken.sum()) + np.repeat(shifts, taken)
+        return FeatureRows(np.asarray(self.values[rows]), np.repeat(np.arange(len(taken)), taken))
+
+    def pool(self, scores: np.ndarray) -> np.ndarray:
+        """From a score for each row to their mean for each scan."""
+        counts = np.bincount(self.scans)
+        return np.add.reduceat(scores, np.cumsum(counts) - counts) / counts[:, np.newaxis]
+
+
+@dataclass(frozen=True, eq=False)
+class ScanSet:
+    """Some of a cohort's scans. Subsets share its feature tables, which workers memory-map."""
+
+    cases: Sequence[Case]  # of the whole cohort, as are `shapes`, `margins` and `tables`
+    shapes: np.ndarray
+    margins: np.ndarray
+    indices: np.ndarray
+    tables: Mapping[Step, FeatureRows] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @property
+    def contrasts(self) -> int:
+        return int(self.shapes[self.indices[0], 1])
+
+    @property
+    def frame(self) -> Frame | None:
+        return Frame.shared_by(self.shapes[self.indices], self.margins[self.indices])
+
+    def take(self, indices: np.ndarray) -> "ScanSet":
+        return replace(self, indices=self.indices[indices])
+
+    def with_features(self, steps: Sequence[Step], *, jobs: int | None) -> "ScanSet":
+        """Extract features ahead of the folds, which then share them."""
+        missing = [step for step in dict.fromkeys(steps) if step not in self.tables]
+        tables = {step: _extract(step, self.cases, jobs, "Extracting features") for step in missing}
+        return replace(self, tables={**self.tables, **tables})
+
+    def features(self, step: Step) -> FeatureRows:
+        if step in self.tables:
+            return self.tables[step].take(self.indices)
+        return _extract(step, [self.cases[index] for index in self.indices], 1, None)
+
+
+def _extract(step: Step, cases: Sequence[Case], jobs: int | None, title: str | None) -> FeatureRows:
+    parts = []
+    for result in run_steps([step], cases, jobs=jobs, title=title):
+        if isinstance(result, ScanError):
+            raise result
+        parts.append(result[0]["rows"])
+    scans = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    return FeatureRows(np.concatenate(parts, dtype=np.float32), scans)

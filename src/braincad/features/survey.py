@@ -1,0 +1,61 @@
+"""What is noted of every scan, whatever the method."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from braincad.features import appearance, fingerprint
+from braincad.features.extraction import Step
+from braincad.features.frame import margins_around
+from braincad.features.view import View
+from braincad.runtime.cache import Arrays
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """One row for each scan."""
+
+    digests: np.ndarray  # of the pixels; they order scans in a way that names cannot change
+    shapes: np.ndarray  # slices, contrasts, rows, columns
+    margins: np.ndarray  # around the head, as shares of the scan: top, left, right
+    backgrounds: np.ndarray  # outside the head: mean, spread, and the share that is flat
+    fingerprints: np.ndarray
+    appearances: np.ndarray
+
+    @classmethod
+    def of(cls, scans: Sequence[Arrays]) -> "Survey":
+        return cls(*(np.stack([scan[field.name] for scan in scans]) for field in fields(cls)))
+
+    def take(self, indices: np.ndarray) -> "Survey":
+        return Survey(*(getattr(self, field.name)[indices] for field in fields(self)))
+
+
+def _survey(view: View) -> Arrays:
+    slices = view.scan.slices()[0]
+    _, rows, columns = view.head_box
+    return {
+        "digests": np.frombuffer(hashlib.sha256(np.ascontiguousarray(slices)).digest(), np.uint8),
+        "shapes": np.array(slices.shape),
+        "margins": margins_around(rows, columns, slices.shape[2:]),
+        "backgrounds": _background(view),
+        "fingerprints": fingerprint.fingerprint(view.scan),
+        "appearances": appearance.appearance(view.scan),
+    }
+
+
+def _background(view: View) -> np.ndarray:
+    stack, head = view.first_contrast
+    _, rows, columns = view.head_box
+    pixels = stack[len(stack) // 2]
+    sides = pixels[: rows.start], pixels[rows.stop :]
+    ends = pixels[rows, : columns.start], pixels[rows, columns.stop :]
+    air = np.concatenate([part[::2, ::2] for part in sides + ends], axis=None)
+    if not air.size:
+        return np.array([0.0, 0.0, 1.0])
+    air = (air - head.background) / (head.median - head.background or 1)
+    return np.array([air.mean(), air.std(), np.mean(air <= 0)], dtype=float)
+
+
+SURVEY = Step(f"survey {fingerprint.VERSION} {appearance.VERSION}", 1, _survey)

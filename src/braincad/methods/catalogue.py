@@ -1,0 +1,113 @@
+"""Every stage by name, and how a method is spelt."""
+
+import difflib
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from braincad.errors import InputError
+from braincad.methods.pipeline import Pipeline
+from braincad.methods.stage import AnyStage, Choice, Parameter
+from braincad.methods.stages import basic, comparators, lesion, machines, simple_classifiers, trees
+from braincad.methods.stages.own import own_stage
+
+DEFAULT_METHOD = "dwt+pca+svm"
+
+
+def _by_name(*stages: AnyStage) -> dict[str, AnyStage]:
+    return {stage.name: stage for stage in stages}
+
+
+FEATURES = _by_name(basic.DWT, basic.PIXELS, *comparators.FEATURES, *lesion.FEATURES)
+REDUCERS = _by_name(basic.PCA, basic.NONE, *comparators.REDUCERS)
+CLASSIFIERS = _by_name(
+    machines.SVM,
+    machines.LSSVM,
+    trees.J48,
+    simple_classifiers.KNN,
+    trees.RF,
+    simple_classifiers.NB,
+    *comparators.CLASSIFIERS,
+)
+
+
+def make_method(features: str, reducer: Any, classifier: Any, *, name: str = "") -> Pipeline:
+    """A method from three stages, each spelt as on the command line (`"pca:components=20"`).
+
+    The reducer and the classifier may be scikit-learn estimators instead. These are cloned and
+    fitted inside each fold, on standardised features.
+    """
+    parts = (features, reducer, classifier)
+    learners = [
+        _choose(part, stages, role) if isinstance(part, str) else Choice(own_stage(part, role))
+        for part, stages, role in (
+            (reducer, REDUCERS, "reducer"),
+            (classifier, CLASSIFIERS, "classifier"),
+        )
+    ]
+    chosen = _choose(features, FEATURES, "features")
+    if len(chosen.grid) > 1:
+        raise InputError(f"'{features}': features are not tuned. Give one value a parameter.")
+    spelt = [part.strip() if isinstance(part, str) else type(part).__name__ for part in parts]
+    return Pipeline(name or "+".join(spelt), chosen, *learners)
+
+
+def parse_method(method: str | Pipeline) -> Pipeline:
+    """`FEATURES+REDUCER+CLASSIFIER`, each stage perhaps followed by `:name=value,name=a/b`."""
+    if isinstance(method, Pipeline):
+        return method
+    parts = re.split(r"\+(?!\d)", method) if isinstance(method, str) else []  # but not in 1e+3
+    if len(parts) != 3:
+        raise InputError(
+            f"{method!r} is not a method. Write FEATURES+REDUCER+CLASSIFIER, such as "
+            f"{DEFAULT_METHOD} or pixels+none+knn; `braincad methods` lists the stages."
+        )
+    return make_method(*parts)
+
+
+def _choose(text: str, stages: Mapping[str, AnyStage], role: str) -> Choice[AnyStage]:
+    name, _, rest = text.partition(":")
+    stage = stages[look_up(name, stages, role)]
+    fixed = {}
+    for assignment in filter(str.strip, rest.split(",")):
+        given, _, values = assignment.partition("=")
+        key = look_up(given, stage.parameters, f"parameter of {stage.name}")
+        where = f"{stage.name}:{key}"
+        fixed[key] = tuple(_value(v, stage.parameters[key], where) for v in values.split("/"))
+    choice = Choice(stage, fixed)
+    for key in fixed:
+        if not any(key in settings for settings in choice.grid):
+            other, needed = stage.parameters[key].only_with or ("", ())
+            raise InputError(
+                f"{stage.name}:{key} has no effect unless {other} is "
+                f"{' or '.join(map(str, needed))}. Set that too, or leave {key} out."
+            )
+    return choice
+
+
+def look_up(given: str, known: Mapping[str, object], what: str) -> str:
+    """The key of `known` that `given` spells, in any case."""
+    names = {name.lower(): name for name in known}
+    wanted = given.strip().lower()
+    if wanted in names:
+        return names[wanted]
+    near = difflib.get_close_matches(wanted, names, n=1)
+    hint = f" Did you mean {names[near[0]]}?" if near else ""
+    raise InputError(f"Unknown {what} '{given}'.{hint} Choose from: {', '.join(known) or 'none'}.")
+
+
+def _value(text: str, parameter: Parameter, where: str) -> Any:
+    if parameter.choices:
+        return look_up(text, dict.fromkeys(parameter.choices), f"value of {where}")
+    kind = int if all(isinstance(value, int) for value in parameter.candidates) else float
+    low, high = parameter.limits
+    try:
+        value = kind(text)
+    except ValueError:
+        value = math.nan
+    if not (low <= value <= high and value < math.inf):
+        span = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
+        noun = "a whole number" if kind is int else "a number"
+        raise InputError(f"{where} is '{text}'. Give {noun} {span}.")
+    return value

@@ -1,0 +1,55 @@
+"""The plain features and reducers."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from braincad.features.pixels import pixel_features
+from braincad.features.wavelets import wavelet_features
+from braincad.methods.stage import Features, Fitted, Learner, Parameter, Sample, Settings
+from braincad.predictors.linear import Affine
+from braincad.predictors.predictor import Chain
+
+
+def _fit_pca(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
+    from braincad.estimators.solvers.principal_axes import principal_axes
+
+    axes = principal_axes(sample.rows, max(settings["components"] for settings in grid))
+    for settings in grid:
+        leading = np.ascontiguousarray(axes[:, : settings["components"]])
+        yield Fitted(Affine(leading, np.zeros(leading.shape[1], leading.dtype)))
+
+
+DWT = Features(
+    name="dwt",
+    summary="Haar wavelet approximation of the slice at 256 x 256",
+    paper="dwt-pca-classifiers",
+    parameters={
+        "level": Parameter("of the transform; 3 gives 32 x 32", (3,), limits=(1, 7)),
+        "thicken": Parameter(
+            "pixels by which bright structures grow first; the paper has 0", (6,), limits=(0, 32)
+        ),
+    },
+    extract=wavelet_features,
+    pictorial=True,
+)
+
+PIXELS = Features(
+    name="pixels",
+    summary="the pixels of the slice",
+    paper="pca-vs-svm",
+    parameters={"size": Parameter("of the slice's side", (64,), limits=(4, 512))},
+    extract=pixel_features,
+    pictorial=True,
+)
+
+PCA = Learner(
+    name="pca",
+    summary="principal component analysis",
+    paper="dwt-pca-classifiers",
+    parameters={"components": Parameter("number kept", (20, 50, 100), limits=(1, math.inf))},
+    fit=_fit_pca,
+)
+
+NONE = Learner(name="none", summary="no reduction", fit=lambda sample, grid: [Fitted(Chain())])

@@ -1,0 +1,108 @@
+"""Choose the settings of a reducer and a classifier on inner folds of the training patients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from braincad.features.scanset import FeatureRows
+from braincad.methods.stage import Choice, Learner, Sample, Settings, Trial
+from braincad.methods.training import Training
+from braincad.predictors.kernels import apply_each
+from braincad.predictors.linear import Scaling
+from braincad.predictors.predictor import Predictor
+from braincad.predictors.probabilities import Softmax
+from braincad.validation.calibration import calibrate, class_weights
+from braincad.validation.folds import inner_splits
+
+INNER_FOLDS = 3
+_QUIET = 0.02  # share of the mean spread added to each pixel's, lest empty corners blow up
+
+
+@dataclass(frozen=True)
+class Tuning:
+    reducer: Settings
+    classifier: Settings
+    calibration: Softmax
+    trials: tuple[Trial, ...] = ()  # in the order tried
+
+
+def standardise(
+    features: FeatureRows, training: Training, layout: tuple[int, ...] | None
+) -> tuple[Scaling, Sample]:
+    """The scaling that the training rows call for, and those rows after it."""
+    centre = features.values.mean(axis=0, dtype=float).astype(np.float32)
+    rows = features.values - centre
+    spread = np.sqrt(np.einsum("ij,ij->j", rows, rows) / len(rows))
+    if layout:
+        spread += _QUIET * spread.mean()
+    spread[spread <= 1e-6 * np.abs(centre)] = 1  # constant, but for rounding
+    rows /= spread
+    labels = training.labels[features.scans]
+    weights = class_weights(labels, training.priors)
+    sample = Sample(rows, labels, weights, training.groups[features.scans], training.seed, layout)
+    return Scaling(centre, spread), sample
+
+
+def reduce(sample: Sample, reducer: Predictor) -> Sample:
+    return replace(sample, rows=np.asarray(reducer(sample.rows), np.float32), layout=None)
+
+
+def tune(
+    reducer: Choice[Learner],
+    classifier: Choice[Learner],
+    features: FeatureRows,
+    training: Training,
+    layout: tuple[int, ...] | None,
+) -> Tuning:
+    """The best settings, and the calibration of their held-out scores."""
+    rng = np.random.default_rng(training.seed)
+    splits = inner_splits(training.groups, training.labels, INNER_FOLDS, rng)
+    if not splits:
+        untuned = Softmax(1.0, np.log(training.priors))
+        return Tuning(reducer.grid[0], classifier.grid[0], untuned)
+
+    folds = []
+    for split in splits:
+        scaling, sample = standardise(features.take(split.train), training.take(split.train), layout)
+        held = features.take(split.test)
+        folds.append((sample, replace(held, values=scaling(held.values))))
+    tested = training.take(np.concatenate([split.test for split in splits]))
+    weights = class_weights(tested.labels, training.priors) / len(tested.labels)
+    tried: list[tuple[Trial, np.ndarray]] = []
+
+    def score(grid: Sequence[Settings]) -> list[Trial]:
+        results = [_try(reducer.stage, grid, classifier, *fold) for fold in folds]
+        for settings, by_fold in zip(grid, zip(*results, strict=True), strict=True):
+            scores = np.concatenate([scores for scores, _ in by_fold], axis=1)
+            errors = ((scores.argmax(axis=2) != tested.labels) @ weights).round(12)
+            best = int(errors.argmin())
+            size = float(np.mean([size for _, size in by_fold]))
+            trial = Trial(settings, classifier.grid[best], float(errors[best]), size)
+            tried.append((trial, scores[best].astype(float)))
+        return [trial for trial, _ in tried[len(tried) - len(grid) :]]
+
+    chosen = reducer.stage.search(reducer.grid, score, training.seed)
+    scores = next(scores for trial, scores in tried if trial == chosen)
+    calibration = calibrate(scores, tested.labels, tested.groups, training.priors)
+    return Tuning(chosen.reducer, chosen.classifier, calibration, tuple(t for t, _ in tried))
+
+
+def _try(
+    reducer: Learner,
+    grid: Sequence[Settings],
+    classifier: Choice[Learner],
+    sample: Sample,
+    held: FeatureRows,
+) -> list[tuple[np.ndarray, float]]:
+    """For each of the reducer's settings, its size and the held-out scans' scores.
+
+    Scores are shaped (the classifier's settings, scans, classes).
+    """
+    results = []
+    for fitted in reducer.fit(sample, grid):
+        machines = classifier.stage.fit(reduce(sample, fitted.predictor), classifier.grid)
+        rows = np.asarray(fitted.predictor(held.values), np.float32)
+        scores = apply_each([machine.predictor for machine in machines], rows)
+        results.append((np.stack([held.pool(each) for each in scores]), fitted.size))
+    return results
