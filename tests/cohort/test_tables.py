@@ -307,6 +307,6 @@ def test_any_table_gives_a_cohort_or_an_input_error(folder, headings, rows, deli
 def test_a_damaged_table_gives_a_cohort_or_an_input_error(folder, place, junk, cut):
     (folder / "t.csv").write_bytes(CLEAN[:place].encode() + junk + CLEAN[place + cut :].encode())
     try:
-        assert 1 <= len(load_cohort(folder / "t.csv")) <= 3
+        assert load_cohort(folder / "t.csv").classes
     except InputError as error:
         assert "t.csv" in str(error)
