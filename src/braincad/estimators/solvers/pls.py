@@ -46,11 +46,11 @@ def kernel_pls(
 
     residual = targets - targets.mean(axis=0)
     image = multiply(residual)  # kept equal to the centred K times the deflated targets
-    floor = 100 * np.finfo(gram.dtype).eps * _leading(residual.T @ image)[0]
+    rounding = 10 * np.finfo(gram.dtype).eps * np.linalg.norm(image)
     duals, units, unit_duals = np.zeros((3, components, len(rows)))  # units: scores of length 1
     for index in range(components):
         strength, mixture = _leading(residual.T @ image)
-        if strength <= floor:
+        if strength**2 <= rounding * np.linalg.norm(residual):
             duals = duals[: max(index, 1)]
             break
         # Removing the earlier scores is the deflation (I - tt')K(I - tt').

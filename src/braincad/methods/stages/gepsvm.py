@@ -31,12 +31,8 @@ def _fit(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
     ]
     for settings in grid:
         ridge = settings["delta"] * np.eye(size + 1)
-        planes = np.hstack(
-            [
-                eigh(sum(moments) - own, own + ridge, subset_by_index=(size, size))[1]
-                for own in moments
-            ]
-        )
+        problems = ((sum(moments) - own, own + ridge) for own in moments)
+        planes = np.hstack([eigh(*pair, subset_by_index=(size, size))[1] for pair in problems])
         planes /= np.maximum(np.linalg.norm(planes[:-1], axis=0), 1e-6)
         yield Fitted(Proximity(Affine(planes[:-1] / scale, planes[-1])))
 

@@ -154,11 +154,11 @@ DRKPLS = Learner(
     name="drkpls",
     summary="kernel partial least squares on a downsized set of scans, tuned by tabu search",
     paper="dr-kpls",
-    parameters={
-        **_kernel_parameters(*(2.0**power for power in range(-6, 7))),
+    parameters={  # the middle values come first, for a cohort too small to tune on
+        **_kernel_parameters(*(2.0**power for power in sorted(range(-6, 7), key=abs))),
         "tol": Parameter(
             "a scan is kept if its squared distance from the span of those kept exceeds this",
-            (0.8, 0.6, 0.4, 0.2, 0.1, 0.05, 0.02),
+            (0.2, 0.1, 0.4, 0.05, 0.6, 0.02, 0.8),
             limits=(0, math.nextafter(1, 0)),
         ),
         "max_kept": count("most scans kept", 2000, most=10_000),

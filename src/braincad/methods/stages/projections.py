@@ -13,7 +13,6 @@ from braincad.methods.stages.reducing import (
     largest,
     principal,
     projection,
-    singular_axes,
     weighted_indicators,
 )
 from braincad.predictors.linear import Affine
@@ -60,8 +59,10 @@ def _fit_ica(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
 
 
 def _fit_lsa(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
+    from braincad.estimators.solvers.principal_axes import principal_axes
+
     lowest = sample.rows.min(axis=0)  # LSA factors counts, which are neither centred nor negative
-    axes = singular_axes(sample.rows - lowest, largest(grid, "components"), sample.seed)
+    axes = principal_axes(sample.rows - lowest, largest(grid, "components"))
     for settings in grid:
         leading = axes[:, : settings["components"]]
         yield Fitted(Affine(leading, -lowest @ leading))

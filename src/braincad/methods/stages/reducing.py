@@ -43,19 +43,12 @@ def projection(axes: np.ndarray) -> Affine:
     return Affine(axes.astype(np.float32), np.zeros(axes.shape[1], np.float32))
 
 
-def singular_axes(rows: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """The leading right singular vectors as columns: at least one, and none past the rank."""
-    from sklearn.utils.extmath import randomized_svd
-
-    _, values, axes = randomized_svd(rows, min(most, *rows.shape), n_iter=3, random_state=seed)
-    return axes[: max(1, np.count_nonzero(values > 1e-4 * values[0]))].T
-
-
 def principal(sample: Sample, most: int = 50) -> tuple[np.ndarray, np.ndarray]:
     """The leading principal axes (features, axes), and the rows' scores on them."""
+    from braincad.estimators.solvers.principal_axes import principal_axes
 
     def compute() -> tuple[np.ndarray, np.ndarray]:
-        axes = singular_axes(sample.rows, size, sample.seed)
+        axes = principal_axes(sample.rows, size)
         return axes, (sample.rows @ axes).astype(float)
 
     size = max(most, 50)  # one decomposition serves all the usual sizes
