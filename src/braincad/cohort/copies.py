@@ -16,10 +16,13 @@ from braincad.features.fingerprint import GRIDS
 _FREQUENCIES = {2: 16, 3: 8}  # kept in a key along each axis, by the number of axes
 _KEY_RADIUS = 0.09  # between keys, which are at most of unit length
 _CANDIDATES = 6  # tried for each scan; larger families of copies join up through their members
-_LEAST_CORRELATION = 0.99
-# The unexplained difference, as the shift in cells that would cause as much. JPEG at quality 40
-# leaves up to 0.09, and the next slice of a 1 mm volume at least 0.33.
-_MOST_SHIFT = 0.15
+_LEAST_CORRELATION, _IDENTICAL = 0.99, 0.999998
+# The unexplained difference, as the shift in cells that would cause as much. In a picture, JPEG at
+# quality 40 leaves up to 0.09 and the next slice of a 1 mm volume at least 0.33. Two sessions of
+# one person leave at least 0.04 in a volume, even when they are registered to one another.
+_MOST_SHIFT = {2: 0.12, 3: 0.035}
+_PEAK = 12  # times that, at the most, in any one cell: a small lesion makes another scan
+_MOST_DISAGREEING = 0.35  # the share of slopes in the tissue that do not run the same way
 _BLOCK = 256
 
 
@@ -101,13 +104,16 @@ def _is_copy(first: np.ndarray, second: np.ndarray) -> bool:
     fixed = _standardised(first.ravel())
     turned = _standardised(second.ravel()).take(_symmetries(first.shape))
     correlations = turned @ fixed
-    if correlations.max() < _LEAST_CORRELATION:
-        return False
-    best = turned[correlations.argmax()]
-    return _unexplained(fixed.reshape(first.shape), best.reshape(first.shape)) < _MOST_SHIFT
+    if not _LEAST_CORRELATION < correlations.max() < _IDENTICAL:
+        return bool(correlations.max() >= _IDENTICAL)
+    fixed, best = fixed.reshape(first.shape), turned[correlations.argmax()].reshape(first.shape)
+    left = np.abs(_unexplained(fixed, best))
+    most = _MOST_SHIFT[first.ndim]
+    small = np.sqrt(np.mean(left**2)) < most and left.max() < _PEAK * most
+    return bool(small) and _share_grain(fixed, best)
 
 
-def _unexplained(first: np.ndarray, second: np.ndarray) -> float:
+def _unexplained(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The difference left by the best small shift, stretch and blur along each axis, in cells."""
     mean = (first + second) / 2
     slopes = np.gradient(mean)
@@ -118,4 +124,15 @@ def _unexplained(first: np.ndarray, second: np.ndarray) -> float:
     basis = np.array(effects, dtype=np.float64).reshape(len(effects), -1)
     left = (first - second).ravel().astype(np.float64)
     left -= np.linalg.solve(basis @ basis.T + 1e-12 * np.eye(len(basis)), basis @ left) @ basis
-    return float(np.linalg.norm(left) / np.linalg.norm(slopes))
+    return left * np.sqrt(left.size) / np.linalg.norm(slopes)
+
+
+def _share_grain(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether fine detail agrees in most of the tissue, and not only at its edges.
+
+    Two scans of one plain shape, such as a phantom, differ by their noise alone.
+    """
+    total = first + second
+    tissue = total[..., 1:] > 0
+    shared, differing = (np.abs(np.diff(image))[tissue] for image in (total, first - second))
+    return bool(np.count_nonzero(differing >= shared) < _MOST_DISAGREEING * len(shared))

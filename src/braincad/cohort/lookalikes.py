@@ -18,7 +18,8 @@ _NEIGHBOURS = 16
 _TWIN_COSINE = 0.85
 # Margins over the score that the best of so many strangers would reach by chance.
 _CHAIN_MARGIN, _STRONG_MARGIN = 1.5, 3.5
-_LEAST_POOLED = 5.0  # of the strong links between two groups that merge
+_DENSE, _VERY_STRONG = 0.65, 1.5  # in units of the least score of a strong link
+_SMALL = 40  # scans in two groups together
 _LESSER_VIEW = 0.7  # the weight of the view in which the cohort's scans are less alike
 
 
@@ -31,7 +32,14 @@ class _Links:
     scores: np.ndarray
 
     def above(self, score: float) -> "_Links":
-        kept = self.scores > score
+        return self._where(self.scores > score)
+
+    def within(self, groups: np.ndarray, size: float) -> "_Links":
+        """The links between groups that together hold at most `size` scans."""
+        sizes = np.bincount(groups)
+        return self._where(sizes[self.first] + sizes[self.second] <= size)
+
+    def _where(self, kept: np.ndarray) -> "_Links":
         return _Links(self.first[kept], self.second[kept], self.scores[kept])
 
 
@@ -50,14 +58,34 @@ def estimate_patients(likenesses: np.ndarray, known: np.ndarray) -> tuple[np.nda
     if len(scans) < 2:
         return groups, groups
     views = _views(likenesses, scans)
-    chance = np.sqrt(2 * np.log(len(scans)))
+    chance = float(np.sqrt(2 * np.log(len(scans))))
     chains = _best(_links(views, scans, mutual=2).above(chance + _CHAIN_MARGIN), each=2)
     groups = _merged(groups, groups[chains])
+    # In a large cohort even a scan's last neighbour is a closer stranger than chance predicts.
+    crowd = max(float(np.median(view.scores[:, -1])) for view in views)
+    strong = max(chance + _STRONG_MARGIN, 2 * crowd)
     links = _links(views, scans)
-    strong = links.above(chance + _STRONG_MARGIN)
-    while (pairs := _best(_pooled(strong, groups).above(_LEAST_POOLED), each=1)).size:
+    groups = _merge_dense(groups, links.above(strong), _DENSE * strong)
+    groups = _chain_small(groups, links.above(_VERY_STRONG * strong))
+    return groups, _pair_up(groups, links)
+
+
+def _merge_dense(groups: np.ndarray, links: _Links, least: float) -> np.ndarray:
+    """Merge groups for as long as the pooled links between two of them exceed `least`."""
+    while (pairs := _best(_pooled(links, groups).above(least), each=1)).size:
         groups = _merged(groups, pairs)
-    return groups, _merged(groups, _best(_pooled(links, groups), each=1))
+    return groups
+
+
+def _chain_small(groups: np.ndarray, links: _Links) -> np.ndarray:
+    """Chain small groups. In an augmented set each slice's variants crowd out its neighbours."""
+    between = _combined(groups[links.first], groups[links.second], links.scores, np.maximum)
+    return _merged(groups, _best(between.within(groups, _SMALL), each=2))
+
+
+def _pair_up(groups: np.ndarray, links: _Links) -> np.ndarray:
+    """Merge each group with the most alike one that is still free, short of a third of all."""
+    return _merged(groups, _best(_pooled(links, groups).within(groups, len(groups) / 3), each=1))
 
 
 def _without_twins(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from braincad.imaging.thumbnail import thumbnail, tissue_units
+from braincad.features.grey import grey_image
+from braincad.imaging.thumbnail import thumbnail
 from braincad.scans.scan import Scan
 
-VERSION = 1
+VERSION = 2
 GRIDS = {2: (64, 64), 3: (16, 16, 16)}  # by the number of axes
-_BLUR = {2: 1 / 80, 3: 1 / 50}
+_BLUR = {2: 1 / 80, 3: 1 / 100}
 
 
 def fingerprint(scan: Scan) -> np.ndarray:
     """4,097 bytes: the number of axes, then a thumbnail of the head on that one of `GRIDS`."""
-    grey = scan.voxels[0] if len(scan.voxels) == 1 else scan.voxels.mean(axis=0)
-    image = grey[..., 0].T if scan.is_picture else grey
-    small = thumbnail(tissue_units(image), GRIDS[image.ndim], blur=_BLUR[image.ndim]).ravel()
+    image = grey_image(scan)
+    small = thumbnail(image, GRIDS[image.ndim], blur=_BLUR[image.ndim]).ravel()
     levels = small * (255 / max(float(small.max()), 1e-6)) + 0.5
     return np.concatenate([[image.ndim], levels], dtype=np.uint8, casting="unsafe")

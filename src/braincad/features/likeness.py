@@ -3,8 +3,9 @@
 import numpy as np
 from PIL import Image
 
+from braincad.features.grey import grey_image
 from braincad.imaging.gradients import gradient_histograms
-from braincad.imaging.thumbnail import thumbnail, tissue_units
+from braincad.imaging.thumbnail import thumbnail
 from braincad.scans.scan import Scan
 
 VERSION = 2
@@ -19,21 +20,20 @@ def likeness(scan: Scan) -> np.ndarray:
     place in it. The second is of the head alone, for pictures that were cropped one by one.
     A volume's are of four axial and of four coronal slabs of the head.
     """
-    stack = scan.slices()[0].mean(axis=1)
-    pictures = _of_picture(stack[0]) if scan.is_picture else _of_volume(stack)
+    image = grey_image(scan)
+    pictures = _of_picture(image) if scan.is_picture else _of_volume(image)
     cells = gradient_histograms(np.array(pictures), cell=_CELL, bins=_BINS)
     cells *= 255 / (cells.sum(axis=-1, keepdims=True) + _FAINT)
     return cells.round().astype(np.uint8).reshape(2, -1)
 
 
 def _of_picture(pixels: np.ndarray) -> list[np.ndarray]:
-    pixels = tissue_units(pixels)
     frame = Image.fromarray(pixels).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
     return [np.asarray(frame), thumbnail(pixels, (_SIDE, _SIDE), blur=1 / 250)]
 
 
 def _of_volume(voxels: np.ndarray) -> list[np.ndarray]:
     side = _SIDE // 2
-    head = thumbnail(tissue_units(voxels), (side,) * 3, blur=1 / 100)
+    head = thumbnail(voxels, (side,) * 3, blur=1 / 100)
     slabs = [head.take(np.arange(3, 7) * side // 9, axis).swapaxes(0, axis) for axis in (0, 1)]
     return [np.block([[a, b], [c, d]]) for a, b, c, d in slabs]
