@@ -1,0 +1,40 @@
+"""Tidying masks, and judging how well one stands out."""
+
+import numpy as np
+from scipy import ndimage
+
+from braincad.imaging.outlining import boxes
+
+
+def main_part(mask: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
+    """The connected part that holds most of `seed`, or else the largest."""
+    labels, count = ndimage.label(mask)
+    if count < 2:
+        return mask
+    return (
+        labels == 1 + np.bincount(labels[mask if seed is None else seed], minlength=2)[1:].argmax()
+    )
+
+
+def fill_holes(mask: np.ndarray) -> np.ndarray:
+    """Fill whatever the mask surrounds within a slice, the plane of its last two axes."""
+    in_plane = np.zeros((3,) * mask.ndim, bool)
+    in_plane[(1,) * (mask.ndim - 2)] = ndimage.generate_binary_structure(2, 1)
+    # Labelling the background once is many times faster than ndimage.binary_fill_holes.
+    labels, count = ndimage.label(~mask, in_plane)
+    filled = np.ones(count + 1, bool)
+    filled[labels[..., [0, -1], :]] = filled[labels[..., [0, -1]]] = False
+    return mask | filled[labels]
+
+
+def standing_out(image: np.ndarray, mask: np.ndarray) -> float:
+    """How far the mask's mean lies from that of its surroundings, in standard deviations.
+
+    A dark region counts half, since the contrasts that are taken to show lesions show them bright.
+    """
+    if not mask.any() or mask.all():
+        return -np.inf
+    area = boxes.loosen(boxes.bounding_box(mask), 0.15, mask.shape)
+    inside, around = image[area][mask[area]], image[area][~mask[area]]
+    effect = float(inside.mean() - around.mean()) / (float(inside.std() + around.std()) or 1e-9)
+    return max(effect, -effect / 2)

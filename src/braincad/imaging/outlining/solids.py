@@ -1,0 +1,91 @@
+"""Outline a lesion in a volume, from a box around it or from a part of it that is known."""
+
+import numpy as np
+
+from braincad.imaging.head import find_head
+from braincad.imaging.outlining import boxes
+from braincad.imaging.outlining.boxes import Box
+from braincad.imaging.outlining.likeness import likeness, unit_range
+from braincad.imaging.outlining.regions import fill_holes, main_part
+from braincad.imaging.windows import blur, coarse_shape, resize
+
+_GRID = 40  # voxels across the working grid, which bounds the time whatever the lesion's size
+_MARGIN = 0.15
+_AIR = 0.25  # of the way from the background to the head's median
+_ROUNDS = 4
+# What makes a voxel lesion, besides its likeness from -1 to 1.
+_USUAL_RADIUS, _PLACE = 0.7, 1.5
+_NEIGHBOURS, _NEIGHBOURHOOD = 0.8, 4.0
+_CONTRAST = 0.2
+_DARK = -0.5
+
+
+def outline_solid(volume: np.ndarray, spacing: np.ndarray, box: Box) -> np.ndarray:
+    """The mask of a lesion of any shape that roughly fills `box`."""
+    area = boxes.loosen(box, _MARGIN, volume.shape)
+    score = _lesion_score(volume, spacing, box, area, None)[boxes.within(box, area)]
+    return boxes.paste(fill_holes(main_part(score >= min(0, score.max()))), box, volume.shape)
+
+
+def complete_solid(
+    volume: np.ndarray, spacing: np.ndarray, box: Box, known: np.ndarray, *, trust: float
+) -> np.ndarray:
+    """The lesion in and around `box` that looks like the mask `known`, and holds most of it.
+
+    In learning how the lesion looks, a known voxel counts `trust` times more than a guessed one.
+    """
+    area = boxes.loosen(box, _MARGIN, volume.shape)
+    part = known[area]
+    found = _lesion_score(volume, spacing, box, area, trust * part.astype(np.float32)) > 0
+    lesion = main_part(found, part) if found[part].any() else part
+    return boxes.paste(fill_holes(lesion), area, volume.shape)
+
+
+def grow_from_slice(volume: np.ndarray, spacing: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Extend `known`, an outline in one slice across the first axis, through its neighbours."""
+    drawn = boxes.bounding_box(known)
+    widths = boxes.lengths(drawn)[1:]
+    reach = 0.4 * np.mean(widths * spacing[1:]) / spacing[0]  # lesions are roughly round
+    box = boxes.widen(drawn, np.r_[reach, _MARGIN * widths], volume.shape)
+    for _ in range(2):
+        lesion = complete_solid(volume, spacing, box, known, trust=10)
+        lesion[drawn[0]] = known[drawn[0]]
+        box = boxes.loosen(boxes.bounding_box(lesion), _MARGIN, volume.shape)
+    return lesion
+
+
+def _lesion_score(
+    volume: np.ndarray, spacing: np.ndarray, box: Box, area: Box, known: np.ndarray | None
+) -> np.ndarray:
+    """Positive where `area` is lesion. Outline and histograms refine each other in turn."""
+    extent = boxes.lengths(area) * spacing
+    step = extent.prod() ** (1 / 3) / _GRID
+    shape = coarse_shape(boxes.lengths(area), spacing, step)
+    levels, radius = resize(volume[area], shape), resize(boxes.ellipse_radius(box, area), shape)
+    # Air in the corners of a large box would make all tissue look like lesion.
+    tissue = levels > _air_level(volume)
+    levels = unit_range(levels, levels[tissue] if tissue.any() else levels)
+    sure = np.zeros_like(levels) if known is None else resize(known, shape)
+    inside = radius < 0.5 if known is None else sure > 0
+    outside = (radius > 1.05).astype(np.float32)
+    support: np.ndarray | float = 0.0
+    for _ in range(_ROUNDS):
+        look = _look(levels, (inside + sure) * tissue, outside * tissue)
+        score = np.where(tissue, look, _DARK) + _PLACE * (_USUAL_RADIUS - radius) + support
+        inside = score > 0
+        outside = ~inside * np.clip(2 * radius - 0.8, 0, 1)
+        support = _NEIGHBOURS * (2 * blur(inside, _NEIGHBOURHOOD * step * shape / extent) - 1)
+    return resize(score, boxes.lengths(area))
+
+
+def _look(levels: np.ndarray, inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """Likeness to the lesion, and a little for lying on its side of the two means."""
+    lesion, rest = (np.vdot(levels, side) / (side.sum() + 1e-6) for side in (inside, outside))
+    gap = lesion - rest
+    side = np.clip((levels - (lesion + rest) / 2) * gap / (gap**2 + 0.01), -1, 1)
+    return likeness(levels, inside, outside) + _CONTRAST * side
+
+
+def _air_level(volume: np.ndarray) -> float:
+    head = find_head(volume[tuple(slice(None, None, 1 + length // 48) for length in volume.shape)])
+    return head.background + _AIR * (head.median - head.background)
