@@ -41,13 +41,31 @@ class Step:
     uses_boxes: bool = False
 
 
-def run_steps(
-    steps: Sequence[Step], cases: Sequence[Case], *, jobs: int | None, title: str | None
-) -> Iterator[list[Arrays] | ScanError]:
-    """For each case, what each step gives (a bare array is named `rows`), or why it cannot."""
-    work = partial(_run_batch, steps, Cache())
+def run_step(
+    step: Step,
+    cases: Sequence[Case],
+    *,
+    ahead: Sequence[Step] = (),
+    jobs: int | None,
+    title: str | None,
+) -> Iterator[Arrays | ScanError]:
+    """For each case, what `step` gives (a bare array is named `rows`), or why it cannot.
+
+    The steps `ahead` are only cached, which spares reading the scans again for them.
+    """
+    work = partial(_run_batch, [step, *ahead], Cache())
     for results in map_tasks(work, list(_batches(cases)), jobs=jobs, title=title):
         yield from results
+
+
+def run_strictly(
+    step: Step, cases: Sequence[Case], *, jobs: int | None, title: str | None
+) -> Iterator[np.ndarray]:
+    """The array that `step` gives for each case. The first scan that fails raises its error."""
+    for result in run_step(step, cases, jobs=jobs, title=title):
+        if isinstance(result, ScanError):
+            raise result
+        yield result["rows"]
 
 
 def _batches(cases: Sequence[Case]) -> Iterator[list[Case]]:
@@ -72,11 +90,11 @@ def file_bytes(source: ScanSource) -> int:
 
 def _run_batch(
     steps: Sequence[Step], cache: Cache, cases: Sequence[Case]
-) -> list[list[Arrays] | ScanError]:
-    results: list[list[Arrays] | ScanError] = []
+) -> list[Arrays | ScanError]:
+    results: list[Arrays | ScanError] = []
     for case in cases:
         try:
-            results.append(_run_case(steps, cache, case))
+            results.append(_run_case(steps, cache, case)[0])
         except ScanError as error:
             results.append(error)
     return results

@@ -5,8 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from braincad.errors import ScanError
-from braincad.features.extraction import Case, Step, run_steps
+from braincad.features.extraction import Case, Step, run_strictly
 from braincad.features.frame import Frame
 
 
@@ -68,10 +67,6 @@ class ScanSet:
 
 
 def _extract(step: Step, cases: Sequence[Case], jobs: int | None, title: str | None) -> FeatureRows:
-    parts = []
-    for result in run_steps([step], cases, jobs=jobs, title=title):
-        if isinstance(result, ScanError):
-            raise result
-        parts.append(result[0]["rows"])
+    parts = list(run_strictly(step, cases, jobs=jobs, title=title))
     scans = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
     return FeatureRows(np.concatenate(parts, dtype=np.float32), scans)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from braincad.features import appearance, fingerprint
+from braincad.features import appearance, fingerprint, likeness
 from braincad.features.extraction import Step
 from braincad.features.frame import margins_around
 from braincad.features.view import View
@@ -58,4 +58,9 @@ def _background(view: View) -> np.ndarray:
     return np.array([air.mean(), air.std(), np.mean(air <= 0)], dtype=float)
 
 
+def _likeness(view: View) -> np.ndarray:
+    return likeness.likeness(view.scan)
+
+
+LIKENESS = Step("likeness", likeness.VERSION, _likeness)  # needed only where ids are missing
 SURVEY = Step(f"survey {fingerprint.VERSION} {appearance.VERSION}", 1, _survey)

@@ -8,8 +8,16 @@ from dataclasses import dataclass
 class Suite:
     summary: str
     cells: Mapping[tuple[str, str], str]  # the method at each (row, column); a list has one column
-    columns: str = ""  # what the columns vary
+    varies: str = ""  # from column to column
     folds: int = 5
+
+    @property
+    def rows(self) -> list[str]:
+        return list(dict.fromkeys(row for row, _ in self.cells))
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for _, column in self.cells))
 
 
 def _between_pixels_and_svm(*reducers: str) -> dict[tuple[str, str], str]:
@@ -41,7 +49,7 @@ SUITES = {
             ("Ripplet + LS-SVM", "20"): "ripplet+pca:components=20+lssvm",
             ("Wavelet packets + GEPSVM", "20"): "dwpt+pca:components=20+gepsvm",
         },
-        columns="Principal components",
+        varies="Principal components",
     ),
     "dr-kpls": Suite(
         "downsized kernel PLS against five other reducers",
@@ -75,6 +83,6 @@ SUITES = {
             for row, stages in _OUTLINED.items()
             for kernel in ("linear", "quadratic", "polynomial", "rbf")
         },
-        columns="SVM kernel",
+        varies="SVM kernel",
     ),
 }

@@ -64,7 +64,9 @@ def tune(
 
     folds = []
     for split in splits:
-        scaling, sample = standardise(features.take(split.train), training.take(split.train), layout)
+        scaling, sample = standardise(
+            features.take(split.train), training.take(split.train), layout
+        )
         held = features.take(split.test)
         folds.append((sample, replace(held, values=scaling(held.values))))
     tested = training.take(np.concatenate([split.test for split in splits]))

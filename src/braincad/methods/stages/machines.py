@@ -43,7 +43,9 @@ def _fit(
         costs = sorted({cost for other, cost in wanted if other == kernel})
         path = solve(kernel.finish(compared), sample, costs)
         for cost, (weights, biases) in zip(costs, path, strict=True):
-            machines[kernel, cost] = KernelExpansion(kernel, rows, weights.astype(precision), biases)
+            machines[kernel, cost] = KernelExpansion(
+                kernel, rows, weights.astype(precision), biases
+            )
     return [Fitted(machines[key]) for key in wanted]
 
 

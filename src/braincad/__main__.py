@@ -1,0 +1,3 @@
+from braincad.cli import main
+
+main()

@@ -1,0 +1,51 @@
+"""What surrounds every command: progress, messages, and errors without tracebacks."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import typer
+
+from braincad.cli.options import Running
+from braincad.errors import InputError, listing
+from braincad.runtime.progress import show_progress
+
+if TYPE_CHECKING:
+    from braincad.cohort.cohort import Finding
+
+
+@contextmanager
+def session(running: Running) -> Iterator[None]:
+    try:
+        with show_progress(not running.quiet):
+            yield
+    except Exception as error:
+        if running.debug:
+            raise
+        if isinstance(error, InputError):
+            print(f"Error: {error}", file=sys.stderr)
+            raise typer.Exit(2) from None
+        print(
+            f"Unexpected {type(error).__name__}: {error}\nRun again with --debug for the traceback.",
+            file=sys.stderr,
+        )
+        raise typer.Exit(1) from None
+
+
+def tell(running: Running, message: str) -> None:
+    if not running.quiet:
+        print(message, file=sys.stderr)
+
+
+def finding_lines(findings: Iterable["Finding"]) -> list[str]:
+    return [
+        f"{found.severity.capitalize()}: {found.text}"
+        + (f"\n    {listing(found.items, most=3, separator='; ')}" if found.items else "")
+        for found in findings
+    ]
+
+
+def tell_findings(running: Running, findings: Iterable["Finding"]) -> None:
+    for line in finding_lines(findings):
+        tell(running, line)

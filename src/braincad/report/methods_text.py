@@ -1,0 +1,73 @@
+"""The methods paragraph, to paste into a paper."""
+
+from collections.abc import Iterator
+
+from braincad.features.view import MOST_SLICES
+from braincad.results.cohort import CohortSummary
+from braincad.results.evaluation import EvaluationRecord, MethodResult
+
+
+def methods_paragraph(record: EvaluationRecord, shown: list[MethodResult], *, framed: bool) -> str:
+    return " ".join([*_data(record, framed), *_methods(record, shown), *_validation(record)])
+
+
+def _cohort(cohort: CohortSummary) -> str:
+    classes = "; ".join([f"{name}: {each.patients}" for name, each in cohort.classes.items()])
+    scans = f"{cohort.scans:,} {'simulated ' * cohort.simulated}scans"
+    return f"{scans} of {cohort.patients:,} {cohort.people} ({classes})"
+
+
+def _data(record: EvaluationRecord, framed: bool) -> Iterator[str]:
+    yield f"We analysed {_cohort(record.cohort)} with braincad {record.versions['braincad']}."
+    if record.cohort.patients_estimated:
+        yield "Missing patient identities were estimated from image similarity, without labels."
+    framing = "kept in their common frame" if framed else "cropped to the head"
+    yield f"Scans were {framing} and scaled by their median tissue intensity."
+    if any(size.count("×") > 1 for each in record.cohort.classes.values() for size in each.sizes):
+        yield f"Up to {MOST_SLICES} axial slices of each volume were scored, and their scores averaged."
+
+
+def _methods(record: EvaluationRecord, shown: list[MethodResult]) -> Iterator[str]:
+    if len(record.methods) > 1:
+        yield f"We compared {len(record.methods)} methods on the same folds."
+    for result in shown:
+        features, reducer, classifier = result.stages
+        yield (
+            f"The method {result.method} comprised these steps: {features}; standardisation; "
+            f"{reducer}; {classifier}."
+        )
+        if result.given_location:
+            yield "It was given a box around each lesion."
+
+
+def _validation(record: EvaluationRecord) -> Iterator[str]:
+    design = record.design
+    unit = "image" if design.split_by == "image" else record.cohort.people[:-1]
+    scheme = {
+        "cross-validation": f"stratified {design.folds}-fold cross-validation",
+        "given folds": f"cross-validation on {design.folds} predefined folds",
+        "leave-one-out": f"leave-one-{unit}-out cross-validation",
+        "hold-out": f"a stratified hold-out of {design.holdout or 0:.0%}",
+        "external test": "an external test set",
+    }[design.scheme]
+    repeated = f", repeated {design.repeats} times" * (design.repeats > 1)
+    yield f"Performance was measured by {scheme}, split by {unit}{repeated} (seed {design.seed})."
+    if record.test_cohort:
+        yield (
+            f"The test set held {_cohort(record.test_cohort)}, after the exclusion of "
+            f"{sum(record.excluded_from_test.values())} scans that overlapped the training set."
+        )
+    if design.split_by == "image":
+        yield "Scans of one patient thus lay on both sides, and the figures do not hold for new patients."
+    doubled = ", doubled to allow for the variation of training" * (
+        design.folds * design.repeats > 1
+    )
+    weighed = "by their prevalence" if design.prevalence else "equally"
+    yield (
+        f"Scaling, reduction, tuning and probability calibration were fitted within each training "
+        f"set, the last two on {design.inner_folds} inner folds split by {unit}, with classes "
+        f"weighed {weighed}. A patient's prediction was the mean of their scans' probabilities. "
+        f"The 95% intervals are Wilson intervals on the variance between patients{doubled}."
+    )
+    if design.permutations:
+        yield f"P-values come from {design.permutations} permutations of labels between patients."

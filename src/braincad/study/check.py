@@ -1,0 +1,106 @@
+"""`check`: what is in the data, and what would spoil a score."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from braincad.cohort.cohort import Cohort, Entry, Finding
+from braincad.cohort.loading import cohort_rows
+from braincad.errors import InputError, ScanError
+from braincad.features.frame import Frame
+from braincad.results.cohort import CheckRecord
+from braincad.results.scores import Baseline
+from braincad.runtime.output import csv_text
+from braincad.runtime.workers import map_tasks
+from braincad.study import preparing
+from braincad.study.preparing import Data
+from braincad.study.protocol import Protocol
+from braincad.study.result import Result
+from braincad.study.screening import Screened, drop_conflicts, screen, with_test_set
+from braincad.study.shortcuts import find_shortcuts
+from braincad.study.summary import summarise
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check(Result):
+    command = "check"
+    outputs = ("report.html", "scans.csv")
+
+    record: CheckRecord
+    cohort: Cohort  # as braincad understood it, with a patient for every scan
+    frame: Frame | None
+
+    def __repr__(self) -> str:
+        return "\n".join([self.record.headline, *(finding.text for finding in self.findings)])
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.record.findings
+
+    def report(self) -> str:
+        from braincad.report.check import check_report
+
+        return check_report(self.record, self.cohort, self.frame)
+
+    def files(self, folder: Path) -> Iterator[tuple[str, str]]:
+        yield "scans.csv", csv_text(cohort_rows(self.cohort, folder))
+
+
+def check(
+    cohort: Data, *, test: Data | None = None, seed: int = 0, jobs: int | None = None
+) -> Check:
+    """Look for all that would spoil a score. What `evaluate` would refuse is a finding here."""
+    scans = preparing.as_cohort(cohort)
+    if test is not None:
+        scans = with_test_set(scans, preparing.as_cohort(test))
+    whole = screen(scans, skip_bad=True, jobs=jobs)
+    screened = drop_conflicts(whole)
+    baselines, findings = run_checks(screened, seed)
+    findings += _bad_masks(whole.cohort, jobs)
+    record = CheckRecord(summarise(screened), preparing.by_severity(findings), baselines)
+    understood = whole.scans.take(np.argsort(whole.rows)).cohort
+    return Check(record, understood, screened.scans.scan_set().frame)
+
+
+def run_checks(screened: Screened, seed: int) -> tuple[tuple[Baseline, ...], list[Finding]]:
+    """Every finding, with shortcuts scored on the folds that `evaluate` would use."""
+    findings = [
+        *screened.cohort.findings,
+        *preparing.about_classes(screened),
+        *preparing.about_halves(screened),
+    ]
+    usual = Protocol(seed=seed)
+    for protocol in (usual, replace(usual, repeats=1)):  # the second ignores a faulty fold column
+        try:
+            baselines, shortcuts = find_shortcuts(screened, protocol.plan(screened))
+        except InputError as error:
+            findings.append(Finding("serious", str(error)))
+        else:
+            return baselines, findings + shortcuts
+    return (), findings
+
+
+def _bad_masks(cohort: Cohort, jobs: int | None) -> list[Finding]:
+    masked = [entry for entry in cohort.entries if entry.mask]
+    size = max(1, len(masked) // 30)
+    batches = [masked[start : start + size] for start in range(0, len(masked), size)]
+    results = map_tasks(
+        _mask_problems, batches, jobs=jobs, title="Reading masks" if masked else None
+    )
+    problems = tuple(sorted(problem for batch in results for problem in batch))
+    return [Finding("warning", f"{len(problems)} mask(s) cannot be used.", problems)] * bool(
+        problems
+    )
+
+
+def _mask_problems(entries: list[Entry]) -> list[str]:
+    problems = []
+    for entry in entries:
+        try:
+            if entry.mask:
+                entry.mask.read(entry.source.read())
+        except ScanError as error:
+            problems.append(str(error))
+    return problems

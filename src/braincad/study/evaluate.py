@@ -1,0 +1,144 @@
+"""`evaluate`: how well methods tell the classes apart on patients that they have not seen."""
+
+import platform
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from importlib import metadata
+
+import numpy as np
+
+from braincad.errors import InputError
+from braincad.methods.catalogue import DEFAULT_METHOD, look_up, parse_method
+from braincad.methods.pipeline import Pipeline
+from braincad.methods.suites import SUITES
+from braincad.methods.tuning import INNER_FOLDS
+from braincad.results.evaluation import Design, EvaluationRecord
+from braincad.study import preparing
+from braincad.study.classes import class_priors, positive_class
+from braincad.study.comparison import Comparison
+from braincad.study.evaluation import Evaluation
+from braincad.study.preparing import Data
+from braincad.study.protocol import Protocol
+from braincad.study.scoring import Scoring
+from braincad.study.screening import drop_conflicts, screen, with_test_set
+from braincad.study.shortcuts import find_shortcuts
+from braincad.study.summary import summarise
+from braincad.version import VERSION
+
+Method = str | Pipeline
+
+
+def evaluate(
+    cohort: Data,
+    methods: Method | Sequence[Method] = (),
+    *,
+    suite: str | None = None,
+    folds: int | None = None,
+    repeats: int | None = None,
+    holdout: float | None = None,
+    leave_one_out: bool = False,
+    test: Data | None = None,
+    split_by: str = "patient",
+    permutations: int = 0,
+    positive: str | None = None,
+    prevalence: Mapping[str, float] | None = None,
+    skip_bad: bool = False,
+    seed: int = 0,
+    jobs: int | None = None,
+) -> Evaluation:
+    """Score `methods`, and those of `suite`, by nested cross-validation over patients.
+
+    The outer folds come from the table's `fold` column unless `folds`, `repeats`, `holdout`,
+    `leave_one_out` or `test` (an external cohort) asks for others. `permutations` reruns each
+    method that many times on labels shuffled between patients, for a p-value. `prevalence` gives
+    classes unequal weight in tuning and calibration. `split_by="image"` reproduces the papers,
+    and its figures do not hold for new patients.
+    """
+    suite = suite and look_up(suite, SUITES, "suite")
+    pipelines = _pipelines(methods, suite)
+    protocol = Protocol(
+        folds=folds,
+        repeats=repeats,
+        holdout=holdout,
+        leave_one_out=leave_one_out,
+        external=test is not None,
+        split_by=split_by,
+        usual_folds=SUITES[suite].folds if suite else 5,
+        seed=seed,
+    )
+    if permutations < 0:
+        raise InputError(f"--permutations is {permutations}. Give 0 or more.")
+    scans = preparing.as_cohort(cohort)
+    external = None if test is None else preparing.as_cohort(test)
+
+    started = time.perf_counter()
+    ahead = list(dict.fromkeys(method.step(None) for method in pipelines))
+    joined = with_test_set(scans, external) if external else scans
+    screened = screen(joined, ahead=ahead, skip_bad=skip_bad, jobs=jobs)
+    screened, excluded = preparing.exclude_overlap(screened) if external else (screened, {})
+    screened = drop_conflicts(screened)
+    plan = protocol.plan(screened)
+    positive = positive_class(screened.classes, positive)
+    priors = class_priors(screened.classes, prevalence)
+    training = preparing.training_on(screened, pipelines, priors, seed=seed, jobs=jobs)
+    feature_seconds = time.perf_counter() - started
+
+    companions = protocol.companions(screened)
+    boxes = any(m.uses_boxes for m in pipelines) and any(e.box for e in screened.cohort.entries)
+    baselines, shortcuts = find_shortcuts(screened, companions.get("patient", plan), boxes=boxes)
+    code = None if positive is None else screened.classes.index(positive)
+    comparison = Comparison(training, protocol, plan, Scoring(screened, plan.retrained, code))
+    results, outcomes = comparison.run(pipelines, companions, permutations=permutations, jobs=jobs)
+
+    findings = [*screened.cohort.findings, *preparing.about_classes(screened), *shortcuts]
+    in_test = screened.in_test if external else np.zeros(len(screened.rows), bool)
+    record = EvaluationRecord(
+        cohort=summarise(screened.keep(~in_test)),
+        test_cohort=summarise(screened.keep(in_test), external.name) if external else None,
+        excluded_from_test=excluded,
+        classes=screened.classes,
+        rare_classes=[screened.classes[code] for code in preparing.rare_classes(screened)],
+        findings=preparing.by_severity([*findings, *preparing.about_halves(screened)]),
+        design=Design(
+            scheme=plan.scheme,
+            split_by=split_by,
+            folds=len(plan.repeats[0]),
+            repeats=len(plan.repeats),
+            holdout=holdout,
+            inner_folds=INNER_FOLDS,
+            permutations=permutations,
+            positive=positive,
+            prevalence=prevalence and dict(zip(screened.classes, priors.tolist(), strict=True)),
+            seed=seed,
+        ),
+        suite=suite,
+        methods=results,
+        differences=comparison.differences(results, outcomes),
+        baselines=baselines,
+        feature_seconds=feature_seconds,
+        versions=_versions(),
+    )
+    predicted = [comparison.predicted(*pair) for pair in zip(results, outcomes, strict=True)]
+    return Evaluation(record, sum(predicted, []), training.scans.frame)
+
+
+def _pipelines(methods: Method | Sequence[Method], suite: str | None) -> list[Pipeline]:
+    asked = [methods] if isinstance(methods, str | Pipeline) else list(methods)
+    asked += SUITES[suite].cells.values() if suite else []
+    pipelines: dict[str, Pipeline] = {}
+    for pipeline in map(parse_method, asked or [DEFAULT_METHOD]):
+        # Two of the user's own estimators may be of one class, and so of one name.
+        name, copy = pipeline.name, 1
+        while name in pipelines and pipelines[name] != replace(pipeline, name=name):
+            copy += 1
+            name = f"{pipeline.name} ({copy})"
+        pipelines[name] = replace(pipeline, name=name)
+    return list(pipelines.values())
+
+
+def _versions() -> dict[str, str]:
+    libraries = {
+        name: metadata.version(name) for name in ("numpy", "scipy", "scikit-learn", "numba")
+    }
+    return {"braincad": VERSION, "python": platform.python_version(), **libraries}

@@ -1,0 +1,94 @@
+"""The checks that `check`, `evaluate` and `train` all run before anything is fitted."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from braincad.cohort.cohort import Cohort, Finding
+from braincad.cohort.loading import load_cohort
+from braincad.errors import InputError
+from braincad.methods.pipeline import Pipeline
+from braincad.methods.training import Training
+from braincad.study.screening import Screened, mixed, overlapping, spell_counts
+from braincad.validation.folds import groups_per_class
+
+Data = Cohort | str | Path
+
+
+def as_cohort(data: Data) -> Cohort:
+    cohort = data if isinstance(data, Cohort) else load_cohort(data)
+    if not len(cohort):
+        raise InputError(f"{cohort.name} holds no scans.")
+    return cohort
+
+
+def training_on(
+    screened: Screened,
+    methods: Sequence[Pipeline],
+    priors: np.ndarray,
+    *,
+    seed: int,
+    jobs: int | None,
+) -> Training:
+    """The whole cohort, with the features that its folds will ask for."""
+    scans = screened.scans.scan_set()
+    scans = scans.with_features([method.step(scans.frame) for method in methods], jobs=jobs)
+    return Training(scans, screened.labels, screened.groups, priors, seed)
+
+
+def rare_classes(screened: Screened) -> list[int]:
+    """Classes of which a training side may hold a single patient."""
+    return np.flatnonzero(groups_per_class(screened.groups, screened.labels) <= 2).tolist()
+
+
+def about_classes(screened: Screened) -> Iterator[Finding]:
+    if rare := [f"‘{screened.classes[code]}’" for code in rare_classes(screened)]:
+        yield Finding(
+            "warning",
+            f"At most two patients have the label {', '.join(rare)}: too few to learn or measure "
+            "it. --merge can join it to another class.",
+        )
+    changing = mixed(screened.groups, screened.labels)
+    if changing.any():
+        entries = screened.cohort.entries
+        patients = sorted({str(entries[index].patient) for index in np.flatnonzero(changing)})
+        yield Finding(
+            "note",
+            f"{len(np.unique(screened.groups[changing]))} patient(s) have scans under more than "
+            "one label. They stay on one side of each fold, and are scored once for each label.",
+            tuple(patients),
+        )
+
+
+def about_halves(screened: Screened) -> Iterator[Finding]:
+    """What is wrong with the train/test split that the data came with."""
+    if (leaked := overlapping(screened)).any():
+        training = ~screened.in_test
+        copied = screened.in_test & np.isin(screened.copies, screened.copies[training])
+        yield Finding(
+            "warning",
+            f"The data's own split leaks: {leaked.sum()} of {screened.in_test.sum()} test scans "
+            f"({spell_counts(screened.by_class(leaked))}) belong to a patient on the training "
+            f"side, and {copied.sum()} are copies of training scans. braincad pools both halves "
+            "and splits them by patient.",
+            screened.names(leaked),
+        )
+
+
+def exclude_overlap(screened: Screened) -> tuple[Screened, dict[str, int]]:
+    """Without the test scans that overlap the training set, and their count by class."""
+    leaked = overlapping(screened)
+    counts = screened.by_class(leaked)
+    if not leaked.any():
+        return screened, counts
+    text = (
+        f"{leaked.sum()} of {screened.in_test.sum()} test scans ({spell_counts(counts)}) are "
+        "excluded: their patient, or a copy of one of that patient's scans, is in the training set."
+    )
+    return screened.keep(~leaked, Finding("warning", text, screened.names(leaked))), counts
+
+
+def by_severity(findings: Sequence[Finding]) -> tuple[Finding, ...]:
+    order = ["serious", "warning", "note"]
+    return tuple(sorted(dict.fromkeys(findings), key=lambda found: order.index(found.severity)))

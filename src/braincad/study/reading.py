@@ -1,0 +1,77 @@
+"""Read every scan of a cohort once, before anything is learned or predicted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from braincad.cohort.cohort import Cohort, Finding
+from braincad.errors import InputError, ScanError, listing
+from braincad.features.extraction import Case, Step, run_step
+from braincad.features.scanset import ScanSet
+from braincad.features.survey import SURVEY, Survey
+
+
+@dataclass(frozen=True, eq=False)
+class Surveyed:
+    """The usable scans of a cohort, with what was noted of each."""
+
+    cohort: Cohort
+    survey: Survey
+
+    @property
+    def cases(self) -> list[Case]:
+        return [Case(entry.source, entry.box) for entry in self.cohort.entries]
+
+    def scan_set(self) -> ScanSet:
+        survey = self.survey
+        return ScanSet(self.cases, survey.shapes, survey.margins, np.arange(len(self.cohort)))
+
+    def take(self, indices: np.ndarray, *findings: Finding) -> "Surveyed":
+        entries = [self.cohort.entries[index] for index in indices]
+        return Surveyed(self.cohort.with_entries(entries, *findings), self.survey.take(indices))
+
+
+def read_scans(
+    cohort: Cohort,
+    *,
+    ahead: Sequence[Step] = (),
+    contrasts: int | None = None,
+    skip_bad: bool,
+    jobs: int | None,
+) -> Surveyed:
+    """Survey the scans, and while each is in memory, cache the steps that lie `ahead`.
+
+    A scan is bad if it cannot be read, or has another number of contrasts than `contrasts` (by
+    default, than most of the cohort). All bad scans are listed at once.
+    """
+    cases = [Case(entry.source, entry.box) for entry in cohort.entries]
+    results = run_step(SURVEY, cases, ahead=ahead, jobs=jobs, title="Reading scans")
+    notes, problems = {}, {}
+    for index, result in enumerate(results):
+        if isinstance(result, ScanError):
+            problems[index] = str(result)
+        else:
+            notes[index] = result
+
+    counts = {index: int(note["shapes"][1]) for index, note in notes.items()}
+    wanted = contrasts or np.bincount(list(counts.values()), minlength=1).argmax()
+    for index, count in counts.items():
+        if count != wanted:
+            del notes[index]
+            problems[index] = (
+                f"{cohort.entries[index].image} has {count} contrast(s), but "
+                f"{'the model takes' if contrasts else 'most scans have'} {wanted}."
+            )
+
+    causes = tuple(problems[index] for index in sorted(problems))
+    if not notes or (causes and not skip_bad):
+        advice = "Mend or remove them" + (", or pass --skip-bad." if notes else ".")
+        lines = listing(causes, most=200, separator="\n  ")
+        raise InputError(
+            f"{len(causes)} of {len(cohort)} scans cannot be used:\n  {lines}\n{advice}"
+        )
+    if causes:
+        skipped = Finding("warning", f"Left out {len(causes)} scan(s) that cannot be used.", causes)
+        cohort = cohort.with_entries([cohort.entries[index] for index in notes], skipped)
+    return Surveyed(cohort, Survey.of(list(notes.values())))

@@ -1,0 +1,85 @@
+"""`train`: one model from a whole cohort."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+from braincad.methods.catalogue import DEFAULT_METHOD, parse_method
+from braincad.methods.familiarity import fit_familiarity
+from braincad.methods.model_file import ModelRecord
+from braincad.methods.pipeline import Pipeline
+from braincad.methods.training import Training
+from braincad.study import preparing
+from braincad.study.check import run_checks
+from braincad.study.classes import class_priors
+from braincad.study.crossval import cross_validate
+from braincad.study.model import Model
+from braincad.study.preparing import Data
+from braincad.study.protocol import Protocol, check_classes
+from braincad.study.scoring import Scoring
+from braincad.study.screening import Screened, drop_conflicts, screen
+from braincad.study.summary import summarise
+
+
+def train(
+    cohort: Data,
+    method: str | Pipeline | None = None,
+    *,
+    score: bool = False,
+    prevalence: Mapping[str, float] | None = None,
+    skip_bad: bool = False,
+    seed: int = 0,
+    jobs: int | None = None,
+) -> Model:
+    """Tune, fit and calibrate `method` on all of `cohort`.
+
+    With `score`, it is also cross-validated as by `evaluate`, and the model keeps that score.
+    """
+    pipeline, protocol = parse_method(method or DEFAULT_METHOD), Protocol(seed=seed)
+    scans = preparing.as_cohort(cohort)
+    screened = screen(scans, ahead=[pipeline.step(None)], skip_bad=skip_bad, jobs=jobs)
+    screened = drop_conflicts(screened)
+    check_classes(screened, screened.groups)
+    boxed = sum(entry.box is not None for entry in screened.cohort.entries)
+    baselines, findings = run_checks(screened, seed)
+    priors = class_priors(screened.classes, prevalence)
+    training = preparing.training_on(screened, [pipeline], priors, seed=seed, jobs=jobs)
+
+    stored = _score(pipeline, training, screened, protocol, jobs) if score else None
+    fitted, account = pipeline.fit(training)
+    summary = summarise(screened)
+    record = ModelRecord(
+        method=pipeline.name,
+        classes=tuple(screened.classes),
+        contrasts=training.scans.contrasts,
+        pipeline=fitted,
+        familiarity=fit_familiarity(screened.scans.survey.appearances, screened.groups),
+        series=scans.series,
+        training={
+            "scans": summary.scans,
+            "patients": summary.patients,
+            "patients_estimated": summary.patients_estimated,
+            "simulated": summary.simulated,
+            "given_location": pipeline.uses_boxes and boxed > 0,
+            "shortcuts": [each.subject for each in baselines if each.gives_away],
+            "priors": priors.tolist(),
+            "seed": seed,
+            "reducer": dict(account.reducer),
+            "classifier": dict(account.classifier),
+            "score": stored,
+        },
+    )
+    return Model(record, preparing.by_severity(findings))
+
+
+def _score(
+    method: Pipeline, training: Training, screened: Screened, protocol: Protocol, jobs: int | None
+) -> dict[str, Any]:
+    plan = protocol.plan(screened)
+    [outcome] = cross_validate([(method, training, plan)], jobs=jobs, title="Fitting folds")
+    per_scan, per_patient = Scoring(screened, plan.retrained).both(outcome.repeats)
+    return {
+        "per_scan": asdict(per_scan.balanced_accuracy),
+        "per_patient": asdict(per_patient.balanced_accuracy),
+        "chance": per_scan.chance,
+    }
