@@ -70,7 +70,7 @@ class Trial:
 
     reducer: Settings
     classifier: Settings
-    error: float  # the share of held-out scans missed, with classes weighed
+    error: float  # the share of held-out pairs of scans that are ranked wrongly
     size: float
 
 

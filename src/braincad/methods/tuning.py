@@ -14,6 +14,7 @@ from braincad.predictors.predictor import Predictor
 from braincad.predictors.probabilities import Softmax
 from braincad.validation.calibration import calibrate, class_weights
 from braincad.validation.folds import inner_splits
+from braincad.validation.metrics import ranking_error
 
 INNER_FOLDS = 3
 _QUIET = 0.02  # share of the mean spread added to each pixel's, lest empty corners blow up
@@ -70,15 +71,14 @@ def tune(
         held = features.take(split.test)
         folds.append((sample, replace(held, values=scaling(held.values))))
     tested = training.take(np.concatenate([split.test for split in splits]))
-    weights = class_weights(tested.labels, training.priors) / len(tested.labels)
     tried: list[tuple[Trial, np.ndarray]] = []
 
     def score(grid: Sequence[Settings]) -> list[Trial]:
         results = [_try(reducer.stage, grid, classifier, *fold) for fold in folds]
         for settings, by_fold in zip(grid, zip(*results, strict=True), strict=True):
             scores = np.concatenate([scores for scores, _ in by_fold], axis=1)
-            errors = ((scores.argmax(axis=2) != tested.labels) @ weights).round(12)
-            best = int(errors.argmin())
+            errors = [ranking_error(tested.labels, each, training.priors) for each in scores]
+            best = int(np.argmin(errors))
             size = float(np.mean([size for _, size in by_fold]))
             trial = Trial(settings, classifier.grid[best], float(errors[best]), size)
             tried.append((trial, scores[best].astype(float)))

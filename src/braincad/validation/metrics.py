@@ -5,6 +5,7 @@ give the variance that a bootstrap of patients would, with no resampling; and as
 difference of two methods needs nothing more.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -109,3 +110,17 @@ def _mean(parts: list[Measure]) -> Measure:
             len(parts[0].influence),
         ),
     )
+
+
+def ranking_error(labels: np.ndarray, scores: np.ndarray, priors: np.ndarray) -> float:
+    """How often two scans of different classes are in the wrong order: 1 - Hand and Till's AUC.
+
+    It guides tuning. Unlike the error rate it ignores the offsets that calibration will set
+    anyway, and as it rests on pairs of scans, it is less noisy.
+    """
+    pairs = list(itertools.combinations(np.unique(labels), 2))
+    errors = []
+    for one, other in pairs:
+        lead = scores[:, one] - scores[:, other]
+        errors.append(_share_below(np.sort(lead[labels == other]), lead[labels == one]).mean())
+    return float(np.average(errors, weights=[priors[one] * priors[other] for one, other in pairs]))

@@ -28,7 +28,7 @@ DWT = Features(
     parameters={
         "level": Parameter("of the transform; 3 gives 32 x 32", (3,), limits=(1, 7)),
         "thicken": Parameter(
-            "pixels by which bright structures grow first; the paper has 0", (6,), limits=(0, 32)
+            "pixels by which bright structures grow first; the paper has 0", (8,), limits=(0, 32)
         ),
     },
     extract=wavelet_features,

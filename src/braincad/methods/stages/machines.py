@@ -61,7 +61,7 @@ def _parameters(*kernels: str) -> dict[str, Parameter]:
         "kernel": Parameter("of the machine", ("rbf",), choices=kernels),
         "gamma": Parameter(
             "kernel scale, in units of 1 / total variance",
-            (0.5, 1.5, 3.0),
+            (0.5, 1.0, 2.0),
             limits=(1e-6, 100),
             only_with=("kernel", kernels[1:]),
         ),
