@@ -1,7 +1,12 @@
 """The command line: a thin layer on the Python functions."""
 
+import io
+import sys
+
 
 def main() -> None:
     from braincad.cli.app import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a label may not fit the terminal's encoding
     app(prog_name="braincad")

@@ -9,11 +9,12 @@ from braincad.cli.evaluate import demo, evaluate
 from braincad.cli.methods import methods
 from braincad.cli.models import predict, train
 from braincad.cli.options import spread_groups
+from braincad.cli.segment import segment
 from braincad.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-for command in (demo, check, evaluate, train, predict, methods):
+for command in (demo, check, evaluate, train, predict, segment, methods):
     app.command()(spread_groups(command))
 
 

@@ -27,7 +27,7 @@ def session(running: Running) -> Iterator[None]:
             print(f"Error: {error}", file=sys.stderr)
             raise typer.Exit(2) from None
         print(
-            f"Unexpected {type(error).__name__}: {error}\nRun again with --debug for the traceback.",
+            f"Unexpected {type(error).__name__}: {error}\nAdd --debug for the traceback.",
             file=sys.stderr,
         )
         raise typer.Exit(1) from None

@@ -44,6 +44,10 @@ class ScanSet:
         return len(self.indices)
 
     @property
+    def own_cases(self) -> list[Case]:
+        return [self.cases[index] for index in self.indices]
+
+    @property
     def contrasts(self) -> int:
         return int(self.shapes[self.indices[0], 1])
 
@@ -60,13 +64,22 @@ class ScanSet:
         tables = {step: _extract(step, self.cases, jobs, "Extracting features") for step in missing}
         return replace(self, tables={**self.tables, **tables})
 
-    def features(self, step: Step) -> FeatureRows:
-        if step in self.tables:
-            return self.tables[step].take(self.indices)
-        return _extract(step, [self.cases[index] for index in self.indices], 1, None)
+    def features(self, *steps: Step) -> FeatureRows:
+        """The rows of each step, side by side."""
+        parts = [
+            self.tables[step].take(self.indices)
+            if step in self.tables
+            else _extract(step, self.own_cases, 1, None)
+            for step in steps
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        return FeatureRows(np.hstack([part.values for part in parts]), parts[0].scans)
 
 
 def _extract(step: Step, cases: Sequence[Case], jobs: int | None, title: str | None) -> FeatureRows:
     parts = list(run_strictly(step, cases, jobs=jobs, title=title))
     scans = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-    return FeatureRows(np.concatenate(parts, dtype=np.float32), scans)
+    # A step may choose a narrower type than float32, to spare memory.
+    precision = np.float32 if parts[0].itemsize > 4 else parts[0].dtype
+    return FeatureRows(np.concatenate(parts, dtype=precision), scans)

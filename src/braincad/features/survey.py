@@ -22,7 +22,6 @@ class Survey:
     margins: np.ndarray  # around the head, as shares of the scan: top, left, right
     backgrounds: np.ndarray  # outside the head: mean, spread, and the share that is flat
     fingerprints: np.ndarray
-    appearances: np.ndarray
 
     @classmethod
     def of(cls, scans: Sequence[Arrays]) -> "Survey":
@@ -36,12 +35,11 @@ def _survey(view: View) -> Arrays:
     slices = view.scan.slices()[0]
     _, rows, columns = view.head_box
     return {
-        "digests": np.frombuffer(hashlib.sha256(np.ascontiguousarray(slices)).digest(), np.uint8),
+        "digests": np.frombuffer(hashlib.sha256(slices.tobytes()).digest(), np.uint8),
         "shapes": np.array(slices.shape),
         "margins": margins_around(rows, columns, slices.shape[2:]),
         "backgrounds": _background(view),
         "fingerprints": fingerprint.fingerprint(view.scan),
-        "appearances": appearance.appearance(view.scan),
     }
 
 
@@ -62,5 +60,10 @@ def _likeness(view: View) -> np.ndarray:
     return likeness.likeness(view.scan)
 
 
+def _appearance(view: View) -> np.ndarray:
+    return appearance.appearance(view.scan)
+
+
+APPEARANCE = Step("appearance", appearance.VERSION, _appearance)  # to flag unfamiliar scans
 LIKENESS = Step("likeness", likeness.VERSION, _likeness)  # needed only where ids are missing
-SURVEY = Step(f"survey {fingerprint.VERSION} {appearance.VERSION}", 1, _survey)
+SURVEY = Step(f"survey {fingerprint.VERSION}", 1, _survey)

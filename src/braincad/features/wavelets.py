@@ -20,21 +20,29 @@ def haar_approximation(pictures: np.ndarray, level: int) -> np.ndarray:
     return pictures / 2**level
 
 
-def thicken_bright(pictures: np.ndarray, radius: int) -> np.ndarray:
-    """The maximum over a square around each pixel: grey dilation, by doubling the reach."""
-    pictures = pictures.copy()
-    for lines in (pictures, pictures.swapaxes(-1, -2)):
-        reach = 0
-        while reach < radius:
-            step = min(reach + 1, radius - reach)
-            before = lines.copy(order="K")
-            np.maximum(lines[..., step:, :], before[..., :-step, :], out=lines[..., step:, :])
-            np.maximum(lines[..., :-step, :], before[..., step:, :], out=lines[..., :-step, :])
-            reach += step
-    return pictures
+def local_maximum(pictures: np.ndarray, radius: int) -> np.ndarray:
+    """Over a square around each pixel. Each pass doubles the width covered, so few are needed."""
+    width = 2 * radius + 1
+    padded = np.pad(pictures, [(0, 0)] * (pictures.ndim - 2) + [(radius, radius)] * 2, "edge")
+    for _ in range(2):
+        covered = 1
+        while covered < width:
+            step = min(covered, width - covered)
+            padded = np.maximum(padded[..., :-step, :], padded[..., step:, :])
+            covered += step
+        padded = padded.swapaxes(-1, -2)
+    return padded
 
 
-def wavelet_features(view: View, *, level: int, thicken: int) -> np.ndarray:
-    """Block means wash out thin enhancing rims and vessels, so these are thickened first."""
-    slices = thicken_bright(view.slices(SIZE), thicken)
-    return haar_approximation(slices, level).reshape(len(slices), -1)
+def wavelet_features(view: View, *, level: int, envelope: int) -> np.ndarray:
+    """The approximation of each slice, then of its upper and its lower envelope.
+
+    Block means wash out thin structures: bright ones such as enhancing rims, and dark ones such as
+    widened sulci. The envelopes keep them, and also tolerate their shifting a little.
+    """
+    halved = haar_approximation(view.slices(SIZE), 1)  # a quarter of the work for the envelopes
+    pictures = [halved]
+    if envelope:
+        pictures += [local_maximum(halved, envelope), -local_maximum(-halved, envelope)]
+    bands = [haar_approximation(each, level - 1).reshape(len(halved), -1) for each in pictures]
+    return np.hstack(bands)

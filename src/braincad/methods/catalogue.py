@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from braincad.errors import InputError
+from braincad.methods.method import Method
 from braincad.methods.pipeline import Pipeline
 from braincad.methods.stage import AnyStage, Choice, Parameter
 from braincad.methods.stages import basic, comparators, lesion, machines, simple_classifiers, trees
@@ -30,6 +31,7 @@ CLASSIFIERS = _by_name(
     simple_classifiers.NB,
     *comparators.CLASSIFIERS,
 )
+NAMED: dict[str, Method] = {}
 
 
 def make_method(features: str, reducer: Any, classifier: Any, *, name: str = "") -> Pipeline:
@@ -53,10 +55,12 @@ def make_method(features: str, reducer: Any, classifier: Any, *, name: str = "")
     return Pipeline(name or "+".join(spelt), chosen, *learners)
 
 
-def parse_method(method: str | Pipeline) -> Pipeline:
+def parse_method(method: str | Method) -> Method:
     """`FEATURES+REDUCER+CLASSIFIER`, each stage perhaps followed by `:name=value,name=a/b`."""
-    if isinstance(method, Pipeline):
+    if isinstance(method, Method):
         return method
+    if isinstance(method, str) and method.strip().lower() in NAMED:
+        return NAMED[method.strip().lower()]
     parts = re.split(r"\+(?!\d)", method) if isinstance(method, str) else []  # but not in 1e+3
     if len(parts) != 3:
         raise InputError(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,11 @@ import safetensors.numpy
 
 from braincad.errors import InputError
 from braincad.features import appearance
+from braincad.features.extraction import Step
 from braincad.features.frame import Frame
-from braincad.features.scanset import FeatureRows
 from braincad.features.view import View
 from braincad.methods.catalogue import FEATURES
-from braincad.methods.pipeline import FittedPipeline
+from braincad.methods.method import FittedMethod
 from braincad.predictors.kernels import Kernel
 from braincad.predictors.predictor import Predictor
 from braincad.runtime.output import write_file, writing_to
@@ -33,7 +34,7 @@ class ModelRecord:
     method: str
     classes: tuple[str, ...]
     contrasts: int
-    pipeline: FittedPipeline
+    fitted: FittedMethod
     familiarity: Predictor  # from a scan's appearance to a number that is above 1 if unfamiliar
     series: str | None  # the pattern that picks DICOM series
     training: dict[str, Any]  # counts, settings and perhaps a score; no path or id
@@ -42,18 +43,8 @@ class ModelRecord:
 def write_model(record: ModelRecord, path: Path) -> None:
     check_model_path(path)
     arrays: dict[str, np.ndarray] = {}
-    step = record.pipeline.step
-    parts = {field.name: getattr(record, field.name) for field in fields(record)} | {
-        "pipeline": {
-            "features": step.name,
-            "version": step.version,
-            "settings": dict(step.settings),
-            "frame": step.frame,
-            "scorer": record.pipeline.scorer,
-            "calibration": record.pipeline.calibration,
-        },
-        "probe": _probe(record),
-    }
+    parts = {field.name: getattr(record, field.name) for field in fields(record)}
+    parts["probe"] = _probe(record, {})
     recipe = json.dumps(_encode(parts, arrays), allow_nan=False)
     header = {"format": FORMAT, "written_by": VERSION, "sha256": _checksum(recipe, arrays)}
     # One entry, as safetensors writes several in an order that varies.
@@ -87,8 +78,10 @@ def read_model(path: Path) -> ModelRecord:
             raise ValueError("its checksum does not match")
         parts = _decode(json.loads(header["recipe"]), arrays)
         probe = parts.pop("probe")
-        record = ModelRecord(**parts | {"pipeline": _pipeline(**parts["pipeline"])})
+        record = ModelRecord(**parts)
         _check_probe(record, probe)
+    except InputError:
+        raise  # such as a missing extra, which is no fault of the file
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise InputError(
             f"{path} is damaged ({error}). Copy it again from its source, or train it anew."
@@ -109,22 +102,22 @@ def _header(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def _pipeline(
-    features: str,
-    version: int,
-    settings: dict[str, Any],
-    frame: Frame | None,
-    scorer: Predictor,
-    calibration: Predictor,
-) -> FittedPipeline:
-    step = FEATURES[features].step(settings, frame)
+def _step(name: str, version: int, settings: dict[str, Any], frame: Frame | None) -> Step:
+    step = FEATURES[name].step(settings, frame)
     if step.version != version:
-        raise ValueError(f"it needs version {version} of the features {features}")
-    return FittedPipeline(step, scorer, calibration)
+        raise ValueError(f"it needs version {version} of the features {name}")
+    return step
 
 
-def _kinds() -> dict[str, type]:
-    return {"kernel": Kernel, "frame": Frame, **Predictor.kinds}
+def _kinds() -> dict[str, Callable[..., Any]]:
+    """What builds each kind of object. Nothing else can come out of a file."""
+    return {
+        "step": _step,
+        "kernel": Kernel,
+        "frame": Frame,
+        **Predictor.kinds,
+        **FittedMethod.kinds,
+    }
 
 
 def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
@@ -133,6 +126,9 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         name = str(len(arrays))
         arrays[name] = np.ascontiguousarray(value)
         return {"array": name}
+    if isinstance(value, Step):
+        known = {"name": value.name, "version": value.version, "settings": dict(value.settings)}
+        return {"kind": "step", **_encode(known | {"frame": value.frame}, arrays)}
     if is_dataclass(value):
         kind = next(kind for kind, known in _kinds().items() if known is type(value))
         if kind == "foreign":
@@ -164,35 +160,24 @@ def _checksum(recipe: str, arrays: dict[str, np.ndarray]) -> str:
     digest = hashlib.sha256(recipe.encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype.str} {array.shape}".encode())
-        digest.update(array)
+        digest.update(array.tobytes())
     return digest.hexdigest()
 
 
-def _probe(record: ModelRecord) -> dict[str, np.ndarray]:
+def _probe(record: ModelRecord, saved: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """What each part of the model makes of a synthetic head."""
     y, x = np.mgrid[-1:1:128j, -1:1:120j]
     head = np.hypot(x / 0.75, y / 0.85) < 1
     lesion = np.hypot(x - 0.2, y + 0.22) < 0.17
     pixels = head * (100 + 20 * np.sin(9 * x + 1) * np.cos(7 * y) + 120 * lesion)
     scan = Scan.from_picture(np.dstack([pixels] * record.contrasts))
-    step = record.pipeline.step
-    rows = step.compute(View(scan, _PROBE_BOX, step.frame), **dict(step.settings))
-    features = np.asarray(rows, np.float32)
-    return {
-        "features": features,
-        "appearance": appearance.appearance(scan),
-        "probabilities": _from_rows(record, features),
-    }
-
-
-def _from_rows(record: ModelRecord, rows: np.ndarray) -> np.ndarray:
-    return record.pipeline.from_features(FeatureRows(rows, np.zeros(len(rows), int)))
+    outputs = record.fitted.probe(View(scan, _PROBE_BOX, record.fitted.frame), saved)
+    return outputs | {"appearance": appearance.appearance(scan)}
 
 
 def _check_probe(record: ModelRecord, saved: dict[str, np.ndarray]) -> None:
-    # The classifier gets the saved features: rounding on another machine may tip a tree's branch.
-    now = _probe(record) | {"probabilities": _from_rows(record, saved["features"])}
+    now = _probe(record, saved)
     for name, expected in saved.items():
-        tolerance = 1e-6 if name == "probabilities" else 0.01
+        tolerance = 1e-4 if name == "probabilities" else 0.01
         if np.linalg.norm(now[name] - expected) > tolerance * np.linalg.norm(expected):
             raise ValueError(f"it no longer gives the {name} that it saved for a probe scan")

@@ -37,7 +37,7 @@ class Sample:
     weights: np.ndarray  # (n,), of mean 1, giving each class its due
     patients: np.ndarray  # (n,) integers, for a stage that holds rows out
     seed: int
-    layout: tuple[int, ...] | None = None  # (contrasts, rows, columns) while a row is a picture
+    layout: tuple[int, ...] | None = None  # (pictures, rows, columns) while a row is a picture
     _shared: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -111,7 +111,7 @@ class Features(Stage):
 
     extract: Callable[..., np.ndarray]
     version: int = 1  # raise it whenever `extract` comes to give other numbers
-    pictorial: bool = False  # whether a row is a square picture for each contrast
+    side: Callable[[Settings], int] | None = None  # if a row is a stack of square pictures
     uses_boxes: bool = False  # whether `extract` reads `view.box`
 
     def step(self, settings: Settings, frame: Frame | None) -> Step:

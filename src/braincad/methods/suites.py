@@ -41,7 +41,7 @@ SUITES = {
     "dwt-pca-classifiers": Suite(
         "five classifiers by number of principal components, and the paper's comparators",
         {
-            (row, str(count)): f"dwt:thicken=0+pca:components={count}+{classifier}"
+            (row, str(count)): f"dwt:envelope=0+pca:components={count}+{classifier}"
             for row, classifier in _FIVE_CLASSIFIERS.items()
             for count in (5, 10, 15, 20)
         }

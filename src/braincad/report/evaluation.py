@@ -127,12 +127,10 @@ def _choices(result: MethodResult) -> str:
     """The settings that the folds chose, with how many folds chose each."""
     chosen: dict[str, Counter[str]] = {}
     for fold in result.folds:
-        for role, settings in (("reducer", fold.reducer), ("classifier", fold.classifier)):
-            for name, value in settings.items():
-                chosen.setdefault(f"{role} {name}", Counter())[spell(value)] += 1
+        for name, value in fold.chosen.items():
+            chosen.setdefault(name, Counter())[spell(value)] += 1
     return "; ".join(
-        f"{key.partition(' ')[2]} "
-        + ", ".join(f"{value} ({count})" for value, count in counts.most_common())
+        f"{key} " + ", ".join(f"{value} ({count})" for value, count in counts.most_common())
         for key, counts in chosen.items()
     )
 

@@ -24,18 +24,14 @@ def _data(record: EvaluationRecord, framed: bool) -> Iterator[str]:
     framing = "kept in their common frame" if framed else "cropped to the head"
     yield f"Scans were {framing} and scaled by their median tissue intensity."
     if any(size.count("×") > 1 for each in record.cohort.classes.values() for size in each.sizes):
-        yield f"Up to {MOST_SLICES} axial slices of each volume were scored, and their scores averaged."
+        yield f"Up to {MOST_SLICES} axial slices of each volume were scored and pooled."
 
 
 def _methods(record: EvaluationRecord, shown: list[MethodResult]) -> Iterator[str]:
     if len(record.methods) > 1:
         yield f"We compared {len(record.methods)} methods on the same folds."
     for result in shown:
-        features, reducer, classifier = result.stages
-        yield (
-            f"The method {result.method} comprised these steps: {features}; standardisation; "
-            f"{reducer}; {classifier}."
-        )
+        yield f"The method {result.method} had these steps: {'; '.join(result.stages)}."
         if result.given_location:
             yield "It was given a box around each lesion."
 
@@ -58,7 +54,7 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
             f"{sum(record.excluded_from_test.values())} scans that overlapped the training set."
         )
     if design.split_by == "image":
-        yield "Scans of one patient thus lay on both sides, and the figures do not hold for new patients."
+        yield "Patients thus lay on both sides, and the figures do not hold for new patients."
     doubled = ", doubled to allow for the variation of training" * (
         design.folds * design.repeats > 1
     )

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from braincad.methods.pipeline import Account
+from braincad.methods.method import Account
 from braincad.report.plotting import COLOURS, GREY, as_svg, short
 from braincad.results.evaluation import MethodResult
 from braincad.validation.curves import FALSE_POSITIVE_RATES
@@ -57,7 +57,7 @@ def search_plot(figure: Figure, account: Account) -> None:
     by_step, by_size = figure.subplots(1, 2, sharey=True)
     errors = 100 * np.array([trial.error for trial in account.trials])
     sizes = 100 * np.array([trial.size for trial in account.trials])
-    chosen = [trial.reducer for trial in account.trials].index(account.reducer)
+    chosen = np.lexsort((sizes, errors))[0]
     steps = np.arange(1, len(errors) + 1)
     by_step.step(steps, np.minimum.accumulate(errors), where="post", label="Best so far")
     for axes, places in ((by_step, steps), (by_size, sizes)):
@@ -65,7 +65,7 @@ def search_plot(figure: Figure, account: Account) -> None:
         axes.scatter(
             places[chosen], errors[chosen], s=40, color=COLOURS[1], label="Chosen", zorder=3
         )
-    by_step.set(xlabel="Settings tried", ylabel="Error on the inner folds (%)")
+    by_step.set(xlabel="Settings tried", ylabel="Ranking error on the inner folds (%)")
     by_size.set(xlabel="Scans kept (%)")
     by_step.legend()
 

@@ -20,7 +20,7 @@ def prediction_report(model: ModelRecord, predicted: Predicted, findings: Sequen
     unfamiliar = np.array([row["unfamiliar"] for row in rows])
     # What most needs a human eye comes first: unfamiliar scans, then the least certain.
     order = np.lexsort((predicted.probabilities.max(axis=1), ~unfamiliar))[:_PICTURES]
-    frame = model.pipeline.step.frame
+    frame = model.fitted.frame
     patients = predicted.patient_rows()
     return render(
         "prediction.html",

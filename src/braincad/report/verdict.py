@@ -59,17 +59,17 @@ def _figures(record: EvaluationRecord) -> Iterator[str]:
     )
     others = {other.split_by: other.per_scan.balanced_accuracy for other in best.other_splits}
     if "patient" in others:
-        yield f"Split by {people[:-1]}, which is what counts, it is {with_interval(others['patient'])}."
+        yield f"Split by {people[:-1]}, as it should be, it is {with_interval(others['patient'])}."
     elif not best.valid_for_new_patients:
         yield "There are too few patients in some class for a score split by patient."
     if "merged" in others:
-        yield f"With the estimated patients merged further, it is {with_interval(others['merged'])}."
+        yield f"With those groups merged further, it is {with_interval(others['merged'])}."
     elif record.cohort.patients_estimated and not record.test_cohort:
         yield "The estimated patients are too few to be merged further as a check."
     if best.without_rare_classes:
         rest = best.without_rare_classes
         yield (
-            f"Without the rare {and_list([f'‘{name}’' for name in record.rare_classes])}, it is "
+            f"Without the rare {and_list([repr(name) for name in record.rare_classes])}, it is "
             f"{with_interval(rest.balanced_accuracy)}, where guessing gives {percent(rest.chance)}."
         )
     if best.permutation_p is not None:
@@ -83,7 +83,7 @@ def _doubts(record: EvaluationRecord) -> Iterator[str]:
         alone = baseline.per_scan.balanced_accuracy.value
         rivals = baseline.per_scan.above_chance and alone - scores.chance >= _AS_WELL * lead
         if baseline.kind != "boxes" and (baseline.gives_away or rivals):
-            classes = and_list([f"‘{name}’" for name in baseline.gives_away])
+            classes = and_list([f"'{name}'" for name in baseline.gives_away])
             yield (
                 f"{sentence(baseline.subject)} alone reaches {percent(alone)}"
                 f"{' and picks out ' + classes if classes else ''}."

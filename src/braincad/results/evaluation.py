@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from braincad.cohort.cohort import Finding
-from braincad.methods.pipeline import Account
+from braincad.methods.method import Account
 from braincad.results.cohort import CohortSummary
 from braincad.results.scores import Baseline, Scores
 from braincad.validation.intervals import Estimate

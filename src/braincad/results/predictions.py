@@ -49,7 +49,7 @@ class Predicted:
         row |= {
             "fold": " ".join(folds) or None,
             "label": entry.label,
-            "predicted": self.classes[probabilities.argmax()],
+            "predicted": self.classes[int(probabilities.argmax())],
             **{f"p_{c}": p for c, p in zip(self.classes, probabilities.tolist(), strict=True)},
             "unfamiliar": None if self.unfamiliar is None else bool(self.unfamiliar[scans].any()),
             "patient_source": entry.patient and ("estimated" if entry.estimated else "given"),

@@ -50,7 +50,7 @@ class Baseline:
 
     @property
     def subject(self) -> str:
-        return f"the column ‘{self.name}’" if self.kind == "covariate" else self.name
+        return f"the column '{self.name}'" if self.kind == "covariate" else self.name
 
     @property
     def gives_away(self) -> dict[str, float]:

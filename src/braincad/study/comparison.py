@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from braincad.methods.pipeline import Pipeline
+from braincad.methods.method import Method
 from braincad.methods.training import Training
 from braincad.results.evaluation import NOT_VALID, Difference, MethodResult, Performance
 from braincad.results.predictions import Predicted
@@ -30,7 +30,7 @@ class Comparison:
 
     def run(
         self,
-        methods: Sequence[Pipeline],
+        methods: Sequence[Method],
         companions: Mapping[str, Plan],
         *,
         permutations: int,
@@ -97,7 +97,7 @@ class Comparison:
         return replace(self.scoring, screened=screened, retrained=plan.retrained)
 
     def _result(
-        self, method: Pipeline, outcome: Outcome, beside: list[Performance], p: float | None
+        self, method: Method, outcome: Outcome, beside: list[Performance], p: float | None
     ) -> MethodResult:
         screened = self.scoring.screened
         per_scan, per_patient = self.scoring.both(outcome.repeats)
@@ -128,7 +128,7 @@ class Comparison:
         )
 
     def _permutation_p(
-        self, method: Pipeline, outcome: Outcome, count: int, jobs: int | None
+        self, method: Method, outcome: Outcome, count: int, jobs: int | None
     ) -> float:
         """How often shuffled labels score as well as the real ones did in their first repeat."""
         rng = np.random.default_rng([self.protocol.seed, 1])

@@ -3,10 +3,11 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
-from braincad.methods.pipeline import Account, Pipeline
+from braincad.methods.method import Account, Method
 from braincad.methods.training import Training
 from braincad.runtime.workers import map_tasks
 from braincad.study.protocol import Plan
@@ -42,13 +43,13 @@ class Outcome:
 class _Fold:
     """A pure task. The test side's labels are not among its inputs."""
 
-    method: Pipeline
+    method: Method
     training: Training
     test: np.ndarray
 
 
 def cross_validate(
-    runs: Sequence[tuple[Pipeline, Training, Plan]], *, jobs: int | None, title: str
+    runs: Sequence[tuple[Method, Training, Plan]], *, jobs: int | None, title: str
 ) -> list[Outcome]:
     """The outcome of each method on its plan. All folds share one queue, so no core idles."""
     tasks = [
@@ -65,7 +66,7 @@ def cross_validate(
             HeldOut.gather(splits, [fold[0] for fold in folds])
             for splits, folds in zip(plan.repeats, by_repeat, strict=True)
         ]
-        _, accounts, fitting, predicting = zip(*sum(by_repeat, []), strict=True)
+        _, accounts, fitting, predicting = zip(*chain(*by_repeat), strict=True)
         # Medians, as a worker's first fold also pays for its imports.
         seconds = float(np.median(fitting)), float(np.median(predicting))
         outcomes.append(Outcome(repeats, list(accounts), *seconds))
@@ -74,9 +75,9 @@ def cross_validate(
 
 def _run(fold: _Fold) -> tuple[np.ndarray, Account, float, float]:
     started = time.perf_counter()
-    fitted, account = fold.method.fit(fold.training)
+    fitted, account = fold.training.fit(fold.method)
     trained = time.perf_counter()
-    probabilities = fitted.probabilities(replace(fold.training.scans, indices=fold.test))
+    probabilities = fitted.predict(replace(fold.training.scans, indices=fold.test)).probabilities
     return (
         probabilities,
         account,

@@ -3,14 +3,14 @@
 import platform
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from importlib import metadata
+from itertools import chain
 
 import numpy as np
 
 from braincad.errors import InputError
 from braincad.methods.catalogue import DEFAULT_METHOD, look_up, parse_method
-from braincad.methods.pipeline import Pipeline
+from braincad.methods.method import Method
 from braincad.methods.suites import SUITES
 from braincad.methods.tuning import INNER_FOLDS
 from braincad.results.evaluation import Design, EvaluationRecord
@@ -26,12 +26,10 @@ from braincad.study.shortcuts import find_shortcuts
 from braincad.study.summary import summarise
 from braincad.version import VERSION
 
-Method = str | Pipeline
-
 
 def evaluate(
     cohort: Data,
-    methods: Method | Sequence[Method] = (),
+    methods: str | Method | Sequence[str | Method] = (),
     *,
     suite: str | None = None,
     folds: int | None = None,
@@ -56,7 +54,7 @@ def evaluate(
     and its figures do not hold for new patients.
     """
     suite = suite and look_up(suite, SUITES, "suite")
-    pipelines = _pipelines(methods, suite)
+    chosen = _parse_all(methods, suite)
     protocol = Protocol(
         folds=folds,
         repeats=repeats,
@@ -73,23 +71,22 @@ def evaluate(
     external = None if test is None else preparing.as_cohort(test)
 
     started = time.perf_counter()
-    ahead = list(dict.fromkeys(method.step(None) for method in pipelines))
     joined = with_test_set(scans, external) if external else scans
-    screened = screen(joined, ahead=ahead, skip_bad=skip_bad, jobs=jobs)
+    screened = screen(joined, ahead=preparing.steps_of(chosen), skip_bad=skip_bad, jobs=jobs)
     screened, excluded = preparing.exclude_overlap(screened) if external else (screened, {})
     screened = drop_conflicts(screened)
     plan = protocol.plan(screened)
     positive = positive_class(screened.classes, positive)
     priors = class_priors(screened.classes, prevalence)
-    training = preparing.training_on(screened, pipelines, priors, seed=seed, jobs=jobs)
+    training = preparing.training_on(screened, chosen, priors, seed=seed, jobs=jobs)
     feature_seconds = time.perf_counter() - started
 
     companions = protocol.companions(screened)
-    boxes = any(m.uses_boxes for m in pipelines) and any(e.box for e in screened.cohort.entries)
+    boxes = any(m.uses_boxes for m in chosen) and any(e.box for e in screened.cohort.entries)
     baselines, shortcuts = find_shortcuts(screened, companions.get("patient", plan), boxes=boxes)
     code = None if positive is None else screened.classes.index(positive)
     comparison = Comparison(training, protocol, plan, Scoring(screened, plan.retrained, code))
-    results, outcomes = comparison.run(pipelines, companions, permutations=permutations, jobs=jobs)
+    results, outcomes = comparison.run(chosen, companions, permutations=permutations, jobs=jobs)
 
     findings = [*screened.cohort.findings, *preparing.about_classes(screened), *shortcuts]
     in_test = screened.in_test if external else np.zeros(len(screened.rows), bool)
@@ -109,7 +106,9 @@ def evaluate(
             inner_folds=INNER_FOLDS,
             permutations=permutations,
             positive=positive,
-            prevalence=prevalence and dict(zip(screened.classes, priors.tolist(), strict=True)),
+            prevalence=dict(zip(screened.classes, priors.tolist(), strict=True))
+            if prevalence
+            else None,
             seed=seed,
         ),
         suite=suite,
@@ -120,21 +119,19 @@ def evaluate(
         versions=_versions(),
     )
     predicted = [comparison.predicted(*pair) for pair in zip(results, outcomes, strict=True)]
-    return Evaluation(record, sum(predicted, []), training.scans.frame)
+    return Evaluation(record, list(chain(*predicted)), training.scans.frame)
 
 
-def _pipelines(methods: Method | Sequence[Method], suite: str | None) -> list[Pipeline]:
-    asked = [methods] if isinstance(methods, str | Pipeline) else list(methods)
+def _parse_all(methods: str | Method | Sequence[str | Method], suite: str | None) -> list[Method]:
+    asked = [methods] if isinstance(methods, str | Method) else list(methods)
     asked += SUITES[suite].cells.values() if suite else []
-    pipelines: dict[str, Pipeline] = {}
-    for pipeline in map(parse_method, asked or [DEFAULT_METHOD]):
-        # Two of the user's own estimators may be of one class, and so of one name.
-        name, copy = pipeline.name, 1
-        while name in pipelines and pipelines[name] != replace(pipeline, name=name):
-            copy += 1
-            name = f"{pipeline.name} ({copy})"
-        pipelines[name] = replace(pipeline, name=name)
-    return list(pipelines.values())
+    named: dict[str, Method] = {}
+    for method in map(parse_method, asked or [DEFAULT_METHOD]):
+        if named.setdefault(method.name, method) != method:
+            raise InputError(
+                f"Two different methods are called {method.name}. Give make_method a name for each."
+            )
+    return list(named.values())
 
 
 def _versions() -> dict[str, str]:

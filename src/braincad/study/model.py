@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from braincad.cohort.cohort import Cohort, Finding
 from braincad.cohort.loading import load_scans
 from braincad.errors import InputError, listing
+from braincad.features.survey import APPEARANCE
 from braincad.methods.model_file import ModelRecord, read_model, write_model
 from braincad.report.verdict import about_model
 from braincad.results.predictions import Predicted, known_columns
@@ -80,7 +81,7 @@ class Model:
         jobs: int | None = None,
     ) -> Prediction:
         """Class probabilities for files, folders, a table or a cohort."""
-        record, step = self.record, self.record.pipeline.step
+        record, steps = self.record, self.record.fitted.steps
         if not isinstance(scans, Cohort):
             paths = [scans] if isinstance(scans, str | Path) else scans
             scans = load_scans(paths, series=record.series)
@@ -91,14 +92,18 @@ class Model:
                 "have none. Give a table with the columns x0, y0, x1 and y1."
             )
         read = read_scans(
-            scans, ahead=[step], contrasts=record.contrasts, skip_bad=skip_bad, jobs=jobs
+            scans,
+            ahead=[*steps, APPEARANCE],
+            contrasts=record.contrasts,
+            skip_bad=skip_bad,
+            jobs=jobs,
         )
         predicted = Predicted(
             record.method,
             record.classes,
             read.cohort.entries,
-            record.pipeline.probabilities(read.scan_set().with_features([step], jobs=jobs)),
-            unfamiliar=record.familiarity(read.survey.appearances)[:, 0] > 1,
+            record.fitted.predict(read.scan_set().with_features(steps, jobs=jobs)).probabilities,
+            unfamiliar=record.familiarity(read.stacked(APPEARANCE, jobs=jobs))[:, 0] > 1,
         )
         return Prediction(record, predicted, read.cohort.findings)
 

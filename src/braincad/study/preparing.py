@@ -8,7 +8,9 @@ import numpy as np
 from braincad.cohort.cohort import Cohort, Finding
 from braincad.cohort.loading import load_cohort
 from braincad.errors import InputError
-from braincad.methods.pipeline import Pipeline
+from braincad.features.extraction import Step
+from braincad.features.frame import Frame
+from braincad.methods.method import Method
 from braincad.methods.training import Training
 from braincad.study.screening import Screened, mixed, overlapping, spell_counts
 from braincad.validation.folds import groups_per_class
@@ -23,9 +25,13 @@ def as_cohort(data: Data) -> Cohort:
     return cohort
 
 
+def steps_of(methods: Sequence[Method], frame: Frame | None = None) -> list[Step]:
+    return list(dict.fromkeys(step for method in methods for step in method.steps(frame)))
+
+
 def training_on(
     screened: Screened,
-    methods: Sequence[Pipeline],
+    methods: Sequence[Method],
     priors: np.ndarray,
     *,
     seed: int,
@@ -33,8 +39,10 @@ def training_on(
 ) -> Training:
     """The whole cohort, with the features that its folds will ask for."""
     scans = screened.scans.scan_set()
-    scans = scans.with_features([method.step(scans.frame) for method in methods], jobs=jobs)
-    return Training(scans, screened.labels, screened.groups, priors, seed)
+    scans = scans.with_features(steps_of(methods, scans.frame), jobs=jobs)
+    masks = tuple(entry.mask for entry in screened.cohort.entries)
+    wanted = any(method.outlines for method in methods)
+    return Training(scans, screened.labels, screened.groups, priors, seed, masks if wanted else ())
 
 
 def rare_classes(screened: Screened) -> list[int]:
@@ -43,7 +51,7 @@ def rare_classes(screened: Screened) -> list[int]:
 
 
 def about_classes(screened: Screened) -> Iterator[Finding]:
-    if rare := [f"‘{screened.classes[code]}’" for code in rare_classes(screened)]:
+    if rare := [f"'{screened.classes[code]}'" for code in rare_classes(screened)]:
         yield Finding(
             "warning",
             f"At most two patients have the label {', '.join(rare)}: too few to learn or measure "

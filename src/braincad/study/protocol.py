@@ -100,7 +100,7 @@ class Protocol:
         )
 
     def companions(self, screened: Screened) -> dict[str, Plan]:
-        """The other ways to split whose scores belong beside this one's, where they are possible."""
+        """The other ways to split whose scores belong beside this one's, where possible."""
         cohorts = {"patient": screened} if self.split_by == "image" else {}
         if screened.merged is not None and not self.external:
             cohorts["merged"] = replace(screened, groups=screened.merged)

@@ -7,7 +7,7 @@ import numpy as np
 
 from braincad.cohort.cohort import Cohort, Finding
 from braincad.errors import InputError, ScanError, listing
-from braincad.features.extraction import Case, Step, run_step
+from braincad.features.extraction import Case, Step, run_step, run_strictly
 from braincad.features.scanset import ScanSet
 from braincad.features.survey import SURVEY, Survey
 
@@ -26,6 +26,10 @@ class Surveyed:
     def scan_set(self) -> ScanSet:
         survey = self.survey
         return ScanSet(self.cases, survey.shapes, survey.margins, np.arange(len(self.cohort)))
+
+    def stacked(self, step: Step, *, jobs: int | None) -> np.ndarray:
+        """What a step that was cached `ahead` gives, with a row for each scan."""
+        return np.stack(list(run_strictly(step, self.cases, jobs=jobs, title=None)))
 
     def take(self, indices: np.ndarray, *findings: Finding) -> "Surveyed":
         entries = [self.cohort.entries[index] for index in indices]

@@ -1,7 +1,7 @@
 """From held-out scores to figures with intervals, per scan and per patient."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -58,13 +58,19 @@ class Scoring:
 
     def scores(self, repeats: Sequence[Judged]) -> Scores:
         measures = self._measures(repeats)
-        estimates: dict = {
+        estimates = {
             key: intervals.interval(values, retrained=self.retrained)
             for key, values in measures.items()
         }
         counts = np.mean([confusion(each.labels, each.scores) for each in repeats], axis=0)
         classes = {
-            name: ClassScores(*(estimates.get((field.name, code)) for field in fields(ClassScores)))
+            name: ClassScores(
+                **{
+                    part: estimates[part, code]
+                    for part in ("recall", "specificity", "precision", "f")
+                },
+                auc=estimates.get(("auc", code)),
+            )
             for code, name in enumerate(self.screened.classes)
             if ("recall", code) in estimates
         }

@@ -11,7 +11,7 @@ from braincad.cohort.cohort import Cohort, Entry, Finding
 from braincad.cohort.copies import find_copies
 from braincad.cohort.links import connect
 from braincad.errors import InputError
-from braincad.features.extraction import Step, run_strictly
+from braincad.features.extraction import Step
 from braincad.features.survey import LIKENESS
 from braincad.study.reading import Surveyed, read_scans
 
@@ -136,8 +136,7 @@ def _estimate(screened: Screened, jobs: int | None) -> Screened:
     from braincad.cohort.lookalikes import estimate_patients
 
     scans, entries = screened.scans, screened.cohort.entries
-    results = run_strictly(LIKENESS, scans.cases, jobs=jobs, title="Estimating patients")
-    likenesses = np.stack(list(results))
+    likenesses = scans.stacked(LIKENESS, jobs=jobs)
     groups, merged = map(number, estimate_patients(likenesses, screened.groups))
     if all(entry.patient for entry in entries):
         groups = screened.groups  # estimated before, and perhaps corrected by the user since

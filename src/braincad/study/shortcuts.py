@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from braincad.cohort.cohort import Finding
 from braincad.features.extraction import file_bytes
@@ -33,7 +34,7 @@ def find_shortcuts(
     for name, column in covariate_columns(screened).items():
         if _restates(column, screened) and not _CIRCUMSTANCE.search(name):
             text = (
-                f"The column ‘{name}’ restates the label, so it is left out of the baselines. If "
+                f"The column '{name}' restates the label, so it is left out of the baselines. If "
                 "it is no diagnosis but, say, a site, the score may reflect that and not disease."
             )
             findings.append(Finding("note", text))
@@ -75,6 +76,7 @@ def _properties(screened: Screened, boxes: bool) -> Iterator[tuple[str, str, lis
         yield "the lesion's box", "boxes", [*(start + end).T, *(end - start).T]
 
 
+@threadpool_limits.wrap(1)  # threads only slow down matrices this small
 def _held_out(columns: Sequence[np.ndarray], screened: Screened, plan: Plan) -> list[HeldOut]:
     return [
         HeldOut.gather(
@@ -96,7 +98,7 @@ def _restates(column: np.ndarray, screened: Screened) -> bool:
         <= min(max(_MOST_GRADES, len(screened.classes)), patients / 2)
     ):
         return False
-    return labels.any() and not (mixed(grades, labels).any() and mixed(labels, grades).any())
+    return bool(labels.any()) and not (mixed(grades, labels).any() and mixed(labels, grades).any())
 
 
 def _age_gaps(name: str, ages: np.ndarray, screened: Screened) -> Iterator[Finding]:
@@ -111,7 +113,7 @@ def _age_gaps(name: str, ages: np.ndarray, screened: Screened) -> Iterator[Findi
             if count >= max(5, 0.1 * len(np.unique(screened.groups[own]))):
                 yield Finding(
                     "warning",
-                    f"Class ‘{label}’ includes {count} people {word} than anyone in the other "
+                    f"Class '{label}' includes {count} people {word} than anyone in the other "
                     f"classes, and a scan shows age. To compare like with like, add --where "
                     f'"{name}{sign}{limit:g}".',
                 )
@@ -126,7 +128,7 @@ def _judge(baseline: Baseline) -> Iterator[Finding]:
         f"of {scores.balanced_accuracy.value:.0%} (chance is {scores.chance:.0%})"
     )
     if baseline.gives_away:
-        found = ", ".join(f"‘{name}’ (AUC {auc:.2f})" for name, auc in baseline.gives_away.items())
+        found = ", ".join(f"'{name}' (AUC {auc:.2f})" for name, auc in baseline.gives_away.items())
         yield Finding("serious", f"{text} and picks out {found}. A model may learn that instead.")
     else:
         yield Finding("warning", f"{text}, so the classes differ in it.")

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any
 
+from braincad.features.survey import APPEARANCE
 from braincad.methods.catalogue import DEFAULT_METHOD, parse_method
 from braincad.methods.familiarity import fit_familiarity
 from braincad.methods.model_file import ModelRecord
-from braincad.methods.pipeline import Pipeline
+from braincad.methods.method import Method
 from braincad.methods.training import Training
 from braincad.study import preparing
 from braincad.study.check import run_checks
@@ -23,7 +24,7 @@ from braincad.study.summary import summarise
 
 def train(
     cohort: Data,
-    method: str | Pipeline | None = None,
+    method: str | Method | None = None,
     *,
     score: bool = False,
     prevalence: Mapping[str, float] | None = None,
@@ -35,37 +36,36 @@ def train(
 
     With `score`, it is also cross-validated as by `evaluate`, and the model keeps that score.
     """
-    pipeline, protocol = parse_method(method or DEFAULT_METHOD), Protocol(seed=seed)
+    chosen, protocol = parse_method(method or DEFAULT_METHOD), Protocol(seed=seed)
     scans = preparing.as_cohort(cohort)
-    screened = screen(scans, ahead=[pipeline.step(None)], skip_bad=skip_bad, jobs=jobs)
+    screened = screen(scans, ahead=[*chosen.steps(None), APPEARANCE], skip_bad=skip_bad, jobs=jobs)
     screened = drop_conflicts(screened)
     check_classes(screened, screened.groups)
     boxed = sum(entry.box is not None for entry in screened.cohort.entries)
     baselines, findings = run_checks(screened, seed)
     priors = class_priors(screened.classes, prevalence)
-    training = preparing.training_on(screened, [pipeline], priors, seed=seed, jobs=jobs)
+    training = preparing.training_on(screened, [chosen], priors, seed=seed, jobs=jobs)
 
-    stored = _score(pipeline, training, screened, protocol, jobs) if score else None
-    fitted, account = pipeline.fit(training)
+    stored = _score(chosen, training, screened, protocol, jobs) if score else None
+    fitted, account = training.fit(chosen)
     summary = summarise(screened)
     record = ModelRecord(
-        method=pipeline.name,
+        method=chosen.name,
         classes=tuple(screened.classes),
         contrasts=training.scans.contrasts,
-        pipeline=fitted,
-        familiarity=fit_familiarity(screened.scans.survey.appearances, screened.groups),
+        fitted=fitted,
+        familiarity=fit_familiarity(screened.scans.stacked(APPEARANCE, jobs=jobs), screened.groups),
         series=scans.series,
         training={
             "scans": summary.scans,
             "patients": summary.patients,
             "patients_estimated": summary.patients_estimated,
             "simulated": summary.simulated,
-            "given_location": pipeline.uses_boxes and boxed > 0,
+            "given_location": chosen.uses_boxes and boxed > 0,
             "shortcuts": [each.subject for each in baselines if each.gives_away],
             "priors": priors.tolist(),
             "seed": seed,
-            "reducer": dict(account.reducer),
-            "classifier": dict(account.classifier),
+            "chosen": dict(account.chosen),
             "score": stored,
         },
     )
@@ -73,7 +73,7 @@ def train(
 
 
 def _score(
-    method: Pipeline, training: Training, screened: Screened, protocol: Protocol, jobs: int | None
+    method: Method, training: Training, screened: Screened, protocol: Protocol, jobs: int | None
 ) -> dict[str, Any]:
     plan = protocol.plan(screened)
     [outcome] = cross_validate([(method, training, plan)], jobs=jobs, title="Fitting folds")

@@ -46,7 +46,7 @@ def measure(
         hit, real, said, size = hits[:, label], actual[:, label], called[:, label], sizes[label]
         others = max(1, everyone - size)
         measures["recall", label] = _ratio(hit, real, size)
-        measures["precision", label] = _ratio(hit, said, max(1, np.count_nonzero(said)))
+        measures["precision", label] = _ratio(hit, said, max(1, int(np.count_nonzero(said))))
         measures["f", label] = _ratio(2 * hit, real + said, size)
         measures["specificity", label] = _ratio(total - real - said + hit, total - real, others)
         if len(present) > 1:

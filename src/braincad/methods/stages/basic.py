@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from braincad.features.pixels import pixel_features
-from braincad.features.wavelets import wavelet_features
+from braincad.features.wavelets import SIZE, wavelet_features
 from braincad.methods.stage import Features, Fitted, Learner, Parameter, Sample, Settings
 from braincad.predictors.linear import Affine
 from braincad.predictors.predictor import Chain
@@ -27,12 +27,14 @@ DWT = Features(
     paper="dwt-pca-classifiers",
     parameters={
         "level": Parameter("of the transform; 3 gives 32 x 32", (3,), limits=(1, 7)),
-        "thicken": Parameter(
-            "pixels by which bright structures grow first; the paper has 0", (8,), limits=(0, 32)
+        "envelope": Parameter(
+            "radius, at level 1, of a local maximum and minimum that are added; 0 for none",
+            (5,),
+            limits=(0, 32),
         ),
     },
     extract=wavelet_features,
-    pictorial=True,
+    side=lambda settings: SIZE // 2 ** settings["level"],
 )
 
 PIXELS = Features(
@@ -41,7 +43,7 @@ PIXELS = Features(
     paper="pca-vs-svm",
     parameters={"size": Parameter("of the slice's side", (64,), limits=(4, 512))},
     extract=pixel_features,
-    pictorial=True,
+    side=lambda settings: settings["size"],
 )
 
 PCA = Learner(

@@ -1,0 +1,46 @@
+"""A fitted method that scores each slice's row of features, then pools and calibrates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from braincad.features.extraction import Step
+from braincad.features.scanset import FeatureRows, ScanSet
+from braincad.features.view import View
+from braincad.methods.method import FittedMethod, Output
+from braincad.predictors.predictor import Predictor
+
+_BLOCK = 2**22  # numbers scored at once
+
+
+@dataclass(frozen=True, eq=False)
+class RowModel(FittedMethod, kind="rows"):
+    steps: tuple[Step, ...]  # their rows are joined side by side
+    scorer: Predictor  # from a row to a score for each class
+    calibration: Predictor  # from a scan's pooled scores to its probabilities
+
+    def predict(self, scans: ScanSet) -> Output:
+        return Output(self._probabilities(scans.features(*self.steps)))
+
+    def explain(self, view: View, label: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def probe(self, view: View, saved: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        # The scorer gets the saved features: rounding on another machine may tip a tree's branch.
+        features = self.rows(view)
+        scored = FeatureRows(saved.get("features", features), np.zeros(len(features), int))
+        return {"features": features, "probabilities": self._probabilities(scored)}
+
+    def rows(self, view: View) -> np.ndarray:
+        parts = [np.asarray(step.compute(view, **dict(step.settings))) for step in self.steps]
+        return np.hstack(parts, dtype=np.float32)
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        # In double precision, a scan's result does not depend on the others in its batch.
+        block = max(1, _BLOCK // rows.shape[1])
+        starts = range(0, len(rows), block)
+        return np.concatenate([self.scorer(rows[at : at + block].astype(float)) for at in starts])
+
+    def _probabilities(self, features: FeatureRows) -> np.ndarray:
+        return self.calibration(features.pool(self.scores(features.values)))
