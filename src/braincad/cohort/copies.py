@@ -18,9 +18,9 @@ _KEY_RADIUS = 0.09  # between keys, which are at most of unit length
 _CANDIDATES = 6  # tried for each scan; larger families of copies join up through their members
 _LEAST_CORRELATION, _IDENTICAL = 0.99, 0.999998
 # The unexplained difference, as the shift in cells that would cause as much. In a picture, JPEG at
-# quality 40 leaves up to 0.09 and the next slice of a 1 mm volume at least 0.33. Two sessions of
-# one person leave at least 0.04 in a volume, even when they are registered to one another.
-_MOST_SHIFT = {2: 0.12, 3: 0.035}
+# quality 40 leaves up to 0.09 and the next slice of a 1 mm volume at least 0.33. In a volume,
+# resizing leaves about 0.02, and two registered sessions of one person about 0.045.
+_MOST_SHIFT = {2: 0.12, 3: 0.033}
 _PEAK = 12  # times that, at the most, in any one cell: a small lesion makes another scan
 _MOST_DISAGREEING = 0.35  # the share of slopes in the tissue that do not run the same way
 _BLOCK = 256

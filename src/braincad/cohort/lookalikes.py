@@ -20,7 +20,7 @@ _TWIN_COSINE = 0.85
 _CHAIN_MARGIN, _STRONG_MARGIN = 1.5, 3.5
 _DENSE, _VERY_STRONG = 0.65, 1.5  # in units of the least score of a strong link
 _SMALL = 40  # scans in two groups together
-_LESSER_VIEW = 0.7  # the weight of the view in which the cohort's scans are less alike
+_BESIDE_FRAMES = 0.7  # the weight of the heads' scores where frames serve better
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,13 +110,16 @@ def _without_twins(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
 
 
 def _views(likenesses: np.ndarray, scans: np.ndarray) -> list[Neighbours]:
-    """The neighbours in each view of the scans, trusting most the view that finds closer ones."""
-    views = [find_neighbours(rows[scans], most=_NEIGHBOURS) for rows in likenesses.swapaxes(0, 1)]
-    best = max(views, key=lambda view: float(np.median(view.scores[:, 0])))
-    return [
-        view if view is best else Neighbours(view.scans, view.scores * _LESSER_VIEW)
-        for view in views
-    ]
+    """Neighbours by whole frames and by heads alone, as far as each can be trusted.
+
+    Frames tell more, unless pictures were cropped one by one: then they only mislead.
+    """
+    frames, heads = (
+        find_neighbours(rows[scans], most=_NEIGHBOURS) for rows in likenesses.swapaxes(0, 1)
+    )
+    if np.median(heads.scores[:, 0]) > np.median(frames.scores[:, 0]):
+        return [heads]
+    return [frames, Neighbours(heads.scans, heads.scores * _BESIDE_FRAMES)]
 
 
 def _links(views: list[Neighbours], scans: np.ndarray, *, mutual: int | None = None) -> _Links:

@@ -6,9 +6,9 @@ from braincad.features.grey import grey_image
 from braincad.imaging.thumbnail import thumbnail
 from braincad.scans.scan import Scan
 
-VERSION = 2
+VERSION = 3
 GRIDS = {2: (64, 64), 3: (16, 16, 16)}  # by the number of axes
-_BLUR = {2: 1 / 80, 3: 1 / 100}
+_BLUR = {2: 1 / 80, 3: 1 / 50}
 
 
 def fingerprint(scan: Scan) -> np.ndarray:
