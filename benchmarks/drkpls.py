@@ -3,19 +3,18 @@
     python benchmarks/drkpls.py DATA
 
 The features are figshare slices at 32 x 32, which is the level-3 Haar approximation. Accuracy is
-an RBF SVM's on the scores. The number of components and tol are chosen on folds 1 and 2.
+an RBF SVM's on the scores. It is reported on folds 3 to 5, since on folds 1 and 2 a width of one
+median distance was chosen, as the best for all three reducers.
 """
 
 import sys
 import timeit
 import tracemalloc
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from peers.rank_test import nipals, rank_test
 from real_features import load
-from sklearn.base import clone
 from sklearn.decomposition import KernelPCA
 from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC
@@ -24,7 +23,6 @@ from braincad.estimators import DRKPLS, KernelPLS
 from braincad.estimators.solvers.widths import median_distance, scaled_kernel
 
 COMPONENTS = (10, 20, 40)
-TOLERANCES = {0.5: (0.8, 0.75), 1: (0.25, 0.2), 2: (0.06, 0.04)}  # for each sigma
 
 
 def seconds(call, repeat=3):
@@ -36,39 +34,29 @@ def split(rows, labels, test):
     return scaler.transform(rows[~test]), labels[~test], scaler.transform(rows[test]), labels[test]
 
 
-def accuracies(reducer, fold, sizes):
-    rows, labels, test_rows, test_labels = fold
-    scores, test_scores = reducer.fit(rows, labels).transform(rows), reducer.transform(test_rows)
-    return [
+def measure(reducer, rows, labels, test_rows, test_labels):
+    """The share of scans kept, the fitting time, and the accuracy at each of COMPONENTS."""
+    fit = seconds(lambda: reducer.set_params(n_components=20).fit(rows, labels))
+    reducer.set_params(n_components=max(COMPONENTS)).fit(rows, labels)
+    scores, test_scores = reducer.transform(rows), reducer.transform(test_rows)
+    accuracies = [
         SVC().fit(scores[:, :size], labels).score(test_scores[:, :size], test_labels)
-        for size in sizes
+        for size in COMPONENTS
     ]
-
-
-def measure(reducers, folds):
-    """Choose among the reducers and their sizes on the first two folds, and score on the rest."""
-    design = [[accuracies(one, fold, COMPONENTS) for fold in folds[:2]] for one in reducers]
-    design = np.mean(design, axis=1)
-    best, size = divmod(design.argmax(), len(COMPONENTS))
-    reducer = clone(reducers[best]).set_params(n_components=COMPONENTS[size])
-    accuracy = np.mean([accuracies(reducer, fold, [None]) for fold in folds[2:]])
-    fit = np.mean([seconds(partial(reducer.fit, *fold[:2])) for fold in folds[2:]])
-    kept = len(reducer.support_) / len(folds[-1][0]) if isinstance(reducer, DRKPLS) else 1
-    return f"{kept:.0%} | {fit * 1000:.0f} ms | {design.max():.1%} | {accuracy:.1%}"
+    return len(getattr(reducer, "support_", rows)) / len(rows), fit, *accuracies
 
 
 def beside_full_methods(rows, labels, table):
-    folds = [split(rows, labels, (table["fold"] == fold).to_numpy()) for fold in range(1, 6)]
-    median, most = median_distance(folds[0][0]), max(COMPONENTS)
-    print("| sigma | Reducer | Scans kept | Fit | Folds 1, 2 | Folds 3 to 5 |")
+    folds = [split(rows, labels, (table["fold"] == fold).to_numpy()) for fold in (3, 4, 5)]
+    gamma = scaled_kernel("rbf", median_distance(folds[0][0])).gamma
+    reducers = {f"DRKPLS, tol={tol}": DRKPLS(tol=tol) for tol in (0.25, 0.18, 0.1, 0.05)}
+    reducers |= {"KernelPLS": KernelPLS(), "KernelPCA": KernelPCA(kernel="rbf", gamma=gamma)}
+    print("| Reducer | Scans kept | Fit, 20 components | Accuracy with 10 | 20 | 40 |")
     print("|---|---|---|---|---|---|")
-    for sigma, tolerances in TOLERANCES.items():
-        for reducers in (
-            [DRKPLS(most, sigma=sigma, tol=tol) for tol in tolerances],
-            [KernelPLS(most, sigma=sigma)],
-            [KernelPCA(most, kernel="rbf", gamma=scaled_kernel("rbf", sigma * median).gamma)],
-        ):
-            print(f"| {sigma} | {type(reducers[0]).__name__} | {measure(reducers, folds)} |")
+    for name, reducer in reducers.items():
+        kept, fit, *accuracies = np.mean([measure(reducer, *fold) for fold in folds], axis=0)
+        cells = " | ".join(f"{accuracy:.1%}" for accuracy in accuracies)
+        print(f"| {name} | {kept:.0%} | {fit * 1000:.0f} ms | {cells} |")
 
 
 def beside_the_literal_algorithm(rows, labels):

@@ -48,7 +48,7 @@ def test_grows_the_tree_that_weka_does(problem, options, leaves, errors):
 
 def test_a_threshold_is_a_training_value():
     tree = C45().fit([[1], [2], [3], [10], [11], [12]], list("aaabbb"))
-    assert list(tree.predict([[3], [3.5]])) == ["a", "b"]
+    assert list(tree.predict([[3], [3.000001], [3.5]])) == ["a", "a", "b"]
 
 
 def test_units_do_not_matter():

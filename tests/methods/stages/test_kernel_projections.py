@@ -51,9 +51,9 @@ def test_the_search_finds_least_error_and_then_fewest_scans(fixed, sigma):
 
     def score(grid):
         scored.extend(tuple(settings.items()) for settings in grid)
-        errors = (abs(np.log2(s.get("sigma", 1) / 4)) + abs(s["components"] - 8) for s in grid)
+        errors = (abs(np.log2(s.get("sigma", 1) / 4)) + abs(s["components"] - 20) for s in grid)
         return [Trial(s, {}, error, 1 - s["tol"]) for s, error in zip(grid, errors, strict=True)]
 
     best = DRKPLS.search(Choice(DRKPLS, fixed).grid, score, 0).reducer
-    assert (best.get("sigma"), best["tol"], best["components"]) == (sigma, 0.8, 8)
+    assert (best.get("sigma"), best["tol"], best["components"]) == (sigma, 0.8, 20)
     assert len(scored) == len(set(scored)) < len(Choice(DRKPLS).grid) / 3

@@ -30,6 +30,7 @@ def grow(
             middle = columns[feature, order[feature, cut - 1 : cut + 1]].mean(dtype=float)
             # C4.5 lowers a threshold to a value seen in training, at this node or any other.
             threshold = ordered[feature, np.searchsorted(ordered[feature], middle, "right") - 1]
+            threshold += gaps[feature] / 2  # so that rounding cannot carry that value across it
             _divide(order, start, stop, columns[feature] <= threshold)
             pair = (len(spans), len(spans) + 1)
             spans += [(start, cut), (cut, stop)]

@@ -146,7 +146,7 @@ KPLS = Learner(
     name="kpls",
     summary="kernel partial least squares",
     paper="dr-kpls",
-    parameters={**_kernel_parameters(1.0, 0.5), "components": components(2, 8, 20)},
+    parameters={**_kernel_parameters(1.0, 0.5), "components": components(5, 20)},
     fit=functools.partial(_fit_paths, _kpls),
 )
 
@@ -165,7 +165,7 @@ DRKPLS = Learner(
         "fit_on": Parameter(
             "learn from all scans, or as in the paper from those kept", ("all",), ("all", "kept")
         ),
-        "components": components(2, 8, 20),
+        "components": components(5, 20),
     },
     fit=functools.partial(_fit_paths, _drkpls),
     search=search_by_tabu,

@@ -16,6 +16,7 @@ def _fit(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
     columns = by_significance(sample)[:POOL]
     values = sample.rows[:, columns]
     edges = np.quantile(values, np.arange(1, BINS) / BINS, axis=0).T
+    edges += 1e-4  # an edge can be a common value, which rounding must not carry across it
     tables = _tables(bin_numbers(values, edges), weighted_indicators(sample))
     pairs = _best_pairs(tables.max(axis=-1).sum(axis=(2, 3)), largest(grid, "components"))
     cells = tables[pairs[:, 0], pairs[:, 1]]
