@@ -16,7 +16,7 @@ from braincad.runtime.workers import map_tasks
 from braincad.scans.formats import reading
 from braincad.scans.source import ScanSource
 
-_VIEW_VERSION = 1  # raise it whenever the readers or `View` come to give other pixels
+_VIEW_VERSION = 2  # raise it whenever the readers or `View` come to give other pixels
 _BATCH_BYTES = 2**21  # of files for one task: some dozens of pictures, or one volume
 _BATCH_SCANS = 100
 
@@ -66,6 +66,11 @@ def run_strictly(
         if isinstance(result, ScanError):
             raise result
         yield result["rows"]
+
+
+def view_of(case: Case, frame: Frame | None) -> View:
+    """Read a scan. A volume takes its alignment through the cache."""
+    return View(case.source.read(), case.box, frame)
 
 
 def _batches(cases: Sequence[Case]) -> Iterator[list[Case]]:
