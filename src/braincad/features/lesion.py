@@ -8,8 +8,9 @@ from braincad.features.view import MOST_SLICES, View
 from braincad.imaging.head import darken_backdrop, find_head
 from braincad.imaging.outlining import boxes
 from braincad.imaging.outlining.likeness import unit_range
-from braincad.imaging.outlining.outline import as_slices, outline_lesion
+from braincad.imaging.outlining.outline import outline_lesion
 from braincad.imaging.outlining.prompts import Prompt
+from braincad.imaging.outlining.regions import as_slices
 from braincad.imaging.windows import resize
 
 STATISTICS = (

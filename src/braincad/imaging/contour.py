@@ -11,10 +11,10 @@ from braincad.imaging.windows import along_axes, gaussian_windows
 
 _STEPS_A_ROUND = 4  # of the level set, between estimates of the local distributions
 _PLATEAU = np.float32(3)  # the level set is flat this far from the contour
-_STRONGEST = 3.0  # no voxel pulls harder, however unlikely it is on one side
+_STRONGEST = np.float32(3)  # no voxel pulls harder, however unlikely it is on one side
 _REGULARITY = np.float32(0.05)
-_SETTLED = 0.01  # the share of the contour's voxels that may still cross it in a round
-_LEAST_VARIANCE = 0.01  # as a share of the image's
+_SETTLED = 0.02  # the share of the contour's voxels that may still cross it in a round
+_LEAST_VARIANCE = 0.02  # as a share of the window's
 _SOFT = np.float32(0.25)  # a squared slope below which the level set has no direction
 _HALF, _ONE = np.float32(0.5), np.float32(1)
 
@@ -34,7 +34,7 @@ def lgdf_contour(
     image: np.ndarray,
     start: np.ndarray,
     *,
-    sigma: float = 6.0,
+    sigma: float = 4.0,
     smoothness: float = 1.0,
     spacing: Sequence[float] | np.ndarray | None = None,
     band: np.ndarray | None = None,
@@ -50,7 +50,7 @@ def lgdf_contour(
     smoothness: the weight of the contour's length, against log-likelihood per voxel.
     band: the voxels that may change sides; all, by default.
 
-    Unlike the paper, the level set is flat away from the contour, so that no new contours sprout,
+    Unlike the paper, the level set is frozen away from the contour, so that no new ones sprout,
     and windows lie one sigma apart, which costs far less than one at every voxel.
     """
     values = np.array(image, dtype=np.float32, order="C")
@@ -67,12 +67,13 @@ def lgdf_contour(
     level = np.where(inside, _PLATEAU, -_PLATEAU)
     mobility = np.ascontiguousarray(free, np.float32).reshape(volume.shape)
     scales = inverse_spacing / inverse_spacing.max()
+    thaw = 2 * _STEPS_A_ROUND * max(1, smoothness)  # steps before anything can leave the plateau
     for done in range(_STEPS_A_ROUND, max_iterations + 1, _STEPS_A_ROUND):
-        force = fit.force(np.clip(level + _HALF, 0, 1)).reshape(volume.shape)
+        force = fit.force(np.minimum(np.maximum(level + _HALF, 0), 1)).reshape(volume.shape)
         _evolve(level.reshape(volume.shape), force, mobility, scales, np.float32(smoothness))
         before, inside = inside, level > 0
         border = np.count_nonzero(np.abs(level) < _PLATEAU / 2)
-        if done > 2 * _STEPS_A_ROUND and np.count_nonzero(inside ^ before) <= _SETTLED * border:
+        if done > thaw and np.count_nonzero(inside ^ before) <= _SETTLED * border:
             return Contour(level, done, converged=True)
     return Contour(level, max_iterations, converged=False)
 
@@ -92,22 +93,28 @@ class _LocalFit:
     def force(self, membership: np.ndarray) -> np.ndarray:
         """The log-likelihood of each voxel inside, less that outside, over the windows on it."""
         inside = along_axes(self.windows, self.powers * membership)
-        quadratic = _log_likelihood(inside, self.totals) - _log_likelihood(
-            self.totals - inside, self.totals
-        )
-        force = (along_axes(self.spreads, quadratic) * self.powers).sum(0)
-        return np.clip(force, -_STRONGEST, _STRONGEST, out=force)
+        quadratic = _log_ratio(inside.reshape(3, -1), self.totals.reshape(3, -1))
+        constant, linear, square = along_axes(self.spreads, quadratic.reshape(inside.shape))
+        return constant + self.powers[1] * linear + self.powers[2] * square
 
 
-def _log_likelihood(moments: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """The coefficients of 1, I and I^2 in the log density of the Gaussian with these moments."""
-    # A side that a window barely sees takes the window's own distribution, and so pulls nothing.
-    weight, first, second = moments + 1e-3 * totals
-    mean = first / weight
-    variance = np.maximum(second / weight - mean**2, 0) + _LEAST_VARIANCE
-    return (
-        np.array([np.log(variance) + mean**2 / variance, -2 * mean / variance, 1 / variance]) / -2
-    )
+@kernel
+def _log_ratio(inside: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """The coefficients of 1, I and I^2 in each window's log-likelihood ratio, from its moments."""
+    ratio = np.zeros_like(inside)
+    for i in range(inside.shape[1]):
+        least = _LEAST_VARIANCE * max(totals[2, i] - totals[1, i] ** 2, 0) + 1e-4
+        for sign in (1, -1):
+            # A side that a window barely sees takes the window's own distribution.
+            share = 0.001 if sign == 1 else 1.001
+            weight = share * totals[0, i] + sign * inside[0, i]
+            mean = (share * totals[1, i] + sign * inside[1, i]) / weight
+            square = (share * totals[2, i] + sign * inside[2, i]) / weight
+            variance = max(square - mean**2, 0) + least
+            ratio[0, i] -= sign * (np.log(variance) + mean**2 / variance) / 2
+            ratio[1, i] += sign * mean / variance
+            ratio[2, i] -= sign / variance / 2
+    return ratio
 
 
 @kernel
@@ -134,8 +141,10 @@ def _evolve(
         _divergence(normal, scales, curvature)
         _divergence(slope, scales, laplacian)
         for i in range(len(flat)):
-            delta = _ONE / (_ONE + flat[i] * flat[i])
-            change = delta * (pulls[i] + smoothness * bend[i]) + _REGULARITY * (spread[i] - bend[i])
+            near = (abs(flat[i]) < _PLATEAU) | (spread[i] != 0)
+            delta = np.float32(near) / (_ONE + flat[i] * flat[i])
+            pull = min(max(pulls[i], -_STRONGEST), _STRONGEST)
+            change = delta * (pull + smoothness * bend[i]) + _REGULARITY * (spread[i] - bend[i])
             flat[i] = min(max(flat[i] + step * free[i] * change, -_PLATEAU), _PLATEAU)
 
 

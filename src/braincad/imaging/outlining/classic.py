@@ -10,12 +10,14 @@ from braincad.imaging.diffusion import anisotropic_diffusion
 from braincad.imaging.outlining import boxes
 from braincad.imaging.outlining.boxes import Box
 from braincad.imaging.outlining.likeness import unit_range
-from braincad.imaging.outlining.regions import fill_holes, main_part
+from braincad.imaging.outlining.regions import main_part, solid_part
 from braincad.imaging.windows import resize
 
 _GRID = 32  # voxels across the box while the contour moves, so that its settings suit any size
-# As radii of the box's ellipse: where the contour starts, and the band that it stays in.
-_START, _INNERMOST, _OUTERMOST = 0.75, 0.45, 1.15
+_WINDOW = 0.08  # of the box's width
+# As radii of the box's ellipse: the band that the contour stays in, and between them its start.
+# A lesion fills less of its box in 3D than in 2D.
+_RADII = {2: (0.45, 0.75, 1.15), 3: (0.3, 0.6, 1.05)}
 
 
 def outline_by_lgdf(image: np.ndarray, spacing: np.ndarray, box: Box) -> np.ndarray:
@@ -28,12 +30,13 @@ def outline_by_lgdf(image: np.ndarray, spacing: np.ndarray, box: Box) -> np.ndar
     step = (boxes.lengths(box) * spacing).prod() ** (1 / image.ndim) / _GRID
     shape = np.ceil(levels.shape * spacing / step).astype(int)
     radius = resize(boxes.ellipse_radius(box, area), shape)
+    innermost, start, outermost = _RADII[image.ndim]
     contour = lgdf_contour(
         resize(levels, shape),
-        radius < _START,
-        sigma=0.15 * _GRID,
+        radius < start,
+        sigma=_WINDOW * _GRID,
         smoothness=4 / (image.ndim - 1),  # a sphere bends twice as much as a circle
-        band=(radius > _INNERMOST) & (radius < _OUTERMOST),
+        band=(radius > innermost) & (radius < outermost),
     )
     if not contour.converged:
         warnings.warn(f"The contour still moved after {contour.iterations} steps.", stacklevel=2)
@@ -78,7 +81,7 @@ def _central_classes(
     """The grey classes that are more common in the middle of the box than in all of it."""
     levels = unit_range(image[box], image[box]).clip(0, 1)
     classes = np.searchsorted(find_thresholds(levels), levels)
-    middle = boxes.ellipse_radius(box, box) < _START
+    middle = boxes.ellipse_radius(box, box) < _RADII[image.ndim][1]
     counts = np.bincount(classes.ravel())
     central = np.bincount(classes[middle], minlength=len(counts)) >= counts * middle.mean() - 1e-6
-    return boxes.paste(fill_holes(main_part(central[classes])), box, image.shape)
+    return boxes.paste(solid_part(central[classes]), box, image.shape)

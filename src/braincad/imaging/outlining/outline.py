@@ -1,7 +1,5 @@
 """From a scan and a prompt to a mask."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from braincad.errors import ScanError
@@ -12,7 +10,7 @@ from braincad.imaging.outlining.choices import check_method
 from braincad.imaging.outlining.point import outline_at_point
 from braincad.imaging.outlining.prompts import Prompt
 from braincad.imaging.outlining.rays import outline_by_rays
-from braincad.imaging.outlining.regions import standing_out
+from braincad.imaging.outlining.regions import as_slices, standing_out
 from braincad.imaging.outlining.search import search_lesion
 from braincad.scans.scan import Mask, Scan
 
@@ -43,11 +41,6 @@ def outline_lesion(
     voxels = np.zeros(scan.shape, bool)
     as_slices(voxels, scan)[:] = masks[best]
     return Mask(voxels, scan.affine)
-
-
-def as_slices(voxels: np.ndarray, scan: Scan) -> np.ndarray:
-    """A view of an array on the grid of `scan`, turned to its (slices, rows, columns)."""
-    return replace(scan, voxels=voxels[np.newaxis]).slices()[0][:, 0]
 
 
 def _contrasts(scan: Scan, chosen: int | None) -> range:

@@ -10,7 +10,7 @@ from braincad.imaging.outlining.boxes import Box
 from braincad.imaging.outlining.cues import DIRECTIONS, RADII
 from braincad.imaging.outlining.likeness import likeness, unit_range
 
-_REACHES = (0.04, 0.06, 0.09, 0.13, 0.19, 0.27)  # of the first boxes, as shares of the head's width
+_REACHES = (0.04, 0.06, 0.09, 0.13, 0.19, 0.28, 0.42)  # of the first boxes, in head widths
 _REFITS = 4
 _USUAL_AREA = 0.025  # as a share of the head's width squared
 

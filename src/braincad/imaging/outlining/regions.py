@@ -1,9 +1,17 @@
-"""Tidying masks, and judging how well one stands out."""
+"""Turning and tidying masks, and judging how well one stands out."""
+
+from dataclasses import replace
 
 import numpy as np
 from scipy import ndimage
 
 from braincad.imaging.outlining import boxes
+from braincad.scans.scan import Scan
+
+
+def as_slices(voxels: np.ndarray, scan: Scan) -> np.ndarray:
+    """A view of an array on the grid of `scan`, turned to its (slices, rows, columns)."""
+    return replace(scan, voxels=voxels[np.newaxis]).slices()[0][:, 0]
 
 
 def main_part(mask: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
@@ -25,6 +33,15 @@ def fill_holes(mask: np.ndarray) -> np.ndarray:
     filled = np.ones(count + 1, bool)
     filled[labels[..., [0, -1], :]] = filled[labels[..., [0, -1]]] = False
     return mask | filled[labels]
+
+
+def solid_part(mask: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
+    """The main part, without holes."""
+    if not mask.any():
+        return mask
+    box = boxes.bounding_box(mask)
+    part = main_part(mask[box], None if seed is None else seed[box])
+    return boxes.paste(fill_holes(part), box, mask.shape)
 
 
 def standing_out(image: np.ndarray, mask: np.ndarray) -> float:

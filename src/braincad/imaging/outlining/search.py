@@ -11,7 +11,7 @@ from scipy import ndimage
 
 from braincad.imaging.head import find_head
 from braincad.imaging.outlining import boxes
-from braincad.imaging.outlining.regions import fill_holes, main_part
+from braincad.imaging.outlining.regions import fill_holes, main_part, solid_part
 from braincad.imaging.windows import blur, coarse_shape, resize
 
 _STEPS_ACROSS = 64
@@ -24,6 +24,7 @@ _BRIGHT = 1.7  # of the brain's median: tissue above it stands out even if its m
 _MOST_EXCESS = 0.4  # so that a small, very bright spot cannot outweigh a large lesion
 _LEAST_SALIENCE = 0.14  # the mean excess around the peak, below which there is no lesion
 _LEVEL = 0.6  # where the border lies, between the brain's median and the lesion
+_FAINT = 0.2  # a region less salient than this must also be mostly one-sided
 _SPREAD = 2.5  # of the blur that turns excess into salience
 
 
@@ -59,7 +60,9 @@ def _salient_region(levels: np.ndarray, steps: np.ndarray) -> np.ndarray:
     seed = main_part(salience > peak / 2, salience == peak)
     contrast = np.average(smooth[seed], weights=excess[seed] + 1e-6) - 1
     score = (smooth - 1) / contrast - _LEVEL + 0.5 * (np.minimum(3 * salience / peak, 1) - 0.7)
-    return fill_holes(main_part(brain & (score > 0), seed))
+    region = solid_part(brain & (score > 0), seed)
+    is_white_matter = peak < _FAINT and 3 * (region & region[:, rows, columns]).sum() > region.sum()
+    return np.zeros_like(brain) if is_white_matter else region
 
 
 def _head_mask(levels: np.ndarray) -> np.ndarray:

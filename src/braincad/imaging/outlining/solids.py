@@ -6,7 +6,7 @@ from braincad.imaging.head import find_head
 from braincad.imaging.outlining import boxes
 from braincad.imaging.outlining.boxes import Box
 from braincad.imaging.outlining.likeness import likeness, unit_range
-from braincad.imaging.outlining.regions import fill_holes, main_part
+from braincad.imaging.outlining.regions import solid_part
 from braincad.imaging.windows import blur, coarse_shape, resize
 
 _GRID = 40  # voxels across the working grid, which bounds the time whatever the lesion's size
@@ -14,7 +14,7 @@ _MARGIN = 0.15
 _AIR = 0.25  # of the way from the background to the head's median
 _ROUNDS = 4
 # What makes a voxel lesion, besides its likeness from -1 to 1.
-_USUAL_RADIUS, _PLACE = 0.7, 1.5
+_USUAL_RADIUS, _PLACE = 0.75, 1.5
 _NEIGHBOURS, _NEIGHBOURHOOD = 0.8, 4.0
 _CONTRAST = 0.2
 _DARK = -0.5
@@ -24,7 +24,7 @@ def outline_solid(volume: np.ndarray, spacing: np.ndarray, box: Box) -> np.ndarr
     """The mask of a lesion of any shape that roughly fills `box`."""
     area = boxes.loosen(box, _MARGIN, volume.shape)
     score = _lesion_score(volume, spacing, box, area, None)[boxes.within(box, area)]
-    return boxes.paste(fill_holes(main_part(score >= min(0, score.max()))), box, volume.shape)
+    return boxes.paste(solid_part(score >= min(0, score.max())), box, volume.shape)
 
 
 def complete_solid(
@@ -37,8 +37,7 @@ def complete_solid(
     area = boxes.loosen(box, _MARGIN, volume.shape)
     part = known[area]
     found = _lesion_score(volume, spacing, box, area, trust * part.astype(np.float32)) > 0
-    lesion = main_part(found, part) if found[part].any() else part
-    return boxes.paste(fill_holes(lesion), area, volume.shape)
+    return boxes.paste(solid_part(found, part) if found[part].any() else part, area, volume.shape)
 
 
 def grow_from_slice(volume: np.ndarray, spacing: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -66,7 +65,7 @@ def _lesion_score(
     tissue = levels > _air_level(volume)
     levels = unit_range(levels, levels[tissue] if tissue.any() else levels)
     sure = np.zeros_like(levels) if known is None else resize(known, shape)
-    inside = radius < 0.5 if known is None else sure > 0
+    inside = np.maximum(1 - radius, 0) if known is None else sure > 0
     outside = (radius > 1.05).astype(np.float32)
     support: np.ndarray | float = 0.0
     for _ in range(_ROUNDS):

@@ -1,0 +1,32 @@
+import pytest
+import typer
+from phantoms import head_with_lesion
+from scan_files import volume
+from typer.testing import CliRunner
+
+from braincad.cli.options import spread_groups
+from braincad.cli.segment import segment
+
+
+@pytest.fixture
+def run(tmp_path):
+    scan, _ = head_with_lesion()
+    path = volume(tmp_path / "head.nii", scan.voxels[0], scan.affine)
+    app = typer.Typer()
+    app.command()(spread_groups(segment))
+    return lambda *more: CliRunner().invoke(app, [str(path), "--out", str(tmp_path / "out"), *more])
+
+
+def test_writes_its_outputs_and_tells_the_volume(run, tmp_path):
+    result = run("--box", "46,24,72,56,15,16", "--method", "lgdf")
+    assert result.exit_code == 0
+    assert "mm³" in result.stdout
+    written = {path.name for path in (tmp_path / "out").rglob("[!.]*.*")}
+    assert written == {"head.nii.gz", "outlines.csv", "report.html"}
+
+
+def test_a_prompt_outside_the_scan_exits_with_2_and_writes_nothing(run, tmp_path):
+    result = run("--point", "500,10,3")
+    assert result.exit_code == 2
+    assert "head.nii: The point 500,10,3 lies outside the scan of 90 x 100 x 30" in result.stderr
+    assert not (tmp_path / "out").exists()
