@@ -33,6 +33,7 @@ def evaluate(
         str, Option(metavar="UNIT", help="'image' reproduces the papers, and inflates the score.")
     ] = "patient",
     permutations: Annotated[int, Option(help="Reruns on shuffled labels, for a p-value.")] = 0,
+    regress: Annotated[str | None, Option(metavar="A,B", help="Covariates to regress out.")] = None,
     positive: Annotated[str | None, Option(metavar="CLASS", help="Of two, the disease.")] = None,
     prevalence: Prevalence = None,
     skip_bad: SkipBad = False,
@@ -53,6 +54,7 @@ def evaluate(
             test=braincad.load_cohort(test, **asdict(reading)) if test else None,
             split_by=split_by,
             permutations=permutations,
+            regress=regress or (),
             positive=positive,
             prevalence=shares(prevalence),
             skip_bad=skip_bad,

@@ -30,11 +30,13 @@ def train(
 ) -> None:
     """Train a model on a whole cohort, and save it."""
     with session(running):
+        from braincad.methods.catalogue import parse_method
         from braincad.methods.model_file import check_model_path
 
         check_model_path(out)
+        outlines = method is not None and parse_method(method).outlines
         model = braincad.train(
-            braincad.load_cohort(data, **asdict(reading)),
+            braincad.load_cohort(data, **asdict(reading), labelled=not outlines),
             method,
             score=score,
             prevalence=shares(prevalence),
@@ -53,19 +55,22 @@ def predict(
     scans: Scans,
     *,
     out: Out,
+    maps: Annotated[
+        bool, Option("--maps", help="Save a map for every picture; volumes always get one.")
+    ] = False,
     skip_bad: SkipBad = False,
     reading: Reading,
     running: Running,
 ) -> None:
     """Apply a saved model to new scans."""
     with session(running):
-        from braincad.study.model import Prediction
+        from braincad.study.prediction import Prediction
 
         Prediction.check_folder(out)
         model = braincad.load_model(file)
         reading = replace(reading, series=reading.series or model.record.series)
         cohort = braincad.load_scans(scans, **asdict(reading))
-        result = model.predict(cohort, skip_bad=skip_bad, jobs=running.jobs)
+        result = model.predict(cohort, maps=maps, skip_bad=skip_bad, jobs=running.jobs)
         report = result.save(out)
 
         tell_findings(running, result.findings)

@@ -9,7 +9,7 @@ from braincad.methods.method import Account, Method
 from braincad.methods.row_model import RowModel
 from braincad.methods.stage import Choice, Features, Learner
 from braincad.methods.training import Training
-from braincad.methods.tuning import reduce, standardise, tune
+from braincad.methods.tuning import standardise, tune, with_rows
 from braincad.predictors.kernels import KernelExpansion
 from braincad.predictors.linear import Selection
 from braincad.predictors.predictor import Chain
@@ -38,7 +38,7 @@ class Pipeline(Method):
         scaling, sample = standardise(features, training, layout)
         [reducer] = self.reducer.stage.fit(sample, [tuning.reducer])
         [classifier] = self.classifier.stage.fit(
-            reduce(sample, reducer.predictor), [tuning.classifier]
+            with_rows(sample, reducer.predictor(sample.rows)), [tuning.classifier]
         )
         machine = classifier.predictor
         if isinstance(machine, KernelExpansion):
@@ -56,7 +56,9 @@ class Pipeline(Method):
             )
             for name, value in settings.items()
         }
-        return RowModel(steps, scorer, tuning.calibration), Account(chosen, tuning.trials, details)
+        typical, side = (scaling.centre, layout[-1]) if layout else (None, 0)
+        model = RowModel(steps, scorer, tuning.calibration, typical, side)
+        return model, Account(chosen, tuning.trials, details)
 
     def _layout(self, features: FeatureRows) -> tuple[int, ...] | None:
         if not self.features.stage.side:

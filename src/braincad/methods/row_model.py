@@ -9,9 +9,11 @@ from braincad.features.extraction import Step
 from braincad.features.scanset import FeatureRows, ScanSet
 from braincad.features.view import View
 from braincad.methods.method import FittedMethod, Output
+from braincad.methods.occlusion import cover_features, cover_pixels
 from braincad.predictors.predictor import Predictor
 
 _BLOCK = 2**22  # numbers scored at once
+_EXPLAINED = 8  # slices of a volume: those that speak most for the class
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +21,31 @@ class RowModel(FittedMethod, kind="rows"):
     steps: tuple[Step, ...]  # their rows are joined side by side
     scorer: Predictor  # from a row to a score for each class
     calibration: Predictor  # from a scan's pooled scores to its probabilities
+    typical: np.ndarray | None = None  # the mean training row, if a row is a stack of pictures
+    side: int = 0  # of those pictures
 
     def predict(self, scans: ScanSet) -> Output:
         return Output(self._probabilities(scans.features(*self.steps)))
 
     def explain(self, view: View, label: int) -> np.ndarray:
-        raise NotImplementedError
+        if any(step.uses_boxes for step in self.steps):
+            from braincad.features.lesion import described_region
+
+            return described_region(view, self.steps[0].name.removesuffix("-texture"))
+
+        def lead(rows: np.ndarray) -> np.ndarray:
+            scores = self.scores(rows)
+            return scores[:, label] - scores.mean(axis=1)
+
+        rows = self.rows(view)
+        maps = {
+            index: cover_pixels(lead, self.rows, view, index)
+            if self.typical is None
+            else cover_features(lead, rows[index], self.typical, self.side)
+            for index in np.argsort(-lead(rows), kind="stable")[:_EXPLAINED].tolist()
+        }
+        blank = np.zeros_like(next(iter(maps.values())))
+        return np.array([maps.get(index, blank) for index in range(len(rows))])
 
     def probe(self, view: View, saved: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         # The scorer gets the saved features: rounding on another machine may tip a tree's branch.

@@ -10,7 +10,6 @@ from braincad.methods.stage import Choice, Learner, Sample, Settings, Trial
 from braincad.methods.training import Training
 from braincad.predictors.kernels import apply_each
 from braincad.predictors.linear import Scaling
-from braincad.predictors.predictor import Predictor
 from braincad.predictors.probabilities import Softmax
 from braincad.validation.calibration import calibrate, class_weights
 from braincad.validation.folds import inner_splits
@@ -45,8 +44,8 @@ def standardise(
     return Scaling(centre, spread), sample
 
 
-def reduce(sample: Sample, reducer: Predictor) -> Sample:
-    return replace(sample, rows=np.asarray(reducer(sample.rows), np.float32), layout=None)
+def with_rows(sample: Sample, reduced: np.ndarray) -> Sample:
+    return replace(sample, rows=np.ascontiguousarray(reduced, np.float32), layout=None)
 
 
 def tune(
@@ -102,9 +101,13 @@ def _try(
     Scores are shaped (the classifier's settings, scans, classes).
     """
     results = []
-    for fitted in reducer.fit(sample, grid):
-        machines = classifier.stage.fit(reduce(sample, fitted.predictor), classifier.grid)
-        rows = np.asarray(fitted.predictor(held.values), np.float32)
+    path = list(reducer.fit(sample, grid))
+    maps = [fitted.predictor for fitted in path]
+    for fitted, rows, unseen in zip(
+        path, apply_each(maps, sample.rows), apply_each(maps, held.values), strict=True
+    ):
+        machines = classifier.stage.fit(with_rows(sample, rows), classifier.grid)
+        rows = np.asarray(unseen, np.float32)
         scores = apply_each([machine.predictor for machine in machines], rows)
         results.append((np.stack([held.pool(each) for each in scores]), fitted.size))
     return results

@@ -10,7 +10,8 @@ from braincad.predictors.predictor import Predictor
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Shaped (len(rows), len(others))."""
-    distances = (-2 * rows) @ others.T
+    distances = rows @ others.T  # half the work where both are one array
+    distances *= -2
     distances += np.einsum("ij,ij->i", rows, rows)[:, np.newaxis]
     distances += np.einsum("ij,ij->i", others, others)
     return np.maximum(distances, 0, out=distances)

@@ -1,40 +1,47 @@
 """The report of an evaluation."""
 
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from braincad.cohort.cohort import Entry
 from braincad.features.frame import Frame
 from braincad.methods.stage import spell
 from braincad.methods.suites import SUITES
 from braincad.report import comparison_plots, plots
+from braincad.report.heatmaps import heatmap
 from braincad.report.methods_text import methods_paragraph
 from braincad.report.page import render
 from braincad.report.pictures import middle_slice, spread, thumbnail
 from braincad.report.tables import MEASURES
 from braincad.report.verdict import verdict
-from braincad.report.wording import in_points, sentence
+from braincad.report.wording import in_points, sentence, slug
 from braincad.results.evaluation import GIVEN_LOCATION, NOT_VALID, EvaluationRecord, MethodResult
-from braincad.results.predictions import Predicted, Row
+from braincad.results.explanations import Explanations
+from braincad.results.outlines import Outline
 
 _IN_FULL = 3  # of more methods than this, only the best gets a section of its own
-_MISTAKES = 12
+
+
+def shown_in_full(record: EvaluationRecord) -> list[MethodResult]:
+    return record.methods if len(record.methods) <= _IN_FULL else [record.best]
 
 
 @dataclass(frozen=True, eq=False)
 class EvaluationReport:
     record: EvaluationRecord
-    predicted: Sequence[Predicted]
+    entries: Sequence[Entry]
     frame: Frame | None
+    explanations: Mapping[str, Explanations]  # of the methods shown in full
+    outliner: str  # the method that drew `outlines`, if there are any
+    outlines: Sequence[Outline]
 
     @property
     def shown(self) -> list[MethodResult]:
-        methods = self.record.methods
-        return methods if len(methods) <= _IN_FULL else [self.record.best]
+        return shown_in_full(self.record)
 
     @cached_property
     def figures(self) -> dict[str, str]:
@@ -52,7 +59,11 @@ class EvaluationReport:
             shown=self.shown,
             figures=self.figures,
             figure_name=self._figure_name,
-            mistakes=self._mistakes,
+            explanations=self.explanations,
+            heatmap=heatmap,
+            thumbnail=lambda entry: thumbnail(entry.source, self.frame),
+            outliner=self.outliner,
+            outlines="",
             choices=_choices,
             share_kept=_share_kept,
             in_points=in_points,
@@ -64,7 +75,7 @@ class EvaluationReport:
         if len(self.record.methods) == 1:
             return plot
         number = [each.method for each in self.record.methods].index(result.method) + 1
-        return f"{number}-{re.sub(r'[^A-Za-z0-9.]+', '-', result.method)[:60].strip('-')}-{plot}"
+        return f"{number}-{slug(result.method)}-{plot}"
 
     def _figures(self) -> Iterator[tuple[str, str]]:
         record = self.record
@@ -101,26 +112,8 @@ class EvaluationReport:
 
     @cached_property
     def _mean_brain(self) -> np.ndarray:
-        entries = self.predicted[0].entries
-        sources = [entries[index].source for index in spread(len(entries), 60)]
+        sources = [self.entries[index].source for index in spread(len(self.entries), 60)]
         return np.mean([middle_slice(source, self.frame, 192) for source in sources], axis=0)
-
-    def _mistakes(self, result: MethodResult) -> list[Row]:
-        """The most confident mistakes of the first repeat, one for each patient."""
-        predicted = next(each for each in self.predicted if each.method == result.method)
-        confidence = predicted.probabilities.max(axis=1)
-        worst: dict[str | None, Row] = {}
-        for index in np.argsort(-confidence, kind="stable"):
-            entry = predicted.entries[index]
-            called = predicted.classes[predicted.probabilities[index].argmax()]
-            if called != entry.label and entry.patient not in worst and len(worst) < _MISTAKES:
-                worst[entry.patient] = {
-                    "entry": entry,
-                    "called": called,
-                    "confidence": confidence[index],
-                    "picture": thumbnail(entry.source, self.frame),
-                }
-        return list(worst.values())
 
 
 def _choices(result: MethodResult) -> str:

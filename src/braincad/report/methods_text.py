@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from braincad.features.view import MOST_SLICES
+from braincad.report.wording import and_list
 from braincad.results.cohort import CohortSummary
 from braincad.results.evaluation import EvaluationRecord, MethodResult
 
@@ -65,5 +66,10 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
         f"weighed {weighed}. A patient's prediction was the mean of their scans' probabilities. "
         f"The 95% intervals are Wilson intervals on the variance between patients{doubled}."
     )
+    if design.regressed_out:
+        yield (
+            f"We regressed {and_list(design.regressed_out)} out of the class scores, with "
+            "coefficients fitted on held-out training patients."
+        )
     if design.permutations:
         yield f"P-values come from {design.permutations} permutations of labels between patients."

@@ -1,35 +1,34 @@
 """The report of a model's predictions."""
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Mapping, Sequence
 
 from braincad.cohort.cohort import Finding
 from braincad.methods.model_file import ModelRecord
 from braincad.report.page import render
-from braincad.report.pictures import thumbnail
 from braincad.report.verdict import about_model
+from braincad.results.outlines import Outline
 from braincad.results.predictions import Predicted
 
-_PICTURES = 60
 _PATIENTS = 200
 
 
-def prediction_report(model: ModelRecord, predicted: Predicted, findings: Sequence[Finding]) -> str:
-    rows = predicted.scan_rows()
-    unfamiliar = np.array([row["unfamiliar"] for row in rows])
-    # What most needs a human eye comes first: unfamiliar scans, then the least certain.
-    order = np.lexsort((predicted.probabilities.max(axis=1), ~unfamiliar))[:_PICTURES]
-    frame = model.fitted.frame
-    patients = predicted.patient_rows()
+def prediction_report(
+    model: ModelRecord,
+    predicted: Predicted,
+    pictures: Mapping[int, bytes],
+    outlines: Sequence[Outline],
+    findings: Sequence[Finding],
+) -> str:
+    rows, patients = predicted.scan_rows(), predicted.patient_rows()
     return render(
         "prediction.html",
         model=model,
         about=about_model(model),
         findings=findings,
         rows=rows,
-        unfamiliar=int(unfamiliar.sum()),
-        cards=[(rows[i], thumbnail(predicted.entries[i].source, frame)) for i in order],
+        unfamiliar=sum(row["unfamiliar"] for row in rows),
+        cards=[(rows[index], picture) for index, picture in pictures.items()],
         patients=patients[:_PATIENTS] if len(patients) < len(rows) else [],
         patient_count=len(patients),
+        outlines="",
     )

@@ -82,7 +82,8 @@ def _doubts(record: EvaluationRecord) -> Iterator[str]:
     for baseline in record.baselines:
         alone = baseline.per_scan.balanced_accuracy.value
         rivals = baseline.per_scan.above_chance and alone - scores.chance >= _AS_WELL * lead
-        if baseline.kind != "boxes" and (baseline.gives_away or rivals):
+        removed = baseline.kind == "covariate" and baseline.name in record.design.regressed_out
+        if baseline.kind != "boxes" and not removed and (baseline.gives_away or rivals):
             classes = and_list([f"'{name}'" for name in baseline.gives_away])
             yield (
                 f"{sentence(baseline.subject)} alone reaches {percent(alone)}"
@@ -94,6 +95,8 @@ def _qualifications(record: EvaluationRecord) -> Iterator[str]:
     for baseline in record.baselines:
         if baseline.kind == "boxes":
             yield f"The boxes alone reach {percent(baseline.per_scan.balanced_accuracy.value)}."
+    if names := record.design.regressed_out:
+        yield f"This is with {and_list(list(map(repr, names)))} regressed out."
     if record.best.optimistic:
         yield f"As the best of {len(record.methods)} methods, its score is optimistic."
     if record.cohort.simulated:
@@ -103,6 +106,8 @@ def _qualifications(record: EvaluationRecord) -> Iterator[str]:
 def about_model(record: "ModelRecord") -> str:
     training = record.training
     people = "estimated patients" if training["patients_estimated"] else "patients"
+    if not record.classes:
+        return f"{record.method} outlines lesions. It was trained on {training['scans']:,} scans."
     text = (
         f"{record.method} tells {and_list(record.classes)} apart"
         f"{', ' + GIVEN_LOCATION if training['given_location'] else ''}. It was trained on "

@@ -1,5 +1,6 @@
 """How numbers and lists are written, on pages and in the terminal alike."""
 
+import re
 from collections.abc import Sequence
 
 from braincad.validation.intervals import Estimate
@@ -26,6 +27,11 @@ def duration(seconds: float) -> str:
 
 def and_list(items: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def slug(text: str) -> str:
+    """A piece of a file name that every system takes."""
+    return re.sub(r"[^A-Za-z0-9.]+", "-", text)[:60].strip("-")
 
 
 def sentence(text: str) -> str:

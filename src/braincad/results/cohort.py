@@ -22,6 +22,7 @@ class CohortSummary:
     scans: int
     patients: int
     patients_estimated: bool
+    masks: int
     classes: dict[str, ClassSummary]
 
     @property

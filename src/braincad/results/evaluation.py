@@ -21,6 +21,7 @@ class Design:
     holdout: float | None
     inner_folds: int
     permutations: int
+    regressed_out: list[str]
     positive: str | None
     prevalence: dict[str, float] | None
     seed: int
@@ -37,6 +38,14 @@ class Performance:
 
 
 @dataclass(frozen=True)
+class Subgroup:
+    covariate: str
+    name: str
+    patients: int
+    per_scan: Scores
+
+
+@dataclass(frozen=True)
 class MethodResult(Performance):
     method: str
     stages: list[str]  # in words
@@ -44,6 +53,8 @@ class MethodResult(Performance):
     optimistic: bool  # whether it was picked as the best of several, on these same folds
     without_rare_classes: Scores | None
     other_splits: list[Performance]
+    subgroups: list[Subgroup]
+    outline_scores: dict[str, float]  # means over the scans whose reference mask holds a lesion
     permutation_p: float | None
     training_seconds: float  # for one fold, tuning included
     prediction_seconds: float  # for one scan, from its features

@@ -24,6 +24,11 @@ class Predicted:
     unfamiliar: np.ndarray | None = None
     notes: Row = field(default_factory=dict)  # more columns, the same for every row
 
+    def most_doubtful(self) -> np.ndarray:
+        """The scans by their need of a human eye: unfamiliar ones, then the least certain."""
+        familiar = np.ones(len(self.entries)) if self.unfamiliar is None else ~self.unfamiliar
+        return np.lexsort((self.probabilities.max(axis=1), familiar))
+
     def scan_rows(self) -> list[Row]:
         return [
             self._row({"image": entry.image}, [index], self.probabilities[index])

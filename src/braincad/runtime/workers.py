@@ -1,6 +1,7 @@
 """The one `map` through which all parallel work runs."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TypeVar
 
 import joblib
@@ -26,4 +27,22 @@ def map_tasks(
     jobs = 1 if len(tasks) < 2 else jobs or joblib.cpu_count()
     with threadpool_limits(1), joblib.parallel_config("loky", inner_max_num_threads=1):
         results = joblib.Parallel(jobs, return_as="generator")(map(joblib.delayed(work), tasks))
-        yield from track(results, title, len(tasks))
+        yield from track(results, title if len(tasks) > 1 else None, len(tasks))
+
+
+def map_batches(
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    *,
+    size: int,
+    jobs: int | None,
+    title: str | None = None,
+) -> Iterator[Result]:
+    """`map_tasks` for tasks so quick that a worker should take `size` of them at a time."""
+    batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
+    for results in map_tasks(partial(_each, work), batches, jobs=jobs, title=title):
+        yield from results
+
+
+def _each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    return [work(task) for task in tasks]

@@ -1,4 +1,4 @@
-"""A Mask becomes a file."""
+"""A mask or a map becomes a file."""
 
 import gzip
 import io
@@ -22,13 +22,21 @@ def encode_mask(mask: Mask, scan: Scan) -> tuple[str, bytes]:
         content = io.BytesIO()
         Image.fromarray(voxels[:, :, 0].T * 255).save(content, "PNG")
         return ".png", content.getvalue()
+    return ".nii.gz", encode_values(voxels, scan)
+
+
+def encode_values(voxels: np.ndarray, scan: Scan) -> bytes:
+    """A .nii.gz of values on the grid of `scan`, with its own file's axes and affine."""
+    stored = as_stored(replace(scan, voxels=voxels[np.newaxis]))
+    return encode_volume(stored.voxels[0], stored.affine, in_mm=scan.in_mm)
+
+
+def encode_volume(voxels: np.ndarray, affine: np.ndarray, *, in_mm: bool = True) -> bytes:
     import nibabel
 
-    stored = as_stored(replace(scan, voxels=voxels[np.newaxis]))
-    affine = stored.affine
-    image = nibabel.Nifti1Image(stored.voxels[0], affine)
+    image = nibabel.Nifti1Image(voxels, affine)
     # Some programs read only the qform, and others only the sform.
     image.set_qform(affine, "scanner")
     image.set_sform(affine, "scanner")
-    image.header.set_xyzt_units("mm" if scan.in_mm else "unknown")
-    return ".nii.gz", gzip.compress(image.to_bytes(), compresslevel=6, mtime=0)
+    image.header.set_xyzt_units("mm" if in_mm else "unknown")
+    return gzip.compress(image.to_bytes(), compresslevel=6, mtime=0)

@@ -13,7 +13,7 @@ from braincad.features.frame import Frame
 from braincad.results.cohort import CheckRecord
 from braincad.results.scores import Baseline
 from braincad.runtime.output import csv_text
-from braincad.runtime.workers import map_tasks
+from braincad.runtime.workers import map_batches
 from braincad.study import preparing
 from braincad.study.preparing import Data
 from braincad.study.protocol import Protocol
@@ -84,23 +84,20 @@ def run_checks(screened: Screened, seed: int) -> tuple[tuple[Baseline, ...], lis
 
 def _bad_masks(cohort: Cohort, jobs: int | None) -> list[Finding]:
     masked = [entry for entry in cohort.entries if entry.mask]
-    size = max(1, len(masked) // 30)
-    batches = [masked[start : start + size] for start in range(0, len(masked), size)]
-    results = map_tasks(
-        _mask_problems, batches, jobs=jobs, title="Reading masks" if masked else None
-    )
-    problems = tuple(sorted(problem for batch in results for problem in batch))
-    return [Finding("warning", f"{len(problems)} mask(s) cannot be used.", problems)] * bool(
-        problems
+    size = len(masked) // 30 + 1
+    results = map_batches(_mask_problem, masked, size=size, jobs=jobs, title="Reading masks")
+    problems = tuple(sorted(filter(None, results)))
+    return (
+        [Finding("warning", f"{len(problems)} mask(s) cannot be used.", problems)]
+        if problems
+        else []
     )
 
 
-def _mask_problems(entries: list[Entry]) -> list[str]:
-    problems = []
-    for entry in entries:
-        try:
-            if entry.mask:
-                entry.mask.read(entry.source.read())
-        except ScanError as error:
-            problems.append(str(error))
-    return problems
+def _mask_problem(entry: Entry) -> str | None:
+    try:
+        if entry.mask:
+            entry.mask.read(entry.source.read())
+    except ScanError as error:
+        return str(error)
+    return None

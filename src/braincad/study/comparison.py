@@ -9,15 +9,19 @@ import numpy as np
 from braincad.methods.method import Method
 from braincad.methods.training import Training
 from braincad.results.evaluation import NOT_VALID, Difference, MethodResult, Performance
+from braincad.results.outlines import Outline
 from braincad.results.predictions import Predicted
-from braincad.study.crossval import HeldOut, Outcome, cross_validate
+from braincad.study.crossval import HeldOut, Outcome, Run, cross_validate
+from braincad.study.measuring import measure_drawn
 from braincad.study.preparing import rare_classes
 from braincad.study.protocol import Plan, Protocol
 from braincad.study.scoring import Scoring
+from braincad.study.subgroups import score_subgroups
 from braincad.validation.curves import calibration_curve, roc_curve
 from braincad.validation.folds import shuffle_labels
 from braincad.validation.metrics import measure
 
+_MODELS_KEPT = 20  # over all methods; a kernel machine can take tens of megabytes
 _ALL_PAIRS = 5  # of more methods than this, each is compared with the best alone
 
 
@@ -27,6 +31,7 @@ class Comparison:
     protocol: Protocol
     plan: Plan
     scoring: Scoring
+    confounds: tuple[np.ndarray, ...]
 
     def run(
         self,
@@ -37,7 +42,12 @@ class Comparison:
         jobs: int | None,
     ) -> tuple[list[MethodResult], list[Outcome]]:
         plans = [self.plan, *companions.values()]
-        runs = [(method, self.training, plan) for method in methods for plan in plans]
+        models = max(1, _MODELS_KEPT // len(methods))
+        runs = [
+            Run(method, self.training, plan, self.confounds, models if plan is self.plan else 0)
+            for method in methods
+            for plan in plans
+        ]
         everything = cross_validate(runs, jobs=jobs, title="Fitting folds")
         results = []
         for index, method in enumerate(methods):
@@ -92,6 +102,13 @@ class Comparison:
             )
         return repeats
 
+    def outlines(self, outcome: Outcome, *, jobs: int | None) -> tuple[Outline, ...]:
+        """Those of the first repeat, in the table's order, against their reference masks."""
+        screened, scans = self.scoring.screened, outcome.repeats[0].scans
+        order = np.argsort(screened.rows[scans])[: len(outcome.outlines)]
+        entries = [screened.cohort.entries[index] for index in scans[order]]
+        return measure_drawn(entries, [outcome.outlines[index] for index in order], jobs=jobs)
+
     def _scoring_for(self, plan: Plan) -> Scoring:
         screened = replace(self.scoring.screened, groups=plan.groups)
         return replace(self.scoring, screened=screened, retrained=plan.retrained)
@@ -115,6 +132,8 @@ class Comparison:
             per_patient=per_patient,
             without_rare_classes=self.scoring.without(rare_classes(screened), outcome.repeats),
             other_splits=beside,
+            subgroups=score_subgroups(self.scoring, outcome.repeats),
+            outline_scores={},
             permutation_p=p,
             training_seconds=outcome.training_seconds,
             prediction_seconds=outcome.prediction_seconds,
@@ -132,12 +151,12 @@ class Comparison:
     ) -> float:
         """How often shuffled labels score as well as the real ones did in their first repeat."""
         rng = np.random.default_rng([self.protocol.seed, 1])
-        runs = [(method, *self._shuffled(rng)) for _ in range(count)]
+        runs = [Run(method, *self._shuffled(rng), self.confounds) for _ in range(count)]
         nulls = cross_validate(runs, jobs=jobs, title="Shuffled labels")
         real = _balanced_accuracy(self.training, outcome.repeats[0])
         as_good = sum(
-            _balanced_accuracy(training, null.repeats[0]) >= real - 1e-12
-            for (_, training, _), null in zip(runs, nulls, strict=True)
+            _balanced_accuracy(run.cohort, null.repeats[0]) >= real - 1e-12
+            for run, null in zip(runs, nulls, strict=True)
         )
         return (1 + as_good) / (1 + count)
 

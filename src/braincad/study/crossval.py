@@ -7,11 +7,23 @@ from itertools import chain
 
 import numpy as np
 
-from braincad.methods.method import Account, Method
+from braincad.methods.method import Account, FittedMethod, Method, Output
 from braincad.methods.training import Training
 from braincad.runtime.workers import map_tasks
+from braincad.study.confounds import predict_without
 from braincad.study.protocol import Plan
 from braincad.validation.folds import Split
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One method on every fold of a plan."""
+
+    method: Method
+    cohort: Training
+    plan: Plan
+    confounds: tuple[np.ndarray, ...] = ()
+    models: int = 0  # how many of the first repeat's models to keep, for explanations
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,57 +42,85 @@ class HeldOut:
             np.concatenate(scores),
         )
 
+    def keep(self, kept: np.ndarray) -> "HeldOut":
+        return HeldOut(self.scans[kept], self.folds[kept], self.scores[kept])
+
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
     repeats: list[HeldOut]
+    outlines: list[np.ndarray]  # of the first repeat's scans, if the method draws any
+    models: dict[str, FittedMethod]  # by fold
     accounts: list[Account]
     training_seconds: float
     prediction_seconds: float
 
 
 @dataclass(frozen=True, eq=False)
-class _Fold:
-    """A pure task. The test side's labels are not among its inputs."""
+class _Task:
+    """One fold, as a pure task. The test side's labels and masks are not among its inputs."""
 
     method: Method
     training: Training
     test: np.ndarray
+    confounds: tuple[np.ndarray, ...]
+    keep_model: bool
 
 
-def cross_validate(
-    runs: Sequence[tuple[Method, Training, Plan]], *, jobs: int | None, title: str
-) -> list[Outcome]:
-    """The outcome of each method on its plan. All folds share one queue, so no core idles."""
+@dataclass(frozen=True, eq=False)
+class _Done:
+    output: Output
+    account: Account
+    model: FittedMethod | None
+    training_seconds: float
+    prediction_seconds: float
+
+
+def cross_validate(runs: Sequence[Run], *, jobs: int | None, title: str) -> list[Outcome]:
+    """The outcome of each run. All their folds share one queue, so that no core idles."""
     tasks = [
-        _Fold(method, replace(cohort, groups=plan.groups).take(split.train), split.test)
-        for method, cohort, plan in runs
-        for splits in plan.repeats
-        for split in splits
+        _Task(
+            run.method,
+            replace(run.cohort, groups=run.plan.groups).take(split.train),
+            split.test,
+            run.confounds,
+            keep_model=repeat == 0 and fold < run.models,
+        )
+        for run in runs
+        for repeat, splits in enumerate(run.plan.repeats)
+        for fold, split in enumerate(splits)
     ]
-    results = iter(list(map_tasks(_run, tasks, jobs=jobs, title=title)))
-    outcomes = []
-    for _, _, plan in runs:
-        by_repeat = [[next(results) for _ in splits] for splits in plan.repeats]
-        repeats = [
-            HeldOut.gather(splits, [fold[0] for fold in folds])
-            for splits, folds in zip(plan.repeats, by_repeat, strict=True)
-        ]
-        _, accounts, fitting, predicting = zip(*chain(*by_repeat), strict=True)
+    done = iter(list(map_tasks(_run, tasks, jobs=jobs, title=title)))
+    return [
+        _outcome(run.plan, [[next(done) for _ in splits] for splits in run.plan.repeats])
+        for run in runs
+    ]
+
+
+def _outcome(plan: Plan, repeats: list[list[_Done]]) -> Outcome:
+    folds = list(chain(*repeats))
+    first = list(zip(plan.repeats[0], repeats[0], strict=True))
+    return Outcome(
+        [
+            HeldOut.gather(splits, [fold.output.probabilities for fold in repeat])
+            for splits, repeat in zip(plan.repeats, repeats, strict=True)
+        ],
+        [outline for _, fold in first for outline in fold.output.outlines or ()],
+        {split.name: fold.model for split, fold in first if fold.model},
+        [fold.account for fold in folds],
         # Medians, as a worker's first fold also pays for its imports.
-        seconds = float(np.median(fitting)), float(np.median(predicting))
-        outcomes.append(Outcome(repeats, list(accounts), *seconds))
-    return outcomes
-
-
-def _run(fold: _Fold) -> tuple[np.ndarray, Account, float, float]:
-    started = time.perf_counter()
-    fitted, account = fold.training.fit(fold.method)
-    trained = time.perf_counter()
-    probabilities = fitted.predict(replace(fold.training.scans, indices=fold.test)).probabilities
-    return (
-        probabilities,
-        account,
-        trained - started,
-        (time.perf_counter() - trained) / len(fold.test),
+        float(np.median([fold.training_seconds for fold in folds])),
+        float(np.median([fold.prediction_seconds for fold in folds])),
     )
+
+
+def _run(task: _Task) -> _Done:
+    started = time.perf_counter()
+    if task.confounds:
+        adjusted, account = predict_without(task.confounds, task.method, task.training, task.test)
+        return _Done(Output(adjusted), account, None, time.perf_counter() - started, 0)
+    fitted, account = task.training.fit(task.method)
+    trained = time.perf_counter()
+    output = fitted.predict(replace(task.training.scans, indices=task.test))
+    each = (time.perf_counter() - trained) / len(task.test)
+    return _Done(output, account, fitted if task.keep_model else None, trained - started, each)

@@ -3,8 +3,8 @@
 import platform
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import metadata
-from itertools import chain
 
 import numpy as np
 
@@ -14,10 +14,13 @@ from braincad.methods.method import Method
 from braincad.methods.suites import SUITES
 from braincad.methods.tuning import INNER_FOLDS
 from braincad.results.evaluation import Design, EvaluationRecord
+from braincad.results.outlines import averages
 from braincad.study import preparing
 from braincad.study.classes import class_priors, positive_class
 from braincad.study.comparison import Comparison
+from braincad.study.confounds import confounds_of
 from braincad.study.evaluation import Evaluation
+from braincad.study.explaining import HeldOutModels
 from braincad.study.preparing import Data
 from braincad.study.protocol import Protocol
 from braincad.study.scoring import Scoring
@@ -39,6 +42,7 @@ def evaluate(
     test: Data | None = None,
     split_by: str = "patient",
     permutations: int = 0,
+    regress: str | Sequence[str] = (),
     positive: str | None = None,
     prevalence: Mapping[str, float] | None = None,
     skip_bad: bool = False,
@@ -49,9 +53,10 @@ def evaluate(
 
     The outer folds come from the table's `fold` column unless `folds`, `repeats`, `holdout`,
     `leave_one_out` or `test` (an external cohort) asks for others. `permutations` reruns each
-    method that many times on labels shuffled between patients, for a p-value. `prevalence` gives
-    classes unequal weight in tuning and calibration. `split_by="image"` reproduces the papers,
-    and its figures do not hold for new patients.
+    method that many times on labels shuffled between patients, for a p-value. `regress` names
+    covariates to regress out inside each fold. `prevalence` gives classes unequal weight in tuning
+    and calibration. `split_by="image"` reproduces the papers, and its
+    figures do not hold for new patients.
     """
     suite = suite and look_up(suite, SUITES, "suite")
     chosen = _parse_all(methods, suite)
@@ -77,6 +82,7 @@ def evaluate(
     screened = drop_conflicts(screened)
     plan = protocol.plan(screened)
     positive = positive_class(screened.classes, positive)
+    confounds = confounds_of(screened, regress)
     priors = class_priors(screened.classes, prevalence)
     training = preparing.training_on(screened, chosen, priors, seed=seed, jobs=jobs)
     feature_seconds = time.perf_counter() - started
@@ -85,8 +91,15 @@ def evaluate(
     boxes = any(m.uses_boxes for m in chosen) and any(e.box for e in screened.cohort.entries)
     baselines, shortcuts = find_shortcuts(screened, companions.get("patient", plan), boxes=boxes)
     code = None if positive is None else screened.classes.index(positive)
-    comparison = Comparison(training, protocol, plan, Scoring(screened, plan.retrained, code))
+    scoring = Scoring(screened, plan.retrained, code)
+    comparison = Comparison(training, protocol, plan, scoring, tuple(confounds.values()))
     results, outcomes = comparison.run(chosen, companions, permutations=permutations, jobs=jobs)
+
+    drawn = [comparison.outlines(outcome, jobs=jobs) for outcome in outcomes]
+    results = [
+        replace(result, outline_scores={each.measure: each.mean for each in averages(outlines)})
+        for result, outlines in zip(results, drawn, strict=True)
+    ]
 
     findings = [*screened.cohort.findings, *preparing.about_classes(screened), *shortcuts]
     in_test = screened.in_test if external else np.zeros(len(screened.rows), bool)
@@ -105,6 +118,7 @@ def evaluate(
             holdout=holdout,
             inner_folds=INNER_FOLDS,
             permutations=permutations,
+            regressed_out=list(confounds),
             positive=positive,
             prevalence=dict(zip(screened.classes, priors.tolist(), strict=True))
             if prevalence
@@ -118,8 +132,11 @@ def evaluate(
         feature_seconds=feature_seconds,
         versions=_versions(),
     )
-    predicted = [comparison.predicted(*pair) for pair in zip(results, outcomes, strict=True)]
-    return Evaluation(record, list(chain(*predicted)), training.scans.frame)
+    held_out = [
+        HeldOutModels(comparison.predicted(result, outcome), outcome.models, outlines)
+        for result, outcome, outlines in zip(results, outcomes, drawn, strict=True)
+    ]
+    return Evaluation(record, held_out, training.scans.frame)
 
 
 def _parse_all(methods: str | Method | Sequence[str | Method], suite: str | None) -> list[Method]:

@@ -10,9 +10,13 @@ from typing import TYPE_CHECKING, Any
 from braincad.features.frame import Frame
 from braincad.report.tables import comparison_rows
 from braincad.report.verdict import verdict
+from braincad.report.wording import slug
 from braincad.results.evaluation import EvaluationRecord
 from braincad.results.predictions import Predicted, Row, known_columns
-from braincad.runtime.output import csv_text
+from braincad.runtime.output import Content, csv_text
+from braincad.scans.writing import encode_volume
+from braincad.study.explaining import HeldOutModels
+from braincad.study.measuring import outline_files
 from braincad.study.result import Result, data_frame
 
 if TYPE_CHECKING:
@@ -27,7 +31,7 @@ class Evaluation(Result):
     outputs = ("report.html", "predictions.csv", "patients.csv", "metrics.json", "comparison.csv")
 
     record: EvaluationRecord
-    predicted: list[Predicted]
+    held_out: list[HeldOutModels]
     frame: Frame | None
 
     def __repr__(self) -> str:
@@ -56,26 +60,51 @@ class Evaluation(Result):
     def report(self) -> str:
         return self._report.html()
 
-    def files(self, folder: Path) -> Iterator[tuple[str, str]]:
+    def files(self, folder: Path) -> Iterator[tuple[str, Content]]:
         yield "predictions.csv", csv_text(self._scan_rows())
         yield "patients.csv", csv_text(self._patient_rows())
         yield "comparison.csv", csv_text(comparison_rows(self.record))
         yield "metrics.json", self._json()
         for name, svg in self._report.figures.items():
             yield f"figures/{name}.svg", svg
+        yield from outline_files(self._report.outlines, self._report.outliner)
+        for number, (name, each) in enumerate(
+            self._report.explanations[self.record.best.method].classes.items(), 1
+        ):
+            if each.affine is not None:
+                yield (
+                    f"maps/class-{number}-{slug(name)}.nii.gz",
+                    encode_volume(each.evidence.T, each.affine),
+                )
+
+    @property
+    def _predicted(self) -> list[Predicted]:
+        return [repeat for method in self.held_out for repeat in method.repeats]
 
     @cached_property
     def _report(self) -> "EvaluationReport":
-        from braincad.report.evaluation import EvaluationReport
+        from braincad.report.evaluation import EvaluationReport, shown_in_full
 
-        return EvaluationReport(self.record, self.predicted, self.frame)
+        methods = {each.predicted.method: each for each in self.held_out}
+        outliner = max(methods, key=lambda name: len(methods[name].outlines))
+        return EvaluationReport(
+            self.record,
+            self.held_out[0].predicted.entries,
+            self.frame,
+            {
+                each.method: methods[each.method].explanations()
+                for each in shown_in_full(self.record)
+            },
+            outliner,
+            methods[outliner].outlines,
+        )
 
     def _json(self) -> str:
         everything = {"verdict": str(verdict(self.record)), **asdict(self.record)}
         return json.dumps(everything, indent=1, allow_nan=False, default=lambda n: n.item())
 
     def _scan_rows(self) -> list[Row]:
-        return known_columns([row for each in self.predicted for row in each.scan_rows()])
+        return known_columns([row for each in self._predicted for row in each.scan_rows()])
 
     def _patient_rows(self) -> list[Row]:
-        return known_columns([row for each in self.predicted for row in each.patient_rows()])
+        return known_columns([row for each in self._predicted for row in each.patient_rows()])

@@ -1,56 +1,40 @@
-"""A trained model, and `predict`."""
+"""A trained model."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from braincad.cohort.cohort import Cohort, Finding
+import numpy as np
+
+from braincad.cohort.cohort import Cohort, Entry, Finding
 from braincad.cohort.loading import load_scans
 from braincad.errors import InputError, listing
+from braincad.features.extraction import Case, view_of
 from braincad.features.survey import APPEARANCE
+from braincad.methods.method import Output
 from braincad.methods.model_file import ModelRecord, read_model, write_model
 from braincad.report.verdict import about_model
-from braincad.results.predictions import Predicted, known_columns
-from braincad.runtime.output import csv_text
-from braincad.study.reading import read_scans
-from braincad.study.result import Result, data_frame
+from braincad.results.outlines import Outline
+from braincad.results.predictions import Predicted
+from braincad.scans.scan import Mask
+from braincad.study.measuring import measure_drawn, unpack_mask
+from braincad.study.prediction import Prediction
+from braincad.study.reading import Surveyed, read_scans
 
-if TYPE_CHECKING:
-    import pandas as pd
+Scans = Cohort | str | Path | Sequence[str | Path]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Prediction(Result):
-    command = "predict"
-    outputs = ("report.html", "predictions.csv", "patients.csv")
+@dataclass(frozen=True, eq=False)
+class Examination:
+    """All that a model says of one scan. One trained on masks alone gives no class."""
 
-    model: ModelRecord
-    predicted: Predicted
-    findings: tuple[Finding, ...]
-
-    def __repr__(self) -> str:
-        return repr(self.predictions)
-
-    @property
-    def predictions(self) -> "pd.DataFrame":
-        """One row for each scan."""
-        return data_frame(known_columns(self.predicted.scan_rows()))
-
-    @property
-    def patients(self) -> "pd.DataFrame":
-        """One row for each patient, from the mean of their scans' probabilities."""
-        return data_frame(known_columns(self.predicted.patient_rows()))
-
-    def report(self) -> str:
-        from braincad.report.prediction import prediction_report
-
-        return prediction_report(self.model, self.predicted, self.findings)
-
-    def files(self, folder: Path) -> Iterator[tuple[str, str]]:
-        yield "predictions.csv", csv_text(known_columns(self.predicted.scan_rows()))
-        yield "patients.csv", csv_text(known_columns(self.predicted.patient_rows()))
+    probabilities: dict[str, float]
+    predicted: str
+    unfamiliar: bool
+    map: np.ndarray  # on the scan's own grid; positive speaks for the predicted class
+    outline: Mask | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,13 +58,62 @@ class Model:
         write_model(self.record, Path(path))
 
     def predict(
-        self,
-        scans: Cohort | str | Path | Sequence[str | Path],
-        *,
-        skip_bad: bool = False,
-        jobs: int | None = None,
+        self, scans: Scans, *, maps: bool = False, skip_bad: bool = False, jobs: int | None = None
     ) -> Prediction:
-        """Class probabilities for files, folders, a table or a cohort."""
+        """Class probabilities for files, folders, a table or a cohort.
+
+        When the result is saved, each volume gets a map of what drove its prediction, and with
+        `maps` each picture too.
+        """
+        if not self.classes:
+            raise InputError(
+                "This model was trained on masks alone. Use it with `segment --model`."
+            )
+        read, output = self._apply(scans, skip_bad, jobs)
+        entries, record = read.cohort.entries, self.record
+        unfamiliar = self._unfamiliar(read, jobs)
+        return Prediction(
+            record,
+            Predicted(
+                record.method, self.classes, entries, output.probabilities, unfamiliar=unfamiliar
+            ),
+            measure_drawn(entries, output.outlines or [], jobs=jobs),
+            read.cohort.findings,
+            mapped=np.flatnonzero((read.survey.shapes[:, 0] > 1) | maps),
+            jobs=jobs,
+        )
+
+    def outline(
+        self, scans: Scans, *, skip_bad: bool = False, jobs: int | None = None
+    ) -> tuple[tuple[Outline, ...], tuple[Finding, ...]]:
+        """The outlines and findings that `segment(scans, model=...)` reports."""
+        if not self.record.training["outlines"]:
+            raise InputError(
+                f"A {self.record.method} model draws no outlines. Train one with --method "
+                "lesion-guided, or leave out --model."
+            )
+        read, output = self._apply(scans, skip_bad, jobs)
+        entries, findings = read.cohort.entries, read.cohort.findings
+        if strange := tuple(entries[i].image for i in np.flatnonzero(self._unfamiliar(read, jobs))):
+            text = f"{len(strange)} scan(s) are unlike the training scans: do not trust their outlines."
+            findings += (Finding("warning", text, strange),)
+        return measure_drawn(entries, output.outlines or [], jobs=jobs), findings
+
+    def examine(self, case: Case) -> Examination:
+        """One scan's probabilities, as `predict` gives them, with its map and outline."""
+        entry = Entry(case.source.files[0].name, case.source, box=case.box)
+        read, output = self._apply(Cohort("scan", (entry,)), False, 1)
+        label = int(output.probabilities[0].argmax())
+        view = view_of(case, self.record.fitted.frame)
+        return Examination(
+            dict(zip(self.classes, output.probabilities[0].tolist(), strict=False)),
+            self.classes[label] if self.classes else "",
+            bool(self._unfamiliar(read, 1)[0]),
+            view.on_scan_grid(self.record.fitted.explain(view, label)),
+            unpack_mask(output.outlines[0], view.scan) if output.outlines else None,
+        )
+
+    def _apply(self, scans: Scans, skip_bad: bool, jobs: int | None) -> tuple[Surveyed, Output]:
         record, steps = self.record, self.record.fitted.steps
         if not isinstance(scans, Cohort):
             paths = [scans] if isinstance(scans, str | Path) else scans
@@ -91,21 +124,14 @@ class Model:
                 f"This model was trained with boxes around the lesions, and {listing(unboxed)} "
                 "have none. Give a table with the columns x0, y0, x1 and y1."
             )
+        ahead = [*steps, APPEARANCE]
         read = read_scans(
-            scans,
-            ahead=[*steps, APPEARANCE],
-            contrasts=record.contrasts,
-            skip_bad=skip_bad,
-            jobs=jobs,
+            scans, ahead=ahead, contrasts=record.contrasts, skip_bad=skip_bad, jobs=jobs
         )
-        predicted = Predicted(
-            record.method,
-            record.classes,
-            read.cohort.entries,
-            record.fitted.predict(read.scan_set().with_features(steps, jobs=jobs)).probabilities,
-            unfamiliar=record.familiarity(read.stacked(APPEARANCE, jobs=jobs))[:, 0] > 1,
-        )
-        return Prediction(record, predicted, read.cohort.findings)
+        return read, record.fitted.predict(read.scan_set().with_features(steps, jobs=jobs))
+
+    def _unfamiliar(self, read: Surveyed, jobs: int | None) -> np.ndarray:
+        return self.record.familiarity(read.stacked(APPEARANCE, jobs=jobs))[:, 0] > 1
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

@@ -18,8 +18,8 @@ from braincad.validation.folds import groups_per_class
 Data = Cohort | str | Path
 
 
-def as_cohort(data: Data) -> Cohort:
-    cohort = data if isinstance(data, Cohort) else load_cohort(data)
+def as_cohort(data: Data, *, labelled: bool = True) -> Cohort:
+    cohort = data if isinstance(data, Cohort) else load_cohort(data, labelled=labelled)
     if not len(cohort):
         raise InputError(f"{cohort.name} holds no scans.")
     return cohort

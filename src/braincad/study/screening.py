@@ -43,6 +43,16 @@ class Screened:
     def in_test(self) -> np.ndarray:
         return np.array([entry.split == "test" for entry in self.cohort.entries])
 
+    @cached_property
+    def covariates(self) -> dict[str, np.ndarray]:
+        """Numbers as floats, with NaN for blanks, and text as integer categories."""
+        columns = {}
+        for name in self.cohort.entries[0].covariates:
+            values = [entry.covariates[name] for entry in self.cohort.entries]
+            text = any(isinstance(value, str) for value in values)
+            columns[name] = number(values) if text else np.array(values, dtype=float)
+        return columns
+
     def keep(self, kept: np.ndarray, *findings: Finding) -> "Screened":
         return Screened(
             self.scans.take(np.flatnonzero(kept), *findings),

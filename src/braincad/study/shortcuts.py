@@ -31,8 +31,8 @@ def find_shortcuts(
     """A baseline on the plan's folds for each possible shortcut, and what they amount to."""
     findings: list[Finding] = []
     candidates = []
-    for name, column in covariate_columns(screened).items():
-        if _restates(column, screened) and not _CIRCUMSTANCE.search(name):
+    for name, column in screened.covariates.items():
+        if restates_label(name, screened):
             text = (
                 f"The column '{name}' restates the label, so it is left out of the baselines. If "
                 "it is no diagnosis but, say, a site, the score may reflect that and not disease."
@@ -51,16 +51,6 @@ def find_shortcuts(
         if any(len(np.unique(column)) > 1 for column in columns)
     )
     return baselines, findings + [found for each in baselines for found in _judge(each)]
-
-
-def covariate_columns(screened: Screened) -> dict[str, np.ndarray]:
-    """Numbers as floats, with NaN for blanks, and text as integer categories."""
-    columns = {}
-    for name in screened.cohort.entries[0].covariates:
-        values = [entry.covariates[name] for entry in screened.cohort.entries]
-        text = any(isinstance(value, str) for value in values)
-        columns[name] = number(values) if text else np.array(values, dtype=float)
-    return columns
 
 
 def _properties(screened: Screened, boxes: bool) -> Iterator[tuple[str, str, list[np.ndarray]]]:
@@ -87,8 +77,11 @@ def _held_out(columns: Sequence[np.ndarray], screened: Screened, plan: Plan) -> 
     ]
 
 
-def _restates(column: np.ndarray, screened: Screened) -> bool:
+def restates_label(name: str, screened: Screened) -> bool:
     """Whether a column of a few grades is the label made finer or coarser."""
+    if _CIRCUMSTANCE.search(name):
+        return False
+    column = screened.covariates[name]
     known = ~np.isnan(column)
     grades, labels = number(column[known].tolist()), number(screened.labels[known])
     patients = len(np.unique(screened.groups[known]))

@@ -18,6 +18,7 @@ def summarise(screened: Screened, name: str | None = None) -> CohortSummary:
         scans=len(cohort),
         patients=len(np.unique(screened.groups)),
         patients_estimated=any(entry.estimated for entry in cohort.entries),
+        masks=sum(entry.mask is not None for entry in cohort.entries),
         classes={
             label: _summarise_class(screened, np.flatnonzero(screened.labels == code))
             for code, label in enumerate(screened.classes)

@@ -1,19 +1,20 @@
 """`train`: one model from a whole cohort."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
+from braincad.cohort.cohort import Cohort, Finding
 from braincad.features.survey import APPEARANCE
 from braincad.methods.catalogue import DEFAULT_METHOD, parse_method
 from braincad.methods.familiarity import fit_familiarity
-from braincad.methods.model_file import ModelRecord
 from braincad.methods.method import Method
+from braincad.methods.model_file import ModelRecord
 from braincad.methods.training import Training
 from braincad.study import preparing
 from braincad.study.check import run_checks
 from braincad.study.classes import class_priors
-from braincad.study.crossval import cross_validate
+from braincad.study.crossval import Run, cross_validate
 from braincad.study.model import Model
 from braincad.study.preparing import Data
 from braincad.study.protocol import Protocol, check_classes
@@ -34,15 +35,22 @@ def train(
 ) -> Model:
     """Tune, fit and calibrate `method` on all of `cohort`.
 
-    With `score`, it is also cross-validated as by `evaluate`, and the model keeps that score.
+    With `score`, it is also cross-validated as by `evaluate`, and the model keeps that score. A
+    method that outlines also trains on masks alone, with no labels.
     """
     chosen, protocol = parse_method(method or DEFAULT_METHOD), Protocol(seed=seed)
-    scans = preparing.as_cohort(cohort)
+    scans = preparing.as_cohort(cohort, labelled=not chosen.outlines)
+    classes = scans.classes
+    if chosen.outlines:
+        scans = _for_outlining(scans)
     screened = screen(scans, ahead=[*chosen.steps(None), APPEARANCE], skip_bad=skip_bad, jobs=jobs)
     screened = drop_conflicts(screened)
-    check_classes(screened, screened.groups)
+    if classes or score or not chosen.outlines:
+        check_classes(screened, screened.groups)
     boxed = sum(entry.box is not None for entry in screened.cohort.entries)
-    baselines, findings = run_checks(screened, seed)
+    baselines, findings = (
+        run_checks(screened, seed) if classes else ((), [*screened.cohort.findings])
+    )
     priors = class_priors(screened.classes, prevalence)
     training = preparing.training_on(screened, [chosen], priors, seed=seed, jobs=jobs)
 
@@ -51,7 +59,7 @@ def train(
     summary = summarise(screened)
     record = ModelRecord(
         method=chosen.name,
-        classes=tuple(screened.classes),
+        classes=tuple(screened.classes if classes else ()),
         contrasts=training.scans.contrasts,
         fitted=fitted,
         familiarity=fit_familiarity(screened.scans.stacked(APPEARANCE, jobs=jobs), screened.groups),
@@ -62,6 +70,7 @@ def train(
             "patients_estimated": summary.patients_estimated,
             "simulated": summary.simulated,
             "given_location": chosen.uses_boxes and boxed > 0,
+            "outlines": chosen.outlines,
             "shortcuts": [each.subject for each in baselines if each.gives_away],
             "priors": priors.tolist(),
             "seed": seed,
@@ -72,11 +81,24 @@ def train(
     return Model(record, preparing.by_severity(findings))
 
 
+def _for_outlining(cohort: Cohort) -> Cohort:
+    """Without labels, all scans form one class. With some, the rest cannot be used."""
+    if not cohort.classes:
+        return cohort.with_entries([replace(entry, label="unlabelled") for entry in cohort.entries])
+    blank = tuple(entry.image for entry in cohort.entries if entry.label is None)
+    findings = (
+        [Finding("warning", f"Left out {len(blank)} scan(s) with no label.", blank)]
+        if blank
+        else []
+    )
+    return cohort.with_entries([entry for entry in cohort.entries if entry.label], *findings)
+
+
 def _score(
     method: Method, training: Training, screened: Screened, protocol: Protocol, jobs: int | None
 ) -> dict[str, Any]:
     plan = protocol.plan(screened)
-    [outcome] = cross_validate([(method, training, plan)], jobs=jobs, title="Fitting folds")
+    [outcome] = cross_validate([Run(method, training, plan)], jobs=jobs, title="Fitting folds")
     per_scan, per_patient = Scoring(screened, plan.retrained).both(outcome.repeats)
     return {
         "per_scan": asdict(per_scan.balanced_accuracy),
