@@ -1,6 +1,5 @@
 """Perona-Malik diffusion, which smooths regions and keeps the edges between them."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -11,7 +10,10 @@ from braincad.imaging.compiled import as_volume, kernel
 
 _ONE = np.float32(1)
 _LARGEST_EXPONENT = np.float32(32)
-_SERIES = tuple(np.float32(8.0**-n / math.factorial(n)) for n in range(6, -1, -1))
+# A quintic p, fitted by least squares so that p(x) ** -8 follows exp(-x).
+_SERIES = tuple(
+    map(np.float32, (3.5505914e-07, 9.6000587e-06, 0.00032683389, 0.0078113103, 0.12500032, 1))
+)
 
 
 def anisotropic_diffusion(
@@ -92,7 +94,7 @@ def _flow(
 
 @kernel
 def _exp(x: np.float32) -> np.float32:
-    """exp(x / 8) ** 8 by a series, which vectorises. For x >= 0, 1 / result is right to 1e-6."""
+    """Unlike np.exp, this vectorises. For x >= 0, 1 / result is within 1e-6 of exp(-x)."""
     small = min(x, _LARGEST_EXPONENT)
     value = _SERIES[0]
     for coefficient in _SERIES[1:]:

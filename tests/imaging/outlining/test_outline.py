@@ -39,6 +39,12 @@ def test_dark_faint_and_ring_lesions_from_tight_and_loose_boxes(slack, slices):
         assert dice(outline_lesion(scan, box_around(truth, slack)).voxels, truth) > 0.9
 
 
+@pytest.mark.parametrize("gain", [0.15, -0.3])
+def test_a_point_picks_a_faint_lesion_and_not_the_whole_head(gain):
+    scan, truth = head_with_lesion(gain=gain, slices=1)
+    assert dice(outline_lesion(scan, Prompt.point((55, 43))).voxels, truth) > 0.9
+
+
 @pytest.mark.parametrize("phantom", [biased, noisier])
 def test_lgdf_from_a_box_beats_thresholds_on_hard_phantoms(phantom):
     scan, truth = Scan.from_picture(phantom(flower())), flower().T[..., np.newaxis]

@@ -18,7 +18,7 @@ _USUAL_AREA = 0.025  # as a share of the head's width squared
 def outline_at_point(image: np.ndarray, point: Box) -> np.ndarray:
     """The mask of the most distinct region around `point`, a box of one pixel in a 2D image."""
     head = find_head(image)
-    width = max(boxes.lengths(head.box).mean(), min(image.shape) / 2)
+    width = max(boxes.lengths(head.box).mean(), 0.75 * min(image.shape))
     tissue = head.median - head.background or 1
     candidates = [
         (_distinctness(samples / tissue, radii) - _oddness(radii, box, width), box, radii)
@@ -59,9 +59,9 @@ def _distinctness(samples: np.ndarray, radii: np.ndarray) -> float:
 
 
 def _oddness(radii: np.ndarray, box: Box, width: float) -> float:
-    """A penalty for an unusual size. It is capped, so that a plain lesion of any size can win."""
+    """A penalty for an unusual size. Without it the whole head, which is very distinct, wins."""
     area = np.pi / 4 * boxes.lengths(box).prod() * np.mean(radii**2) / width**2
-    return min(2.2 * np.log(area / _USUAL_AREA) ** 2, 8)
+    return 2.2 * np.log(area / _USUAL_AREA) ** 2
 
 
 def _mean(values: np.ndarray, weights: np.ndarray, axis: int | None = None) -> np.ndarray:
