@@ -4,7 +4,12 @@ from phantoms import box_around, disc, head_with_lesion
 from scipy import stats
 from skimage.feature import graycomatrix, graycoprops
 
-from braincad.features.lesion import STATISTICS, region_statistics, sub_band_features
+from braincad.features.lesion import (
+    STATISTICS,
+    described_region,
+    region_statistics,
+    sub_band_features,
+)
 from braincad.features.view import View
 from braincad.methods.stages.lesion import FEATURES
 
@@ -30,6 +35,14 @@ def test_stripes_show_in_the_sub_band_of_their_direction():
     stripes = np.tile([[1.0], [-1.0]], (48, 96))
     rms = sub_band_features(5 + stripes, disc())[:, STATISTICS.index("RMS")]
     assert rms == pytest.approx([10, 2, 0, 0], abs=1e-6)
+
+
+def test_the_described_region_lies_on_the_lesion_in_the_views_slices():
+    scan, truth = head_with_lesion()
+    view = View(scan, box_around(truth).numbers)
+    region = described_region(view, "otsu")
+    slices = view.slices(region.shape[-1])[:, 0]
+    assert slices[region > 0.9].mean() == pytest.approx(1.7 / 3, rel=0.1)
 
 
 @pytest.mark.parametrize("stage", FEATURES, ids=lambda stage: stage.name)

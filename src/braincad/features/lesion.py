@@ -20,6 +20,7 @@ STATISTICS = (
 _WAVELET = "db4"
 _HEAD = 192  # pixels along the head's longer side, so that texture does not tell the file's size
 _LEVELS = 8
+_MAP = 128
 _GAPS = np.abs(np.subtract.outer(np.arange(_LEVELS), np.arange(_LEVELS)))
 
 
@@ -28,13 +29,8 @@ def lesion_rows(view: View, method: str) -> np.ndarray:
 
     If no lesion is found, the middle slice of the whole head is described.
     """
-    scan = view.scan
-    slices, pixel = scan.slices()
-    prompt = Prompt.box(view.box) if view.box else None
-    mask = as_slices(outline_lesion(scan, prompt, method).voxels, scan)
-    if not mask.any():
-        levels, rows, columns = view.head_box
-        mask[(levels.start + levels.stop) // 2, rows, columns] = True
+    slices, pixel = view.scan.slices()
+    mask = as_slices(_region(view, method), view.scan)
     areas = mask.sum((1, 2))
     chosen = np.argsort(-areas, kind="stable")[:MOST_SLICES]
     chosen = np.sort(chosen[areas[chosen] >= areas.max() / 2])
@@ -47,6 +43,19 @@ def lesion_rows(view: View, method: str) -> np.ndarray:
             [_describe(*pair, zoom) for pair in zip(pictures, mask[chosen], strict=True)]
         )
     return np.hstack(columns_of_contrasts, dtype=np.float32)
+
+
+def described_region(view: View, method: str) -> np.ndarray:
+    """The region that `lesion_rows` describes, as a map from 0 to 1 on the view's slices."""
+    return view.from_scan_grid(_region(view, method).astype(np.float32), _MAP)
+
+
+def _region(view: View, method: str) -> np.ndarray:
+    voxels = outline_lesion(view.scan, Prompt.box(view.box) if view.box else None, method).voxels
+    if not voxels.any():
+        levels, rows, columns = view.head_box
+        as_slices(voxels, view.scan)[(levels.start + levels.stop) // 2, rows, columns] = True
+    return voxels
 
 
 def _describe(picture: np.ndarray, mask: np.ndarray, zoom: np.ndarray) -> np.ndarray:
