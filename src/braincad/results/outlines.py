@@ -1,17 +1,15 @@
 """Outlines of lesions, and the rows of outlines.csv."""
 
-import re
 import zlib
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import PurePath
 from statistics import fmean, median
 
 import numpy as np
 
 from braincad.cohort.cohort import Entry
 from braincad.imaging.outlining.prompts import Prompt
+from braincad.results.file_names import file_stems
 from braincad.results.predictions import Row, known_columns
 from braincad.scans.scan import Mask
 from braincad.validation.overlap import Overlap
@@ -128,18 +126,5 @@ def outline_rows(outlines: Sequence[Outline], method: str) -> list[Row]:
 
 
 def mask_names(outlines: Sequence[Outline]) -> list[str]:
-    """A file for each mask, named after its scan, and its folders too where scans share a name."""
-    stems = [outline.entry.source.stem for outline in outlines]
-    shared = Counter(stem.casefold() for stem in stems)
-    names, taken = [], set()
-    for outline, stem in zip(outlines, stems, strict=True):
-        if shared[stem.casefold()] > 1:
-            folders = re.findall(r"[\w-]+", str(PurePath(outline.entry.image).parent))
-            stem = "_".join([*folders[-3:], stem])[-200:]
-        name, copy = stem, 1
-        while name.casefold() in taken:
-            copy += 1
-            name = f"{stem}_{copy}"
-        taken.add(name.casefold())
-        names.append(f"masks/{name}{outline.file[0]}")
-    return names
+    stems = file_stems([outline.entry for outline in outlines])
+    return [f"masks/{stem}{each.file[0]}" for stem, each in zip(stems, outlines, strict=True)]
