@@ -7,10 +7,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from braincad.errors import InputError
+from braincad.methods.auto import Auto
 from braincad.methods.method import Method
 from braincad.methods.pipeline import Pipeline
 from braincad.methods.stage import AnyStage, Choice, Parameter
-from braincad.methods.stages import basic, comparators, lesion, machines, simple_classifiers, trees
+from braincad.methods.stages import (
+    basic,
+    comparators,
+    lesion,
+    local_maps,
+    machines,
+    simple_classifiers,
+    trees,
+)
 from braincad.methods.stages.own import own_stage
 
 DEFAULT_METHOD = "dwt+pca+svm"
@@ -20,8 +29,10 @@ def _by_name(*stages: AnyStage) -> dict[str, AnyStage]:
     return {stage.name: stage for stage in stages}
 
 
-FEATURES = _by_name(basic.DWT, basic.PIXELS, *comparators.FEATURES, *lesion.FEATURES)
-REDUCERS = _by_name(basic.PCA, basic.NONE, *comparators.REDUCERS)
+FEATURES = _by_name(
+    basic.DWT, basic.PIXELS, *local_maps.FEATURES, *comparators.FEATURES, *lesion.FEATURES
+)
+REDUCERS = _by_name(basic.PCA, basic.NONE, *local_maps.REDUCERS, *comparators.REDUCERS)
 CLASSIFIERS = _by_name(
     machines.SVM,
     machines.LSSVM,
@@ -31,7 +42,7 @@ CLASSIFIERS = _by_name(
     simple_classifiers.NB,
     *comparators.CLASSIFIERS,
 )
-NAMED: dict[str, Method] = {}
+NAMED: dict[str, Method] = {"auto": Auto()}
 
 
 def make_method(features: str, reducer: Any, classifier: Any, *, name: str = "") -> Pipeline:
