@@ -11,12 +11,14 @@ import numpy as np
 from braincad.errors import ScanError
 from braincad.features.frame import Frame
 from braincad.features.view import View
+from braincad.imaging.alignment import record
 from braincad.runtime.cache import Arrays, Cache
 from braincad.runtime.workers import map_tasks
 from braincad.scans.formats import reading
 from braincad.scans.source import ScanSource
 
-_VIEW_VERSION = 2  # raise it whenever the readers or `View` come to give other pixels
+# Raise the first whenever the readers or `View` come to give other pixels.
+_VIEW_VERSION = (3, record.VERSION)
 _BATCH_BYTES = 2**21  # of files for one task: some dozens of pictures, or one volume
 _BATCH_SCANS = 100
 
@@ -70,7 +72,14 @@ def run_strictly(
 
 def view_of(case: Case, frame: Frame | None) -> View:
     """Read a scan. A volume takes its alignment through the cache."""
-    return View(case.source.read(), case.box, frame)
+    scan = case.source.read()
+    remember = None if scan.is_picture else _remembering(Cache(), _content(case.source))
+    return View(scan, case.box, frame, remember)
+
+
+def _remembering(cache: Cache, content: list[str]) -> Callable[[Callable[[], Arrays]], Arrays]:
+    """One alignment for each scan, whatever the step, box and frame."""
+    return partial(cache.get, (content, _VIEW_VERSION, "alignment"))
 
 
 def _batches(cases: Sequence[Case]) -> Iterator[list[Case]]:
@@ -111,7 +120,7 @@ def _run_case(steps: Sequence[Step], cache: Cache, case: Case) -> list[Arrays]:
     def compute(step: Step, box: tuple[int, ...] | None) -> Arrays:
         if (box, step.frame) not in views:
             scan = next(iter(views.values())).scan if views else case.source.read()
-            views[box, step.frame] = View(scan, box, step.frame)
+            views[box, step.frame] = View(scan, box, step.frame, _remembering(cache, content))
         result = step.compute(views[box, step.frame], **dict(step.settings))
         return result if isinstance(result, dict) else {"rows": result}
 

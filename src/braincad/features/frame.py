@@ -1,4 +1,4 @@
-"""The common frame of scans that lie in one atlas space."""
+"""The common frame of pictures that lie in one atlas space."""
 
 from dataclasses import dataclass
 
@@ -21,8 +21,11 @@ class Frame:
 
     @classmethod
     def shared_by(cls, shapes: np.ndarray, margins: np.ndarray) -> "Frame | None":
-        """The frame of scans of one size with every head in the same place, else None."""
-        if len(shapes) < 10 or (shapes != shapes[0]).any():
+        """The frame of pictures of one size with every head in the same place, else None.
+
+        Volumes need none, since each is aligned to the template.
+        """
+        if len(shapes) < 10 or shapes[0, 0] > 1 or (shapes != shapes[0]).any():
             return None
         usual = np.median(margins, axis=0)
         offsets = np.abs(margins - usual)

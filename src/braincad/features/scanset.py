@@ -8,6 +8,8 @@ import numpy as np
 from braincad.features.extraction import Case, Step, run_strictly
 from braincad.features.frame import Frame
 
+BEST_SLICES = 3
+
 
 @dataclass(frozen=True, eq=False)
 class FeatureRows:
@@ -25,9 +27,17 @@ class FeatureRows:
         return FeatureRows(np.asarray(self.values[rows]), np.repeat(np.arange(len(taken)), taken))
 
     def pool(self, scores: np.ndarray) -> np.ndarray:
-        """From a score for each row to their mean for each scan."""
+        """From each row's score for each class to each scan's: the mean of its best few.
+
+        A mean of all the slices would dilute a lesion that shows in two of them.
+        """
         counts = np.bincount(self.scans)
-        return np.add.reduceat(scores, np.cumsum(counts) - counts) / counts[:, np.newaxis]
+        if len(counts) == len(scores):
+            return np.asarray(scores, float)
+        padded = np.full((len(counts), counts.max(), scores.shape[1]), -np.inf)
+        padded[np.arange(counts.max()) < counts[:, np.newaxis]] = scores
+        best = np.sort(padded, axis=1)[:, -BEST_SLICES:]
+        return best.mean(axis=1, where=best != -np.inf)
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,6 +22,7 @@ class Survey:
     margins: np.ndarray  # around the head, as shares of the scan: top, left, right
     backgrounds: np.ndarray  # outside the head: mean, spread, and the share that is flat
     fingerprints: np.ndarray
+    alignments: np.ndarray  # of a volume: its outcome, match and coverage; of a picture, zeros
 
     @classmethod
     def of(cls, scans: Sequence[Arrays]) -> "Survey":
@@ -34,12 +35,16 @@ class Survey:
 def _survey(view: View) -> Arrays:
     slices = view.scan.slices()[0]
     _, rows, columns = view.head_box
+    found = view.alignment
     return {
         "digests": np.frombuffer(hashlib.sha256(slices.tobytes()).digest(), np.uint8),
         "shapes": np.array(slices.shape),
         "margins": margins_around(rows, columns, slices.shape[2:]),
         "backgrounds": _background(view),
         "fingerprints": fingerprint.fingerprint(view.scan),
+        "alignments": np.array(
+            [found.outcome, found.match, found.coverage] if found else [0.0] * 3
+        ),
     }
 
 
@@ -66,4 +71,4 @@ def _appearance(view: View) -> np.ndarray:
 
 APPEARANCE = Step("appearance", appearance.VERSION, _appearance)  # to flag unfamiliar scans
 LIKENESS = Step("likeness", likeness.VERSION, _likeness)  # needed only where ids are missing
-SURVEY = Step(f"survey {fingerprint.VERSION}", 1, _survey)
+SURVEY = Step(f"survey {fingerprint.VERSION}", 2, _survey)

@@ -6,6 +6,7 @@ import numpy as np
 
 _TISSUE = 0.15  # of the way from background to bright tissue
 _SPECK = 0.04  # a line with less tissue than this share of the fullest line is outside the head
+_CEILING = 3.0  # times the median of the tissue; enhancing tumours lie below it
 _SAMPLES = 2**16
 
 
@@ -41,6 +42,13 @@ def darken_backdrop(pixels: np.ndarray) -> np.ndarray:
         outside |= np.logical_and.accumulate(flat, axis)
         outside |= np.flip(np.logical_and.accumulate(np.flip(flat, axis), axis), axis)
     return np.where(outside, darkest, pixels)
+
+
+def scaled(pixels: np.ndarray, background: float, median: float) -> np.ndarray:
+    """From 0 to 1, with the tissue's `median` at a third."""
+    result = np.subtract(pixels, background, order="C")
+    result /= _CEILING * (median - background) or 1
+    return result.clip(0, 1, out=result)
 
 
 def _levels(pixels: np.ndarray) -> tuple[float, float, float, float]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from braincad.features.view import MOST_SLICES
+from braincad.features.scanset import BEST_SLICES
+from braincad.imaging.alignment.record import SLAB_MM
 from braincad.report.wording import and_list
 from braincad.results.cohort import CohortSummary
 from braincad.results.evaluation import EvaluationRecord, MethodResult
@@ -25,7 +26,11 @@ def _data(record: EvaluationRecord, framed: bool) -> Iterator[str]:
     framing = "kept in their common frame" if framed else "cropped to the head"
     yield f"Scans were {framing} and scaled by their median tissue intensity."
     if any(size.count("×") > 1 for each in record.cohort.classes.values() for size in each.sizes):
-        yield f"Up to {MOST_SLICES} axial slices of each volume were scored and pooled."
+        yield (
+            "Volumes whose affine alignment to the MNI152 2009a template succeeded were instead "
+            f"corrected by N4, masked to the brain and cut into axial slices of {SLAB_MM} mm. A "
+            f"volume's score for each class was the mean of its {BEST_SLICES} highest slice scores."
+        )
 
 
 def _methods(record: EvaluationRecord, shown: list[MethodResult]) -> Iterator[str]:

@@ -6,15 +6,15 @@ import numpy as np
 from PIL import Image
 
 from braincad.errors import ScanError
+from braincad.features.extraction import Case, view_of
 from braincad.features.frame import Frame
-from braincad.features.view import View
 from braincad.scans.source import ScanSource
 
 
 def middle_slice(source: ScanSource, frame: Frame | None, size: int) -> np.ndarray:
     """Of the first contrast. Black if the file has gone since it was scored."""
     try:
-        slices = View(source.read(), frame=frame).slices(size)
+        slices = view_of(Case(source), frame).slices(size)
     except ScanError:
         return np.zeros((size, size), np.float32)
     return slices[len(slices) // 2, 0]

@@ -1,6 +1,6 @@
 """Read every scan of a cohort once, before anything is learned or predicted."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,9 @@ from braincad.errors import InputError, ScanError, listing
 from braincad.features.extraction import Case, Step, run_step, run_strictly
 from braincad.features.scanset import ScanSet
 from braincad.features.survey import SURVEY, Survey
+from braincad.imaging.alignment.record import Outcome
+
+_PARTIAL = 0.8  # a volume that holds less of the brain is named
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,4 +81,27 @@ def read_scans(
     if causes:
         skipped = Finding("warning", f"Left out {len(causes)} scan(s) that cannot be used.", causes)
         cohort = cohort.with_entries([cohort.entries[index] for index in notes], skipped)
-    return Surveyed(cohort, Survey.of(list(notes.values())))
+    survey = Survey.of(list(notes.values()))
+    findings = _alignment_findings([entry.image for entry in cohort.entries], survey.alignments)
+    return Surveyed(cohort.with_entries(cohort.entries, *findings), survey)
+
+
+def _alignment_findings(images: Sequence[str], alignments: np.ndarray) -> Iterator[Finding]:
+    failed, partial = [], []
+    for image, (outcome, _, coverage) in zip(images, alignments.tolist(), strict=True):
+        if outcome and (problem := Outcome(int(outcome)).problem):
+            failed.append(f"{image}: {problem}")
+        elif outcome and coverage < _PARTIAL:
+            partial.append(f"{image}: {coverage:.0%} of the brain")
+    if failed:
+        yield Finding(
+            "warning",
+            f"{len(failed)} of {np.count_nonzero(alignments[:, 0])} volume(s) could not be aligned "
+            "to the MNI template. They are only cropped to the head, so they do not compare with "
+            "aligned volumes. See their pictures in the report: if a head lies the wrong way, "
+            "pass --orientation.",
+            tuple(failed),
+        )
+    if partial:
+        text = f"{len(partial)} volume(s) hold only part of the brain. The rest is not scored."
+        yield Finding("warning", text, tuple(partial))
