@@ -17,9 +17,9 @@ def methods() -> None:
         )
 
     print_paragraph(
-        f"A method is FEATURES+REDUCER+CLASSIFIER; the default is {catalogue.DEFAULT_METHOD}. A "
-        "parameter with several values is tuned. Fix it, or give other values, after a colon: "
-        "dwt+pca:components=20+svm:kernel=linear,C=0.1/1"
+        "A method is a name or FEATURES+REDUCER+CLASSIFIER; the default is "
+        f"{catalogue.DEFAULT_METHOD}. A parameter with several values is tuned. Fix it, or give "
+        "other values, after a colon: dwt+pca:components=20+svm:kernel=linear,C=0.1/1"
     )
     print()
     for title, stages in (
@@ -29,5 +29,8 @@ def methods() -> None:
     ):
         rows = [(s.name, s.summary, s.paper or "", parameters(s)) for s in stages.values()]
         print_table([title, "What it is", "Paper", "Parameters"], rows)
+    print_table(
+        ["Method", "What it is"], [(n, "; ".join(m.describe())) for n, m in catalogue.NAMED.items()]
+    )
     suites = [(name, suite.summary, len(suite.cells)) for name, suite in SUITES.items()]
     print_table(["Suite (and paper)", "What it compares", "Methods"], suites)

@@ -1,6 +1,7 @@
 """`braincad segment`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -25,6 +26,9 @@ def segment(
     point: Annotated[
         str | None, Option(metavar="x,y", help="A point in the lesion. In a volume add z.")
     ] = None,
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="A model trained with --method lesion-guided.")
+    ] = None,
     method: Annotated[str, Option(metavar="M", help="auto, lgdf, otsu or fcm.")] = "auto",
     contrast: Annotated[
         int | None,
@@ -34,17 +38,21 @@ def segment(
     reading: Reading,
     running: Running,
 ) -> None:
-    """Outline lesions from a box, a point, a table's boxes, or no prompt."""
+    """Outline lesions from a box, a point, a table's boxes, a model, or no prompt."""
     with session(running):
         from braincad.report.outlines import remarks
         from braincad.results.outlines import averages
         from braincad.study.segment import Segmentation
 
         Segmentation.check_folder(out)
+        trained = braincad.load_model(model) if model else None
+        if trained and not reading.series:
+            reading = replace(reading, series=trained.record.series)
         result = braincad.segment(
             braincad.load_scans(scans, **asdict(reading)),
             box=box,
             point=point,
+            model=trained,
             method=method,
             contrast=contrast,
             skip_bad=skip_bad,
@@ -59,5 +67,5 @@ def segment(
         if scores := averages(outlines):
             rows = [(s.measure, f"{s.mean:.3f}", f"{s.median:.3f}", s.scans) for s in scores]
             print_table(["Against the reference", "Mean", "Median", "Scans"], rows)
-        print_paragraph(" ".join([repr(result), *remarks(outlines)]))
+        print_paragraph(" ".join([repr(result), *remarks(outlines, result.method)]))
         print(f"Report: {report}")

@@ -75,8 +75,8 @@ def parse_method(method: str | Method) -> Method:
     parts = re.split(r"\+(?!\d)", method) if isinstance(method, str) else []  # but not in 1e+3
     if len(parts) != 3:
         raise InputError(
-            f"{method!r} is not a method. Write FEATURES+REDUCER+CLASSIFIER, such as "
-            f"{DEFAULT_METHOD} or pixels+none+knn; `braincad methods` lists the stages."
+            f"{method!r} is not a method. Write {', '.join(NAMED)}, or "
+            "FEATURES+REDUCER+CLASSIFIER, such as dwt+pca+svm; `braincad methods` lists the stages."
         )
     return make_method(*parts)
 

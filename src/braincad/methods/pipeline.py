@@ -57,7 +57,9 @@ class Pipeline(Method):
             for name, value in settings.items()
         }
         typical, side = (scaling.centre, layout[-1]) if layout else (None, 0)
-        model = RowModel(steps, scorer, tuning.calibration, typical, side)
+        model = RowModel(
+            steps, scorer, tuning.calibration, typical, side, self.features.stage.outliner
+        )
         return model, Account(chosen, tuning.trials, details)
 
     def _layout(self, features: FeatureRows) -> tuple[int, ...] | None:

@@ -23,15 +23,16 @@ class RowModel(FittedMethod, kind="rows"):
     calibration: Predictor  # from a scan's pooled scores to its probabilities
     typical: np.ndarray | None = None  # the mean training row, if a row is a stack of pictures
     side: int = 0  # of those pictures
+    outliner: str = ""  # if a row describes an outlined region, which is then its explanation
 
     def predict(self, scans: ScanSet) -> Output:
         return Output(self._probabilities(scans.features(*self.steps)))
 
     def explain(self, view: View, label: int) -> np.ndarray:
-        if any(step.uses_boxes for step in self.steps):
+        if self.outliner:
             from braincad.features.lesion import described_region
 
-            return described_region(view, self.steps[0].name.removesuffix("-texture"))
+            return described_region(view, self.outliner)
 
         def lead(rows: np.ndarray) -> np.ndarray:
             scores = self.scores(rows)

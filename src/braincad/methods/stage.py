@@ -112,7 +112,11 @@ class Features(Stage):
     extract: Callable[..., np.ndarray]
     version: int = 1  # raise it whenever `extract` comes to give other numbers
     side: Callable[[Settings], int] | None = None  # if a row is a stack of square pictures
-    uses_boxes: bool = False  # whether `extract` reads `view.box`
+    outliner: str = ""  # how `extract` outlines the lesion that it describes, from `view.box`
+
+    @property
+    def uses_boxes(self) -> bool:
+        return bool(self.outliner)
 
     def step(self, settings: Settings, frame: Frame | None) -> Step:
         ordered = tuple(sorted(settings.items()))

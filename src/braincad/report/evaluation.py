@@ -14,6 +14,7 @@ from braincad.methods.suites import SUITES
 from braincad.report import comparison_plots, plots
 from braincad.report.heatmaps import heatmap
 from braincad.report.methods_text import methods_paragraph
+from braincad.report.outlines import outline_section
 from braincad.report.page import render
 from braincad.report.pictures import middle_slice, spread, thumbnail
 from braincad.report.tables import MEASURES
@@ -63,7 +64,7 @@ class EvaluationReport:
             heatmap=heatmap,
             thumbnail=lambda entry: thumbnail(entry.source, self.frame),
             outliner=self.outliner,
-            outlines="",
+            outlines=outline_section(self.outlines, self.outliner),
             choices=_choices,
             share_kept=_share_kept,
             in_points=in_points,

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from braincad.cohort.cohort import Finding
 from braincad.methods.model_file import ModelRecord
+from braincad.report.outlines import outline_section
 from braincad.report.page import render
 from braincad.report.verdict import about_model
 from braincad.results.outlines import Outline
@@ -30,5 +31,5 @@ def prediction_report(
         cards=[(rows[index], picture) for index, picture in pictures.items()],
         patients=patients[:_PATIENTS] if len(patients) < len(rows) else [],
         patient_count=len(patients),
-        outlines="",
+        outlines=outline_section(outlines, model.method),
     )

@@ -5,10 +5,38 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from braincad.cohort.cohort import Entry
-from braincad.results.outlines import Outline, mask_names, outline_rows
+from braincad.imaging.outlining.prompts import Prompt
+from braincad.imaging.outlining.regions import standing_out
+from braincad.results.outlines import Outline, PackedMask, mask_names, outline_rows
 from braincad.runtime.output import Content, csv_text
 from braincad.runtime.workers import map_batches
 from braincad.scans.scan import Mask, Scan
+from braincad.scans.writing import encode_mask
+from braincad.validation.overlap import measure_overlap
+
+
+def measure_outline(
+    entry: Entry, prompt: Prompt | None, scan: Scan, mask: Mask, contrast: int | None
+) -> Outline:
+    """The reference is first read here, once the outline is drawn."""
+    axes = 2 if scan.is_picture else 3
+    spacing = scan.spacing if scan.in_mm else np.ones(3)
+    voxels = int(np.count_nonzero(mask.voxels))
+    distinctness = [standing_out(image, mask.voxels) for image in scan.voxels]
+    shown = contrast - 1 if contrast else int(np.argmax(distinctness))
+    reference = entry.mask.read(scan) if entry.mask else None
+    return Outline(
+        entry,
+        prompt,
+        PackedMask.of(mask),
+        encode_mask(mask, scan),
+        voxels,
+        size=voxels * float(spacing[:axes].prod()),
+        unit=f"mm{axes}" if scan.in_mm else "pixels" if scan.is_picture else "voxels",
+        contrast=shown,
+        distinctness=distinctness[shown],
+        overlap=measure_overlap(mask.voxels, reference.voxels, spacing) if reference else None,
+    )
 
 
 def measure_drawn(
@@ -34,8 +62,6 @@ def outline_files(outlines: Sequence[Outline], method: str) -> Iterator[tuple[st
 
 
 def _measure_packed(task: tuple[Entry, np.ndarray]) -> Outline:
-    from braincad.study.segment import _measured
-
     entry, packed = task
     scan = entry.source.read()
-    return _measured(entry, None, scan, unpack_mask(packed, scan), None)
+    return measure_outline(entry, None, scan, unpack_mask(packed, scan), None)

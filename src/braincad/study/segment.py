@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from braincad import imaging
 from braincad.cohort.cohort import Cohort, Entry, Finding
 from braincad.cohort.loading import load_scans
@@ -15,15 +13,14 @@ from braincad.errors import InputError, ScanError, listing
 from braincad.features.extraction import file_bytes
 from braincad.imaging.outlining.choices import check_method
 from braincad.imaging.outlining.prompts import Prompt
-from braincad.imaging.outlining.regions import standing_out
 from braincad.report.outlines import headline, outline_report
-from braincad.results.outlines import Outline, PackedMask, mask_names, outline_rows
-from braincad.runtime.output import Content, csv_text
+from braincad.results.outlines import Outline, outline_rows
+from braincad.runtime.output import Content
 from braincad.runtime.workers import map_tasks
-from braincad.scans.scan import Mask, Scan
-from braincad.scans.writing import encode_mask
+from braincad.scans.scan import Mask
+from braincad.study.measuring import measure_outline, outline_files
+from braincad.study.model import Model, load_model
 from braincad.study.result import Result, data_frame
-from braincad.validation.overlap import measure_overlap
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,9 +54,7 @@ class Segmentation(Result):
         return outline_report(self.outlines, self.method, self.findings)
 
     def files(self, folder: Path) -> Iterator[tuple[str, Content]]:
-        yield "outlines.csv", csv_text(outline_rows(self.outlines, self.method))
-        for name, outline in zip(mask_names(self.outlines), self.outlines, strict=True):
-            yield name, outline.file[1]
+        return outline_files(self.outlines, self.method)
 
 
 @dataclass(frozen=True, repr=False)
@@ -79,6 +74,7 @@ def segment(
     *,
     box: Sequence[int] | str | None = None,
     point: Sequence[int] | str | None = None,
+    model: Model | str | Path | None = None,
     method: str = "auto",
     contrast: int | None = None,
     skip_bad: bool = False,
@@ -89,7 +85,17 @@ def segment(
     `box` is x0, y0, x1, y1 (and z0, z1), and `point` is x, y (and z). Either serves every scan.
     Without them a scan takes its box from the table, and without that the lesion is searched for.
     `method` is auto, lgdf, otsu or fcm. `contrast` picks one of several, counting from 1.
+    A `model` that learned to outline, or its file, takes the place of all of these.
     """
+    if model is not None:
+        if method != "auto" or any(given is not None for given in (box, point, contrast)):
+            raise InputError(
+                "A model outlines by itself. Leave out --box, --point, --method and --contrast."
+            )
+        model = model if isinstance(model, Model) else load_model(model)
+        return Segmentation(
+            model.record.method, *model.outline(scans, skip_bad=skip_bad, jobs=jobs)
+        )
     check_method(method)
     if box is not None and point is not None:
         raise InputError("Both a box and a point were given. Give one of them.")
@@ -125,30 +131,6 @@ def _try_outline(
             mask = imaging.outline_lesion(scan, prompt, method, contrast=contrast)
         except ScanError as error:
             return ScanError(f"{entry.image}: {error}")
-        return _measured(entry, prompt, scan, mask, contrast)
+        return measure_outline(entry, prompt, scan, mask, contrast)
     except ScanError as error:
         return error
-
-
-def _measured(
-    entry: Entry, prompt: Prompt | None, scan: Scan, mask: Mask, contrast: int | None
-) -> Outline:
-    """The reference is first read here, once the outline is drawn."""
-    axes = 2 if scan.is_picture else 3
-    spacing = scan.spacing if scan.in_mm else np.ones(3)
-    voxels = int(np.count_nonzero(mask.voxels))
-    distinctness = [standing_out(image, mask.voxels) for image in scan.voxels]
-    shown = contrast - 1 if contrast else int(np.argmax(distinctness))
-    reference = entry.mask.read(scan) if entry.mask else None
-    return Outline(
-        entry,
-        prompt,
-        PackedMask.of(mask),
-        encode_mask(mask, scan),
-        voxels,
-        size=voxels * float(spacing[:axes].prod()),
-        unit=f"mm{axes}" if scan.in_mm else "pixels" if scan.is_picture else "voxels",
-        contrast=shown,
-        distinctness=distinctness[shown],
-        overlap=measure_overlap(mask.voxels, reference.voxels, spacing) if reference else None,
-    )

@@ -31,7 +31,7 @@ FEATURES = tuple(
         summary=f"thirteen statistics per wavelet sub-band, within an outline by {METHODS[method]}",
         paper="contour-ica-ksvm",
         extract=extract,
-        uses_boxes=True,
+        outliner=method,
     )
     for method, extract in (("lgdf", _lgdf_texture), ("otsu", _otsu_texture), ("fcm", _fcm_texture))
 )

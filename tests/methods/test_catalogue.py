@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from cohorts import easy_cohort, evaluate, probabilities
+
+import braincad
+from braincad.errors import InputError
+from braincad.methods.catalogue import CLASSIFIERS, FEATURES, REDUCERS, parse_method
+from braincad.methods.suites import SUITES
+
+NEEDS_AN_EXTRA = {"dinov2"}  # tested beside its backbone
+EVERY_STAGE = [
+    *(f"{name}+pca+lssvm" for name in FEATURES if name not in NEEDS_AN_EXTRA),
+    *(f"pixels:size=16+{name}+lssvm:gamma=1,C=10" for name in REDUCERS),
+    *(f"pixels:size=16+pca+{name}" for name in CLASSIFIERS),
+]
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    return braincad.load_cohort(easy_cohort(tmp_path_factory.mktemp("easy"), patients=20))
+
+
+@pytest.mark.parametrize("method", EVERY_STAGE)
+def test_every_stage_is_evaluated_trained_explained_and_saved(method, cohort, tmp_path):
+    result = evaluate(cohort, method, folds=2, repeats=1)
+    assert probabilities(result.predictions).sum(axis=1) == pytest.approx(1)
+    assert result.metrics["methods"][0]["per_scan"]["auc"]["value"] > 0.6
+    for each in result.held_out[0].explanations().classes.values():
+        assert np.isfinite(each.evidence).all()
+
+    model = braincad.train(cohort, method, jobs=1)
+    model.save(tmp_path / "model")
+    before = model.predict(cohort, jobs=1).predictions
+    assert before.equals(
+        braincad.load_model(tmp_path / "model").predict(cohort, jobs=1).predictions
+    )
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_every_suite_names_distinct_methods_that_exist(suite):
+    cells = SUITES[suite].cells
+    assert len({parse_method(method).name for method in cells.values()}) == len(cells)
+
+
+def test_parameters_are_fixed_or_given_other_candidates():
+    method = parse_method("DWT + pca:components=7 + svm:kernel=Linear,c=1e+2/3")
+    assert method.reducer.grid == [{"components": 7}]
+    assert method.classifier.grid == [{"kernel": "linear", "C": 100}, {"kernel": "linear", "C": 3}]
+
+
+def test_the_default_search_is_as_wide_as_the_plain_scripts():
+    method = parse_method("dwt+pca+svm")
+    assert len(method.reducer.grid) * len(method.classifier.grid) >= 27
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("dwt+svm", "FEATURES.REDUCER.CLASSIFIER"),
+        ("dwt+pac+svm", "Did you mean pca"),
+        ("dwt+pca:size=3+svm", "Choose from: components"),
+        ("dwt+pca:components=2.5+svm", "whole number of at least 1"),
+        ("dwt+pca:components+svm", "whole number"),
+        ("dwt+pca+svm:C=nan", "a number from"),
+        ("dwt+pca+svm:kernel=cubic", "linear, quadratic, polynomial, rbf"),
+        ("dwt+pca+svm:degree=2", "no effect unless kernel is polynomial"),
+        ("dwt:level=2/3+pca+svm", "not tuned"),
+    ],
+)
+def test_a_misspelt_method_gets_its_remedy(method, message):
+    with pytest.raises(InputError, match=message):
+        parse_method(method)
+
+
+def test_a_combination_that_makes_no_sense_is_refused(cohort):
+    with pytest.raises(InputError, match="picture"):
+        evaluate(cohort, "texture+mpca+svm")

@@ -1,0 +1,116 @@
+import json
+import pickle
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from cohorts import QUICK, easy_cohort, probabilities
+from sklearn.linear_model import LogisticRegression
+
+import braincad
+from braincad.errors import InputError
+from braincad.methods import catalogue, model_file
+
+MODELS = Path(__file__).parents[1] / "models"
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    return easy_cohort(
+        tmp_path_factory.mktemp("secret-place"), patient=[f"who{n}" for n in range(12)]
+    )
+
+
+@pytest.fixture(scope="module")
+def model(table):
+    return braincad.train(table, QUICK, score=True, jobs=1)
+
+
+@pytest.fixture
+def saved(model, tmp_path):
+    model.save(tmp_path / "model.braincad")
+    return tmp_path / "model.braincad"
+
+
+@pytest.mark.parametrize("path", sorted(MODELS.glob("*.braincad")), ids=lambda path: path.name)
+def test_committed_models_open_and_predict_as_they_did(path):
+    """Never regenerate these files: they stand for the models that users have saved."""
+    expected = pd.read_csv(path.with_suffix(".csv"))
+    model = braincad.load_model(path)
+    found = model.predict([MODELS / name for name in expected["image"]], jobs=1).predictions
+    assert model.classes == ("atrophy", "healthy", "tumour")
+    assert "simulated" in repr(model)
+    assert probabilities(found) == pytest.approx(probabilities(expected), abs=1e-3)
+
+
+def test_a_new_process_predicts_identically(model, saved, table, tmp_path, monkeypatch):
+    model.predict(table, jobs=1).save(tmp_path / "here")
+    monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "cold"))
+    command = ["-m", "braincad", "predict", saved, table, "--out", tmp_path / "there"]
+    ran = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
+    here, there = (tmp_path / name / "predictions.csv" for name in ("here", "there"))
+    assert here.read_bytes() == there.read_bytes()
+    assert "cross-validated balanced accuracy" in ran.stdout
+
+
+def test_the_file_holds_no_paths_or_ids_and_is_reproducible(saved, table, tmp_path):
+    content = saved.read_bytes()
+    assert not any(word in content for word in (b"secret-place", b"who1", b".png"))
+    braincad.train(table, QUICK, score=True, jobs=1).save(tmp_path / "again")
+    assert (tmp_path / "again").read_bytes() == content
+
+
+def test_damage_anywhere_is_noticed(saved, model, table):
+    content, expected = saved.read_bytes(), model.predict(table, jobs=1).predictions
+    refused = 0
+    for place in np.random.default_rng(0).integers(len(content), size=60).tolist() + list(
+        range(400)
+    ):
+        saved.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
+        try:
+            opened = braincad.load_model(saved)
+        except InputError:
+            refused += 1
+        else:  # only the note of which version wrote it is outside the checksum
+            assert opened.predict(table, jobs=1).predictions.equals(expected)
+    assert refused > 430
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"", b"image,label\n", pickle.dumps([1]), safetensors.numpy.save({"weights": np.ones(3)})],
+)
+def test_a_foreign_file_is_neither_opened_nor_overwritten(content, model, tmp_path):
+    (tmp_path / "file").write_bytes(content)
+    with pytest.raises(InputError, match=r"not a braincad model.*braincad train"):
+        braincad.load_model(tmp_path / "file")
+    with pytest.raises(InputError, match="choose another --out"):
+        model.save(tmp_path / "file")
+    assert (tmp_path / "file").read_bytes() == content
+
+
+def test_a_newer_format_asks_for_an_upgrade(tmp_path):
+    header = json.dumps({"format": model_file.FORMAT + 1, "written_by": "9.0"})
+    safetensors.numpy.save_file({"0": np.ones(1)}, tmp_path / "new", {"braincad": header})
+    with pytest.raises(InputError, match=r"braincad 9\.0.*Upgrade"):
+        braincad.load_model(tmp_path / "new")
+
+
+def test_the_probe_notices_features_that_have_drifted(saved, monkeypatch):
+    stage = catalogue.FEATURES["pixels"]
+    drifted = replace(stage, extract=lambda view, size: 1.1 * stage.extract(view, size=size))
+    monkeypatch.setitem(catalogue.FEATURES, "pixels", drifted)
+    with pytest.raises(InputError, match="probe scan"):
+        braincad.load_model(saved)
+
+
+def test_an_own_estimator_cannot_be_saved(table, tmp_path):
+    method = braincad.make_method("pixels:size=8", "pca", LogisticRegression())
+    with pytest.raises(InputError, match="evaluated but not saved"):
+        braincad.train(table, method, jobs=1).save(tmp_path / "model")
+    assert not (tmp_path / "model").exists()

@@ -1,0 +1,110 @@
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from cohorts import QUICK, easy_cohort, evaluate, said, write_cohort
+from heads import head
+from PIL import Image
+
+import braincad
+from braincad.errors import InputError
+
+
+def check(data):
+    return braincad.check(data, jobs=1)
+
+
+def class_folders(root, save, patients=40):
+    """A slice for each patient, the healthy ones written by `save`. No brain tells its label."""
+    for number in range(patients):
+        path = root / ("healthy", "ill")[number % 2] / f"{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pixels = head(number)[4]
+        save(pixels, path) if number % 2 == 0 else Image.fromarray(pixels).save(path)
+    return root
+
+
+def test_a_clean_cohort_passes(tmp_path):
+    result = check(write_cohort(tmp_path, ["a", "b"] * 10))
+    assert not result.findings
+    assert result.report().count("<img") == 24
+
+
+def test_every_bad_file_is_listed_at_once_and_can_be_skipped(tmp_path):
+    table = easy_cohort(tmp_path)
+    (tmp_path / "0-0.png").write_bytes(b"")
+    (tmp_path / "1-0.png").write_bytes((tmp_path / "1-0.png").read_bytes()[:300])
+    Image.new("L", (64, 64), 7).save(tmp_path / "2-0.png")
+    with pytest.raises(InputError, match=r"(?s)3 of 24.*0-0.*1-0.*2-0.*--skip-bad"):
+        evaluate(table)
+    for result in (evaluate(table, skip_bad=True), check(table)):
+        assert len(said(result, "Left out 3")[0].items) == 3
+        assert result.record.cohort.scans == 21
+
+
+def test_a_mask_that_does_not_fit_is_reported(tmp_path):
+    table = easy_cohort(tmp_path, slices=1, mask=["small.png"] + [""] * 11)
+    Image.new("L", (5, 5)).save(tmp_path / "small.png")
+    assert "small.png" in said(check(table), "1 mask(s)")[0].items[0]
+
+
+@pytest.mark.parametrize(
+    ("shortcut", "save"),
+    [
+        ("Image shape", lambda pixels, path: Image.fromarray(np.pad(pixels, 9)).save(path)),
+        ("File type", lambda pixels, path: Image.fromarray(pixels).save(path.with_suffix(".bmp"))),
+        ("The background", lambda pixels, path: Image.fromarray(pixels * (pixels > 9)).save(path)),
+    ],
+)
+def test_a_shortcut_is_found_class_by_class(tmp_path, shortcut, save):
+    [finding] = said(check(class_folders(tmp_path, save)), f"{shortcut} alone")
+    assert finding.severity == "serious"
+    assert "'healthy' (AUC" in finding.text
+
+
+def test_padding_one_class_does_not_help_the_model(tmp_path):
+    folder = class_folders(
+        tmp_path, lambda pixels, path: Image.fromarray(np.pad(pixels, 30)).save(path)
+    )
+    assert not evaluate(folder, "dwt+pca+svm", repeats=2).record.best.per_scan.above_chance
+
+
+def test_younger_controls_are_pointed_out(tmp_path):
+    ages = [30 + 2 * n if n % 2 == 0 else 60 + n for n in range(24)]
+    [finding] = said(check(easy_cohort(tmp_path, 24, Age=ages)), "younger")
+    assert "'healthy' includes 8 people" in finding.text
+    assert '--where "Age>=61"' in finding.text
+
+
+def test_a_published_split_that_leaks_is_counted(tmp_path):
+    class_folders(
+        tmp_path / "Training", lambda pixels, path: Image.fromarray(pixels).save(path), 20
+    )
+    for name in ("healthy/0.png", "ill/1.png", "ill/3.png"):
+        (tmp_path / "Testing" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(tmp_path / "Training" / name, tmp_path / "Testing" / name)
+    for result in (check(tmp_path), evaluate(tmp_path, repeats=1)):
+        assert said(result, "3 of 3 test scans (healthy 1, ill 2)")
+
+
+def test_the_written_table_gives_the_same_result_and_takes_corrections(tmp_path):
+    table = easy_cohort(tmp_path / "data", 20, slices=3, patient=None)
+    check(table).save(tmp_path / "out")
+    written = tmp_path / "out/scans.csv"
+    rows = pd.read_csv(written)
+    assert set(rows["patient_source"]) == {"estimated"}
+    direct, again = (evaluate(each).predictions.drop(columns="image") for each in (table, written))
+    assert direct.equals(again)
+
+    rows.assign(patient=np.arange(60) // 6, patient_source="given").to_csv(written, index=False)
+    cohort = evaluate(written).record.cohort
+    assert (cohort.patients, cohort.patients_estimated) == (10, False)
+    with pytest.raises(InputError, match="edited"):
+        check(table).save(tmp_path / "out")
+
+
+def test_training_runs_the_same_checks_and_the_model_remembers_shortcuts(tmp_path):
+    model = braincad.train(easy_cohort(tmp_path, 20, site=["A", "B"] * 10), QUICK, jobs=1)
+    assert said(model, "'site' alone")[0].severity == "serious"
+    assert "'site'" in repr(model)

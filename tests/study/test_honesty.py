@@ -1,0 +1,208 @@
+"""The rules that make a score honest, each shown on made-up scans."""
+
+import shutil
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+from cohorts import (
+    QUICK,
+    balanced_accuracy,
+    changed,
+    easy_cohort,
+    evaluate,
+    probabilities,
+    said,
+    write_cohort,
+)
+from PIL import Image
+
+import braincad
+from braincad.cohort.simulated import simulated_files
+from braincad.errors import InputError
+from braincad.methods.catalogue import parse_method
+from braincad.methods.method import Method
+from braincad.runtime.output import OutputFolder
+
+MEMORISER = "pixels:size=32+none+knn:k=1"
+
+
+def test_shuffled_labels_score_at_chance_unless_split_by_image(tmp_path):
+    OutputFolder(tmp_path).write("test", simulated_files(patients=30, slices=10))
+    labels = np.random.default_rng(0).permutation(["a", "b"] * 15).tolist()
+    table = braincad.load_cohort(tmp_path / "scans.csv")
+    table = changed(table, label=lambda entry: labels[int(entry.patient[-3:]) - 1])
+    honest = evaluate(table, MEMORISER)
+    assert balanced_accuracy(honest).low < 0.5 < balanced_accuracy(honest).high
+    assert repr(honest).startswith("No evidence")
+
+    inflated = evaluate(table, MEMORISER, split_by="image")
+    assert balanced_accuracy(inflated).value > 0.9
+    assert inflated.record.best.other_splits[0].per_scan == honest.record.best.per_scan
+    inflated.save(tmp_path / "out")
+    outputs = list((tmp_path / "out").rglob("[!.]*.*"))
+    assert len(outputs) >= 8
+    assert all("not valid for new patients" in path.read_text("utf-8") for path in outputs)
+
+
+def test_p_values_without_signal_are_spread_evenly(tmp_path):
+    cohort, rng = braincad.load_cohort(easy_cohort(tmp_path, 16)), np.random.default_rng(0)
+    found = []
+    for seed in range(12):
+        labels = dict(
+            zip((f"p{n}" for n in range(16)), rng.permutation(["a", "b"] * 8), strict=True)
+        )
+        shuffled = changed(cohort, label=lambda entry, labels=labels: str(labels[entry.patient]))
+        result = evaluate(shuffled, folds=2, repeats=1, permutations=9, seed=seed)
+        found.append(result.record.best.permutation_p)
+    assert 0.35 < np.mean(found) < 0.8
+
+
+def test_real_signal_beats_every_permutation(tmp_path):
+    result = evaluate(easy_cohort(tmp_path, 20), permutations=19)
+    assert result.record.best.permutation_p == pytest.approx(0.05)
+
+
+@pytest.mark.parametrize("method", ["dwt+pca+svm", "pixels:size=16+swlda+knn", "auto"])
+def test_nothing_about_a_test_patient_reaches_the_model(tmp_path, method):
+    table = easy_cohort(tmp_path, 18, fold=[1, 1, 2, 2, 3, 3] * 3)
+    cohort = braincad.load_cohort(table)
+    before = evaluate(cohort, method).predictions.query("fold == '1' and patient != 'p0'")
+    Image.fromarray(np.asarray(Image.open(tmp_path / "0-0.png")).T // 2).save(tmp_path / "0-0.png")
+    flip = {"healthy": "ill", "ill": "healthy"}
+    cohort = changed(cohort, label=lambda e: flip[e.label] if e.fold == "1" else e.label)
+    after = evaluate(cohort, method).predictions.loc[before.index]
+    assert probabilities(after) == pytest.approx(probabilities(before), abs=1e-9)
+
+
+def test_results_depend_on_neither_jobs_nor_order_nor_names(simulated, tmp_path):
+    expected = evaluate(simulated, "dwt+pca+svm", repeats=1).predictions
+    order = np.random.default_rng(0).permutation(len(simulated))
+    shuffled = simulated.with_entries([simulated.entries[index] for index in order])
+    renamed = changed(shuffled, patient=lambda e: e.patient[::-1], image=lambda e: e.image[::-1])
+    found = braincad.evaluate(renamed, "dwt+pca+svm", repeats=1, jobs=2).predictions
+    assert list(found["fold"]) == list(expected["fold"][order])
+    assert (probabilities(found) == probabilities(expected)[order]).all()
+    other = evaluate(simulated, "dwt+pca+svm", repeats=1, seed=1).predictions
+    assert list(other["fold"]) != list(expected["fold"])
+
+
+@dataclass(frozen=True)
+class Spy(Method):
+    seen: list
+    name = "spy"
+
+    def steps(self, frame):
+        return parse_method(QUICK).steps(frame)
+
+    def fit(self, training):
+        files = [case.source.files[0].name for case in training.scans.own_cases]
+        self.seen.append(dict(zip(files, training.groups, strict=True)))
+        return parse_method(QUICK).fit(training)
+
+    def describe(self):
+        return []
+
+
+def test_a_copy_under_another_id_joins_both_patients_in_outer_and_inner_folds(tmp_path):
+    table = easy_cohort(tmp_path)
+    copy = Image.open(tmp_path / "0-0.png").transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+    copy.resize((128, 128), Image.Resampling.BICUBIC).save(tmp_path / "2-0.png")
+    spy = Spy([])
+    result = evaluate(table, spy)
+    assert said(result, "share images with other ids")
+    assert result.record.cohort.patients == 11
+    for groups in spy.seen:
+        assert groups.get("0-1.png") == groups.get("2-1.png")
+
+
+def test_copies_with_conflicting_labels_are_left_out(tmp_path):
+    table = easy_cohort(tmp_path)
+    shutil.copy(tmp_path / "0-0.png", tmp_path / "1-0.png")
+    result = evaluate(table)
+    assert said(result, "conflicting labels")[0].items == ("0-0.png (healthy) = 1-0.png (ill)",)
+    assert not {"0-0.png", "1-0.png"} & set(result.predictions["image"])
+
+
+def test_missing_ids_are_estimated_and_called_so_everywhere(tmp_path):
+    table = write_cohort(tmp_path, ["a", "b"] * 20, slices=4, patient=None)
+    result = evaluate(table, MEMORISER)
+    assert balanced_accuracy(result).low < 0.5
+    assert result.record.best.other_splits[0].split_by == "merged"
+    result.save(tmp_path / "out")
+    for path in (tmp_path / "out").rglob("[!.]*.*"):
+        assert "estimated" in path.read_text("utf-8"), path
+
+
+def test_a_fold_column_sets_the_folds_once_unless_new_ones_are_asked_for(tmp_path):
+    table = easy_cohort(tmp_path, fold=list("xxyyzz") * 2)
+    given = evaluate(table).predictions
+    assert list(given["fold"]) == [fold for fold in "xxyyzz" * 2 for _ in range(2)]
+    assert set(evaluate(table, folds=4).predictions["fold"]) == set("1234")
+    assert set(evaluate(table, repeats=2).predictions["repeat"]) == {1, 2}
+
+
+@pytest.mark.parametrize(
+    ("fold", "message"),
+    [
+        (lambda entry: entry.image[-5], "one patient.*p0.*--folds 5"),
+        (lambda entry: entry.label, "holds every scan of healthy"),
+        (lambda entry: None if entry.patient == "p3" else entry.patient, "blank for 3-0"),
+    ],
+)
+def test_a_faulty_fold_column_is_refused(tmp_path, fold, message):
+    cohort = changed(braincad.load_cohort(easy_cohort(tmp_path)), fold=fold)
+    with pytest.raises(InputError, match=message):
+        evaluate(cohort)
+    assert said(braincad.check(cohort, jobs=1), "--folds 5")[0].severity == "serious"
+
+
+def test_a_class_of_two_patients_is_kept_and_the_headline_given_without_it(tmp_path):
+    table = write_cohort(tmp_path, ["a", "b"] * 6 + ["rare"] * 2, marked=range(1, 12, 2))
+    result = evaluate(table, "pixels:size=16+pca+svm")
+    assert result.record.rare_classes == ["rare"]
+    assert result.record.best.without_rare_classes.chance == 0.5
+    assert result.record.best.without_rare_classes.accuracy.value > 0.9
+    assert "Without the rare 'rare'" in repr(result)
+
+
+def test_a_class_of_one_patient_is_refused_unless_split_by_image(tmp_path):
+    table = write_cohort(tmp_path, ["a", "b"] * 4 + ["lone"], slices=3)
+    with pytest.raises(InputError, match=r"'lone'.*--merge.*--where.*--split-by image"):
+        evaluate(table)
+    result = evaluate(table, split_by="image")
+    assert not result.record.best.other_splits
+    assert "too few patients" in repr(result)
+
+
+def test_an_external_set_loses_its_overlap_counted_by_class(tmp_path):
+    training = easy_cohort(tmp_path / "training")
+    test = easy_cohort(tmp_path / "test", 8, first_seed=50, patient=["p0", *"abcdefg"])
+    shutil.copy(tmp_path / "training/3-0.png", tmp_path / "test/51-0.png")
+    shutil.copy(tmp_path / "training/4-0.png", tmp_path / "test/53-0.png")  # under another label
+    result = evaluate(training, test=test)
+    assert result.metrics["excluded_from_test"] == {"healthy": 2, "ill": 4}
+    assert set(result.predictions["patient"]) == set("bdefg")
+    # The very model that `train` makes, and the same predictors.
+    alone = braincad.train(training, QUICK, jobs=1).predict(test, jobs=1).predictions
+    alone = alone.set_index("image").loc[result.predictions["image"]]
+    assert probabilities(result.predictions) == pytest.approx(probabilities(alone), abs=1e-9)
+    with pytest.raises(InputError, match="independent set"):
+        evaluate(training, test=training)
+
+
+def test_classes_weigh_equally_unless_a_prevalence_is_given(tmp_path):
+    table = write_cohort(tmp_path, ["common"] * 24 + ["scarce"] * 6)
+    assert evaluate(table).predictions["p_scarce"].mean() == pytest.approx(0.5, abs=0.1)
+    weighed = evaluate(table, prevalence={"scarce": 0.1})
+    assert weighed.predictions["p_scarce"].mean() < 0.25
+
+
+def test_a_score_that_used_boxes_says_so_beside_what_they_achieve_alone(tmp_path):
+    cohort = braincad.load_cohort(easy_cohort(tmp_path))
+    boxes = {"ill": (20, 18, 40, 38), "healthy": (28, 30, 44, 44)}
+    boxed = cohort.with_entries([replace(e, box=boxes[e.label]) for e in cohort.entries])
+    result = evaluate(boxed, "otsu-texture+pca+lssvm", repeats=1)
+    assert "given the lesion's location" in repr(result)
+    assert "The boxes alone reach 100.0%" in repr(result)
+    assert "location" not in repr(evaluate(boxed, repeats=1))

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from braincad.validation.calibration import calibrate
+
+EQUAL = np.array([0.5, 0.5])
+
+
+def scored(seed, lead, count=4000):
+    rng = np.random.default_rng(seed)
+    labels = (rng.random(count) < 0.2).astype(int)
+    margin = lead * labels + rng.normal(0.7, 1, count)
+    return np.c_[-margin, margin], labels, np.arange(count)
+
+
+@pytest.mark.parametrize("priors", [EQUAL, np.array([0.9, 0.1])])
+def test_two_classes_match_weighted_logistic_regression(priors):
+    scores, labels, groups = scored(0, 1.5)
+    weights = dict(enumerate(priors / np.bincount(labels) * len(labels)))
+    reference = LogisticRegression(C=1e6, class_weight=weights).fit(scores[:, 1:], labels)
+    ours = calibrate(scores, labels, groups, priors)(scores)
+    assert ours == pytest.approx(reference.predict_proba(scores[:, 1:]), abs=0.01)
+
+
+def test_scores_that_lean_the_wrong_way_are_not_inverted():
+    scores, labels, groups = scored(1, -0.5)
+    calibration = calibrate(scores, labels, groups, EQUAL)
+    assert calibration.slope > 0
+    assert calibration(scores) == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_few_patients_told_apart_perfectly_give_no_certainty():
+    labels = np.repeat([0, 0, 0, 1, 1, 1], 50)
+    calibration = calibrate(np.eye(2)[labels], labels, np.repeat(np.arange(6), 50), EQUAL)
+    assert calibration(np.eye(2)).diagonal() == pytest.approx(4 / 5, abs=1e-3)
+
+
+def test_a_class_that_was_never_held_out_can_still_be_predicted():
+    scores, labels, groups = scored(2, 2)
+    calibration = calibrate(np.c_[scores, -np.ones(len(labels))], labels, groups, np.ones(3) / 3)
+    assert calibration(np.array([[-1.0, -1, 3]])).argmax() == 2
