@@ -7,6 +7,7 @@ from braincad.features.view import View
 from braincad.imaging.gradients import gradient_histograms
 
 BINS = 8
+MIRRORED = (BINS // 2 - np.arange(BINS)) % BINS  # what each direction becomes in a mirror
 _FAINT = 0.014  # a gradient, per pixel, below which normalising would only amplify noise
 
 
@@ -18,8 +19,8 @@ def gradient_maps(slices: np.ndarray, cell: int) -> np.ndarray:
     """
     histograms = gradient_histograms(slices, cell=cell, bins=BINS, signed=True)
     histograms = np.ascontiguousarray(np.moveaxis(histograms, -1, 0))
-    around = blur(histograms.sum(axis=0), 0.8) + _FAINT * cell**2
-    return np.sqrt(histograms.clip(0) / (2 * around))
+    around = blur(histograms.sum(axis=0), 1.5) + _FAINT * cell**2
+    return np.sqrt(histograms.clip(0) / (4 * around))
 
 
 def hog_features(view: View, *, cell: int) -> np.ndarray:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from braincad.features.cells import block_means
+from braincad.predictors.descriptors import Describer
 from braincad.predictors.predictor import Predictor
 
-_BATCH = 8  # rows at once: their descriptors then stay in the processor's cache
+_BATCH = 16  # rows at once: their descriptors then stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +39,22 @@ class Encoder(Predictor, kind="encoder"):
         """Each row's shares, in any shape."""
 
 
-def places(side: int, dtype: np.dtype) -> np.ndarray:
-    """Each cell's height and its distance from the midline, shaped (2, side * side)."""
-    down, across = np.meshgrid(*[np.linspace(-1, 1, side, dtype=dtype)] * 2, indexing="ij")
-    return np.stack([down.ravel(), np.abs(across.ravel())])
+@dataclass(frozen=True, eq=False)
+class Mirrored(Encoder, kind="mirrored"):
+    """The sum of another encoder's codes for the maps and for their mirror image."""
+
+    encoder: Encoder
+    order: np.ndarray  # among `channels`: the map that takes each one's place in a mirror
+
+    def _encode(self, maps: np.ndarray) -> np.ndarray:
+        return self.encoder._encode(maps) + self.encoder._encode(maps[:, self.order, :, ::-1])
+
+    def _attribute(self, maps: np.ndarray, slopes: np.ndarray, typical: np.ndarray) -> np.ndarray:
+        plain, mirrored = (
+            self.encoder._attribute(each, slopes, typical / 2).reshape(-1, self.side, self.side)
+            for each in (maps, maps[:, self.order, :, ::-1])
+        )
+        return plain + mirrored[..., ::-1]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +64,7 @@ class Layout(Encoder, kind="layout"):
     block: int
 
     def _encode(self, maps: np.ndarray) -> np.ndarray:
-        offsets = range(self.block)
-        total = sum(maps[..., i :: self.block, j :: self.block] for i in offsets for j in offsets)
-        return np.reshape(total, (len(maps), -1)) / self.block**2
+        return block_means(maps, self.block).reshape(len(maps), -1)
 
     def _attribute(self, maps: np.ndarray, slopes: np.ndarray, typical: np.ndarray) -> np.ndarray:
         coarse = self.side // self.block
@@ -61,40 +73,14 @@ class Layout(Encoder, kind="layout"):
 
 
 @dataclass(frozen=True, eq=False)
-class Focus(Encoder, kind="focus"):
-    """The maps and the position, averaged where the slice is most solidly bright below the scalp.
-
-    A lesion fills a hundredth of a slice, so any summary of the whole slice dilutes it.
-    """
-
-    solid: np.ndarray  # among `channels`: the eroded brightness of each contrast
-    depth: int  # among `channels`
-    scalp: tuple[float, float]  # the depths between which a cell comes to count
-    softness: tuple[float, ...]  # for each average: a cell this much darker weighs 1 / e as much
-    reach: float  # what a position of 1 is worth, in the maps' units
+class MeanDescriptor(Encoder, kind="mean-descriptor"):
+    describer: Describer
 
     def _encode(self, maps: np.ndarray) -> np.ndarray:
-        weights, values = self._weights(maps), self._values(maps)
-        return (weights @ values.swapaxes(1, 2)).reshape(len(maps), -1)
+        descriptors = self.describer.describe(maps)
+        return descriptors.weighted(descriptors.values).mean(axis=2)
 
     def _attribute(self, maps: np.ndarray, slopes: np.ndarray, typical: np.ndarray) -> np.ndarray:
-        weights, values = self._weights(maps), self._values(maps)
-        slopes = slopes.reshape(len(maps), -1, values.shape[1])
-        usual = (slopes * typical.reshape(slopes.shape[1:])).sum(axis=2, keepdims=True)
-        return (weights * (slopes @ values - usual)).sum(axis=1)
-
-    def _values(self, maps: np.ndarray) -> np.ndarray:
-        where = np.broadcast_to(
-            self.reach * places(self.side, maps.dtype), (len(maps), 2, self.side**2)
-        )
-        return np.concatenate([maps.reshape(*maps.shape[:2], -1), where], axis=1)
-
-    def _weights(self, maps: np.ndarray) -> np.ndarray:
-        """Shaped (rows, averages, cells)."""
-        cells = maps.reshape(*maps.shape[:2], -1)
-        outer, inner = self.scalp
-        inside = ((cells[:, [self.depth]] - outer) / (inner - outer)).clip(0, 1)
-        salience = cells[:, self.solid] * inside
-        salience -= salience.max(axis=2, keepdims=True)
-        weights = np.exp(np.concatenate([salience / each for each in self.softness], axis=1))
-        return weights / weights.sum(axis=2, keepdims=True)
+        descriptors = self.describer.describe(maps)
+        shares = slopes[:, np.newaxis] @ (descriptors.values - typical[:, np.newaxis])
+        return descriptors.on_map(descriptors.weighted(shares)[:, 0] / shares.shape[2], self.side)

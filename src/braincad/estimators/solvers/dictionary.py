@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from braincad.predictors.fisher import FisherVectors, descriptors, patches
+from braincad.predictors.descriptors import Describer
+from braincad.predictors.fisher import FisherVectors
 
-_DESCRIPTORS = 20_000  # that the dictionary is learned from
+_DESCRIPTORS = 12_000  # that the dictionary is learned from
 _ROUNDS = 8
 _DOUBT = 5  # descriptors of the usual spread added to each word's, lest a small one's be 0
 
@@ -12,22 +13,22 @@ _DOUBT = 5  # descriptors of the usual spread added to each word's, lest a small
 def learn_fisher_vectors(
     pictures: np.ndarray,
     channels: np.ndarray,
+    describer: Describer,
     *,
-    window: int,
-    components: int,
-    words: int,
-    reach: float,
-    second_order: bool,
+    components: int = 32,
+    whitening: float = 0.5,
+    words: int = 64,
+    second_order: bool = True,
     seed: int,
 ) -> FisherVectors:
     """From the `channels` of a few hundred stacks of maps, shaped (rows, maps, side, side).
 
-    Descriptors have a total variance of 1, against which `reach` weighs their position.
+    `whitening` 1 gives all components equal variance, which amplifies noise; 0 leaves them be.
     """
     rng = np.random.default_rng(seed)
-    maps = pictures[:, channels].astype(np.float32)
-    axes = _half_whitening(_some(patches(maps, window), rng), components)
-    sample = _some(descriptors(maps, window, axes, reach), rng)
+    sample = _some(describer(pictures[:, channels].astype(np.float32)), rng)
+    axes = _whitened_axes(sample, components, whitening)
+    sample = sample @ axes.T
     centres, members = _k_means(sample, words, rng)
     counts = members.sum(axis=1)
     squares = (sample - members.T @ centres) ** 2
@@ -35,7 +36,7 @@ def learn_fisher_vectors(
     spreads = np.sqrt((members @ squares + _DOUBT * usual) / (counts[:, np.newaxis] + _DOUBT))
     shares = counts / counts.sum()
     return FisherVectors(
-        maps.shape[-1], channels, window, axes, reach, centres, spreads, shares, second_order
+        pictures.shape[-1], channels, describer, axes, centres, spreads, shares, second_order
     )
 
 
@@ -45,12 +46,13 @@ def _some(columns: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return columns[chosen // squares, :, chosen % squares]
 
 
-def _half_whitening(sample: np.ndarray, components: int) -> np.ndarray:
-    """Principal axes, scaled halfway to equal variance: all the way would amplify noise."""
+def _whitened_axes(sample: np.ndarray, components: int, whitening: float) -> np.ndarray:
+    """Principal axes, along which the sample has a total variance of 1."""
     variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(sample.T)))
     variances, axes = variances[::-1][:components], axes.T[::-1][:components]
-    spreads = np.sqrt(variances.clip(max(1e-6 * variances[0], 1e-12)))
-    return (axes / np.sqrt(spreads * spreads.sum())[:, np.newaxis]).astype(np.float32)
+    variances = variances.clip(max(1e-6 * variances[0], 1e-12))
+    gains = variances**-whitening / np.sum(variances ** (1 - whitening))
+    return (axes * np.sqrt(gains)[:, np.newaxis]).astype(np.float32)
 
 
 def _k_means(

@@ -3,11 +3,12 @@
 Leaving a group out is a low-rank change, so one factorisation gives every such prediction exactly.
 """
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cholesky, get_lapack_funcs
+from scipy.linalg import cholesky, get_blas_funcs, get_lapack_funcs
+
+_JITTER = 1e-2  # copies among the landmarks would make their kernel singular
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +16,7 @@ class Problem:
     targets: np.ndarray  # (n, outputs)
     weights: np.ndarray  # (n,)
     groups: np.ndarray  # (n,)
+    penalty: float
 
     @property
     def members(self) -> list[np.ndarray]:
@@ -29,57 +31,50 @@ class Solution:
     held_out: np.ndarray  # (n, outputs)
 
 
-def kernel_ridge(
-    gram: np.ndarray, problem: Problem, penalties: Sequence[float]
-) -> Iterator[Solution]:
-    """For each penalty, the coefficients of the kernel's columns."""
-    for penalty in penalties:
-        root = _inverse_root(gram, penalty / problem.weights)
-        coefficients = root @ (root.T @ problem.targets.astype(gram.dtype))
-        held_out = problem.targets.astype(float)
-        for rows in problem.members:
-            own = root[rows, rows[0] :].astype(float)
-            held_out[rows] -= np.linalg.solve(own @ own.T, coefficients[rows])
-        yield Solution(coefficients, held_out)
+def kernel_ridge(gram: np.ndarray, problem: Problem) -> Solution:
+    """Its coefficients are those of the kernel's columns. `gram` is overwritten."""
+    root = _inverse_root(gram, problem.penalty / problem.weights)
+    coefficients = root @ (root.T @ problem.targets.astype(gram.dtype))
+    held_out = problem.targets.astype(float)
+    for rows in problem.members:
+        own = root[rows, rows[0] :].astype(float)
+        held_out[rows] -= np.linalg.solve(own @ own.T, coefficients[rows])
+    return Solution(coefficients, held_out)
 
 
-def linear_ridge(
-    rows: np.ndarray, problem: Problem, penalties: Sequence[float]
-) -> Iterator[Solution]:
-    """For each penalty, the coefficients of the columns of `rows`, which are overwritten."""
-    roots = np.sqrt(problem.weights).astype(rows.dtype)[:, np.newaxis]
-    rows *= roots
-    targets = problem.targets.astype(rows.dtype) * roots
-    scatter, cross = rows.T @ rows, rows.T @ targets
-    for penalty in penalties:
-        root = _inverse_root(scatter, penalty)
-        whitened, slopes = rows @ root, root.T @ cross
-        errors = targets - whitened @ slopes
-        for members in problem.members:
-            errors[members] = _without(whitened[members].astype(float), errors[members])
-        del whitened
-        yield Solution(root @ slopes, problem.targets - errors / roots)
+def linear_ridge(rows: np.ndarray, problem: Problem) -> Solution:
+    """`rows` is overwritten."""
+    scales = np.sqrt(problem.weights).astype(rows.dtype)[:, np.newaxis]
+    targets = problem.targets.astype(rows.dtype) * scales
+    rows *= scales
+    root = _inverse_root(rows.T @ rows, problem.penalty)
+    whitened = _times_triangle(rows, root)
+    slopes = whitened.T @ targets
+    errors = targets - whitened @ slopes
+    for members in problem.members:
+        errors[members] = _without(whitened[members].astype(float), errors[members])
+    return Solution(root @ slopes, problem.targets - errors / scales)
 
 
-def landmark_ridge(
-    similarities: np.ndarray, landmarks: np.ndarray, problem: Problem, penalties: Sequence[float]
-) -> Iterator[Solution]:
+def landmark_ridge(similarities: np.ndarray, landmarks: np.ndarray, problem: Problem) -> Solution:
     """Kernel ridge in the span of the rows `landmarks`, given the kernel's columns for them.
 
     `similarities` is overwritten. Time and memory grow linearly with the number of rows.
     """
-    root = _inverse_root(similarities[landmarks], 1e-3)  # copies of a scan would make it singular
-    for block in np.array_split(similarities, 1 + len(similarities) // 2048):
-        block[:] = block @ root
-    for solution in linear_ridge(similarities, problem, penalties):
-        yield Solution(root @ solution.coefficients, solution.held_out)
+    root = _inverse_root(similarities[landmarks], _JITTER)
+    solution = linear_ridge(_times_triangle(similarities, root), problem)
+    return Solution(root @ solution.coefficients, solution.held_out)
+
+
+def _times_triangle(rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """In place, and with half the work of a full product."""
+    return get_blas_funcs("trmm", [rows])(1, upper.T, rows.T, lower=True, overwrite_b=True).T
 
 
 def _inverse_root(square: np.ndarray, diagonal: float | np.ndarray) -> np.ndarray:
-    """The upper triangular R for which R R' is the inverse of `square` plus a diagonal."""
-    system = square.copy()
-    system.flat[:: len(system) + 1] += diagonal
-    factor = cholesky(system.T, lower=True, overwrite_a=True, check_finite=False)
+    """The upper triangular R for which R R' is the inverse of `square` plus a diagonal, in place."""
+    square.flat[:: len(square) + 1] += diagonal
+    factor = cholesky(square.T, lower=True, overwrite_a=True, check_finite=False)
     return get_lapack_funcs("trtri", [factor])(factor, lower=True, overwrite_c=True)[0].T
 
 

@@ -10,9 +10,11 @@ from braincad.features.hog import hog_features
 from braincad.features.local import local_features
 from braincad.features.tissue import tissue_features
 from braincad.methods.stage import Features, Fitted, Learner, Parameter, Sample, Settings
+from braincad.predictors.descriptors import Patches
 from braincad.predictors.linear import Scaling
 from braincad.predictors.predictor import Chain
 
+_REACH = 2.0  # standard deviations of a feature that half the slice's side is worth
 _PICTURES = 200  # that a dictionary is learned from
 
 
@@ -26,11 +28,8 @@ def _fit_fisher(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
         encoder = learn_fisher_vectors(
             some.reshape(-1, *sample.layout),
             np.arange(sample.layout[0]),
-            window=min(settings["window"], sample.layout[-1]),
-            components=32,
+            Patches(reach=_REACH, window=min(settings["window"], sample.layout[-1])),
             words=settings["words"],
-            reach=0.3,
-            second_order=True,
             seed=sample.seed,
         )
         codes = encoder(some)
