@@ -22,7 +22,13 @@ from braincad.validation.intervals import interval
 from braincad.validation.metrics import measure
 
 METHOD = parse_method("pixels:size=6+pca:components=5/20+svm:gamma=0.5,C=1/10")
-KEYS = [("balanced_accuracy", None), ("auc", None), ("recall", 1)]
+KEYS = [
+    ("balanced_accuracy", None),
+    ("accuracy", None),
+    ("auc", None),
+    ("recall", 1),
+    ("precision", 1),
+]
 CASES = [(30, 2, 0), (30, 2, 1.8), (100, 2, 0), (100, 2, 1.5), (100, 3, 0), (100, 3, 3)]
 
 
@@ -57,8 +63,9 @@ def trial(case, seed):
 
 
 def main(cohorts):
-    print("| Patients | Classes | True score | Balanced | AUC | Sensitivity | Undoubled | Width |")
-    print("|---" * 8 + "|")
+    measures = "Balanced accuracy | Accuracy | AUC | Sensitivity | Precision"
+    print(f"| Patients | Classes | True score | {measures} | Plain bootstrap | Width |")
+    print("|---" * 10 + "|")
     for case in CASES:
         trials = map_batches(partial(trial, case), range(cohorts), size=25, jobs=None)
         means = " | ".join(f"{mean:.1%}" for mean in np.mean(list(trials), axis=0))

@@ -1,5 +1,7 @@
 import json
+import os
 import pickle
+import random
 import subprocess
 import sys
 from dataclasses import replace
@@ -92,6 +94,43 @@ def test_a_foreign_file_is_neither_opened_nor_overwritten(content, model, tmp_pa
     with pytest.raises(InputError, match="choose another --out"):
         model.save(tmp_path / "file")
     assert (tmp_path / "file").read_bytes() == content
+
+
+def places(node):
+    for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+        yield node, key
+        if isinstance(value, dict | list):
+            yield from places(value)
+
+
+@pytest.mark.parametrize("method", [QUICK, "dwt:level=5+none+j48", "texture+ttest+knn", "auto"])
+def test_a_mangled_recipe_with_a_true_checksum_is_refused_or_works(method, table, tmp_path):
+    path = tmp_path / "model"
+    braincad.train(table, method, jobs=1).save(path)
+    with safetensors.safe_open(path, "numpy") as file:
+        header = json.loads(file.metadata()["braincad"])
+    original, rng = safetensors.numpy.load(path.read_bytes()), random.Random(0)
+    odd = [None, -1, 0, 10**9, float("nan"), "x", [], [1], {}, {"array": "0"}, {"fields": {}}]
+    refused = 0
+    for _ in range(int(os.environ.get("FUZZ_ROUNDS", "80"))):
+        recipe, arrays = json.loads(header["recipe"]), dict(original)
+        if rng.random() < 0.7:
+            node, key = rng.choice(list(places(recipe)))
+            node[key] = rng.choice(odd)
+        else:
+            name = rng.choice(sorted(arrays))
+            arrays[name] = rng.choice([arrays[name][:-1], 0 * arrays[name], arrays[name].ravel()])
+        text = json.dumps(recipe)
+        mangled = header | {"recipe": text, "sha256": model_file._checksum(text, arrays)}
+        safetensors.numpy.save_file(arrays, path, {"braincad": json.dumps(mangled)})
+        try:
+            result = braincad.load_model(path).predict(table.parent / "0-0.png", jobs=1)
+        except InputError:
+            refused += 1
+        else:
+            assert probabilities(result.predictions).sum() == pytest.approx(1)
+            assert "braincad" in result.report()
+    assert refused > 40
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

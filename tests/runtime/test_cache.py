@@ -1,8 +1,11 @@
+import os
 import shutil
 
 import numpy as np
 from scan_files import picture
+from typer.testing import CliRunner
 
+from braincad.cli.app import app
 from braincad.features.extraction import Case, Step, run_strictly
 from braincad.runtime.cache import Cache
 from braincad.scans.source import ScanSource
@@ -20,6 +23,26 @@ def test_a_damaged_entry_is_recomputed(tmp_path):
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):
     (tmp_path / "cache").write_text("a file")
     assert Cache(tmp_path / "cache").get("key", lambda: {"x": np.ones(2)})["x"].all()
+
+
+def test_the_least_recently_used_entries_go_first_and_no_other_file(tmp_path, monkeypatch):
+    cache = Cache(tmp_path / "cache")
+    for key in range(10):
+        cache.get(key, lambda: {"x": np.zeros(10_000, np.uint8)})
+    assert not cache.folder.stat().st_mode & 0o077
+    entries = list(cache.folder.glob("*/*"))
+    for entry in entries:
+        os.utime(entry, (1, 1))
+    (entries[0].parent / "notes.txt").write_text("mine")
+    cache.get(3, dict)
+    monkeypatch.setenv("BRAINCAD_CACHE_GB", "0.00002")
+    cache.bound()
+    assert 10_000 < cache.size() < 20_000
+    assert "x" in cache.get(3, dict)
+
+    monkeypatch.setenv("BRAINCAD_CACHE", str(cache.folder))
+    assert "0.00 GB" in CliRunner().invoke(app, ["cache", "--clear"]).stdout
+    assert [path.name for path in cache.folder.glob("*/*")] == ["notes.txt"]
 
 
 def test_features_are_cached_by_content_settings_and_version(tmp_path):

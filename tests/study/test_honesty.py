@@ -75,11 +75,12 @@ def test_nothing_about_a_test_patient_reaches_the_model(tmp_path, method):
     assert probabilities(after) == pytest.approx(probabilities(before), abs=1e-9)
 
 
-def test_results_depend_on_neither_jobs_nor_order_nor_names(simulated, tmp_path):
+def test_results_depend_on_neither_jobs_nor_order_nor_names(simulated, tmp_path, monkeypatch):
     expected = evaluate(simulated, "dwt+pca+svm", repeats=1).predictions
     order = np.random.default_rng(0).permutation(len(simulated))
     shuffled = simulated.with_entries([simulated.entries[index] for index in order])
     renamed = changed(shuffled, patient=lambda e: e.patient[::-1], image=lambda e: e.image[::-1])
+    monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path))  # or the folds would be remembered
     found = braincad.evaluate(renamed, "dwt+pca+svm", repeats=1, jobs=2).predictions
     assert list(found["fold"]) == list(expected["fold"][order])
     assert (probabilities(found) == probabilities(expected)[order]).all()

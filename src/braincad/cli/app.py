@@ -4,17 +4,19 @@ from typing import Annotated
 
 import typer
 
+from braincad.cli.cache import cache
 from braincad.cli.check import check
 from braincad.cli.evaluate import demo, evaluate
 from braincad.cli.methods import methods
 from braincad.cli.models import predict, train
 from braincad.cli.options import spread_groups
 from braincad.cli.segment import segment
+from braincad.cli.serve import serve
 from braincad.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-for command in (demo, check, evaluate, train, predict, segment, methods):
+for command in (demo, check, evaluate, train, predict, segment, methods, serve, cache):
     app.command()(spread_groups(command))
 
 

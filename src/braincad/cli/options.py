@@ -57,6 +57,9 @@ class Running:
     jobs: Annotated[int | None, _running(text="Processes to use; all cores by default.", min=1)] = (
         None
     )
+    scheduler: Annotated[
+        str | None, _running(text="A Dask scheduler to use.", metavar="ADDRESS")
+    ] = None
     quiet: Annotated[bool, _running("--quiet", text="Show no progress or messages.")] = False
     debug: Annotated[bool, _running("--debug", text="Show the traceback of an error.")] = False
 

@@ -18,7 +18,13 @@ if TYPE_CHECKING:
 @contextmanager
 def session(running: Running) -> Iterator[None]:
     try:
-        with show_progress(not running.quiet):
+        from braincad.runtime.cluster import use_scheduler
+
+        if running.scheduler and running.jobs:
+            raise InputError(
+                "--jobs counts this machine's processes. With --scheduler, leave it out."
+            )
+        with show_progress(not running.quiet), use_scheduler(running.scheduler):
             yield
     except Exception as error:
         if running.debug:

@@ -121,7 +121,7 @@ def _value(text: str, parameter: Parameter, where: str) -> Any:
         value = kind(text)
     except ValueError:
         value = math.nan
-    if not (low <= value <= high and value < math.inf):
+    if not parameter.allows(value):
         span = f"from {low:g} to {high:g}" if high < math.inf else f"of at least {low:g}"
         noun = "a whole number" if kind is int else "a number"
         raise InputError(f"{where} is '{text}'. Give {noun} {span}.")

@@ -51,6 +51,13 @@ class RowModel(FittedMethod, kind="rows"):
     def probe(self, view: View, saved: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         # The scorer gets the saved features: rounding on another machine may tip a tree's branch.
         features = self.rows(view)
+        width, typical = features.shape[1], self.typical
+        if typical is not None and (
+            typical.shape != (width,) or self.side < 1 or width % self.side**2
+        ):
+            raise ValueError("its mean row is not a stack of its pictures")
+        if self.outliner and not self.steps[0].uses_boxes:
+            raise ValueError("its features describe no outline")
         scored = FeatureRows(saved.get("features", features), np.zeros(len(features), int))
         return {"features": features, "probabilities": self._probabilities(scored)}
 

@@ -27,6 +27,11 @@ class Parameter:
     limits: tuple[float, float] = (1e-12, math.inf)  # the values allowed, for a number
     only_with: tuple[str, tuple[Any, ...]] | None = None  # it matters for these values of another
 
+    def allows(self, value: Any) -> bool:
+        if self.choices:
+            return value in self.choices
+        return self.limits[0] <= value <= self.limits[1] and value < math.inf
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:

@@ -76,14 +76,16 @@ class Focus(Describer, kind="focus"):
     solid: np.ndarray  # the maps of eroded brightness, one for each contrast
     depth: int  # the map of depth
     scalp: tuple[float, float]  # the depths between which a cell comes to count
-    softness: float  # a cell that is this much darker weighs 1 / e as much
+    softness: float  # a cell that is this much less salient weighs 1 / e as much
+    below: float | None = None  # if given, cells are salient by how much darker they are than this
 
     def describe(self, maps: np.ndarray) -> Descriptors:
         flat = maps.reshape(*maps.shape[:2], -1)
         outer, inner = self.scalp
         inside = ((flat[:, self.depth] - outer) / (inner - outer)).clip(0, 1)
+        solid = flat[:, self.solid] if self.below is None else self.below - flat[:, self.solid]
         # In whole numbers, ties fall alike in any precision, and sorting is quick.
-        salience = (flat[:, self.solid].max(axis=1) * inside + 0.01).astype(np.int16)
+        salience = (solid.max(axis=1).clip(0) * inside + 0.01).astype(np.int16)
         cells = np.argsort(-salience, axis=1, kind="stable")[:, : self.count]
         kept = np.take_along_axis(salience, cells, axis=1).astype(maps.dtype)
         weights = np.exp((kept - kept[:, :1]) / self.softness)

@@ -20,6 +20,11 @@ class Forest(Predictor, kind="forest"):
     thresholds: np.ndarray  # (nodes,)
     shares: np.ndarray  # (nodes, classes)
 
+    def __post_init__(self) -> None:
+        onward = self.children > np.arange(len(self.children))[:, np.newaxis]
+        if not (onward.all(axis=1) | (self.children == LEAF).all(axis=1)).all():
+            raise ValueError("a tree leads back to an earlier node")  # and a row would never land
+
     @classmethod
     def of(cls, trees: Sequence[tuple[np.ndarray, ...]]) -> "Forest":
         """Join trees given as (children, features, thresholds, class weights), each root first."""

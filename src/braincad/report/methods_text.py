@@ -28,7 +28,7 @@ def _data(record: EvaluationRecord, framed: bool) -> Iterator[str]:
     if any(size.count("×") > 1 for each in record.cohort.classes.values() for size in each.sizes):
         yield (
             "Volumes whose affine alignment to the MNI152 2009a template succeeded were instead "
-            f"corrected by N4, masked to the brain and cut into axial slices of {SLAB_MM} mm. A "
+            f"corrected for bias, masked to the brain and cut into {SLAB_MM} mm axial slices. A "
             f"volume's score for each class was the mean of its {BEST_SLICES} highest slice scores."
         )
 
@@ -61,7 +61,7 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
         )
     if design.split_by == "image":
         yield "Patients thus lay on both sides, and the figures do not hold for new patients."
-    doubled = ", doubled to allow for the variation of training" * (
+    enlarged = ", enlarged to allow for the variation of training" * (
         design.folds * design.repeats > 1
     )
     weighed = "by their prevalence" if design.prevalence else "equally"
@@ -69,7 +69,7 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
         f"Scaling, reduction, tuning and probability calibration were fitted within each training "
         f"set, the last two on {design.inner_folds} inner folds split by {unit}, with classes "
         f"weighed {weighed}. A patient's prediction was the mean of their scans' probabilities. "
-        f"The 95% intervals are Wilson intervals on the variance between patients{doubled}."
+        f"The 95% intervals are Wilson intervals on the variance between patients{enlarged}."
     )
     if design.regressed_out:
         yield (

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from braincad.report.wording import and_list, percent, sentence, with_interval
 from braincad.results.evaluation import GIVEN_LOCATION, EvaluationRecord
-from braincad.validation.intervals import Estimate
 
 if TYPE_CHECKING:
     from braincad.methods.model_file import ModelRecord
@@ -105,24 +104,24 @@ def _qualifications(record: EvaluationRecord) -> Iterator[str]:
 
 def about_model(record: "ModelRecord") -> str:
     training = record.training
-    people = "estimated patients" if training["patients_estimated"] else "patients"
+    people = "estimated patients" if training.patients_estimated else "patients"
     if not record.classes:
-        return f"{record.method} outlines lesions. It was trained on {training['scans']:,} scans."
+        return f"{record.method} outlines lesions. It was trained on {training.scans:,} scans."
     text = (
         f"{record.method} tells {and_list(record.classes)} apart"
-        f"{', ' + GIVEN_LOCATION if training['given_location'] else ''}. It was trained on "
-        f"{training['scans']:,} {'simulated ' * training['simulated']}scans of "
-        f"{training['patients']:,} {people}. "
+        f"{', ' + GIVEN_LOCATION if training.given_location else ''}. It was trained on "
+        f"{training.scans:,} {'simulated ' * training.simulated}scans of "
+        f"{training.patients:,} {people}. "
     )
-    if score := training["score"]:
+    if training.per_scan and training.per_patient:
         text += (
             f"Its cross-validated balanced accuracy was "
-            f"{with_interval(Estimate(**score['per_scan']))} per scan and "
-            f"{with_interval(Estimate(**score['per_patient']))} per patient, where guessing gives "
-            f"{percent(score['chance'])}."
+            f"{with_interval(training.per_scan)} per scan and "
+            f"{with_interval(training.per_patient)} per patient, where guessing gives "
+            f"{percent(1 / len(record.classes))}."
         )
     else:
         text += "It holds no score: train with --score to measure one."
-    if training["shortcuts"]:
-        text += f" In training, {and_list(training['shortcuts'])} alone gave away a class."
+    if training.shortcuts:
+        text += f" In training, {and_list(training.shortcuts)} alone gave away a class."
     return text

@@ -1,5 +1,6 @@
 """The one `map` through which all parallel work runs."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
@@ -7,6 +8,7 @@ from typing import TypeVar
 import joblib
 from threadpoolctl import threadpool_limits
 
+from braincad.runtime.cluster import current_client, map_on_cluster
 from braincad.runtime.progress import track
 
 Task = TypeVar("Task")
@@ -22,12 +24,19 @@ def map_tasks(
 ) -> Iterator[Result]:
     """Yield `work(task)` for each task in order, from `jobs` processes (None: one a core).
 
-    Each task gets one BLAS thread, so that its sums do not depend on the number of processes.
+    Inside `use_scheduler`, the cluster takes their place. Each task gets one BLAS thread, so that
+    its sums do not depend on the number of processes.
     """
-    jobs = 1 if len(tasks) < 2 else jobs or joblib.cpu_count()
+    if len(tasks) < 2:
+        jobs, title = 1, None
+    if jobs != 1 and (client := current_client.get()):
+        yield from track(map_on_cluster(client, work, tasks), title, len(tasks))
+        return
+    # joblib renews a worker whose memory has grown, which loses no task and needs no warning.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
     with threadpool_limits(1), joblib.parallel_config("loky", inner_max_num_threads=1):
-        results = joblib.Parallel(jobs, return_as="generator")(map(joblib.delayed(work), tasks))
-        yield from track(results, title if len(tasks) > 1 else None, len(tasks))
+        parallel = joblib.Parallel(jobs or joblib.cpu_count(), return_as="generator")
+        yield from track(parallel(map(joblib.delayed(work), tasks)), title, len(tasks))
 
 
 def map_batches(

@@ -1,15 +1,19 @@
 """Fit methods fold by fold, and gather what they say of the scans that they did not see."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from braincad.methods.method import Account, FittedMethod, Method, Output
 from braincad.methods.training import Training
+from braincad.runtime.cache import Cache
 from braincad.runtime.workers import map_tasks
+from braincad.study.checkpoints import digest, files_key, method_key, remembered
 from braincad.study.confounds import predict_without
 from braincad.study.protocol import Plan
 from braincad.validation.folds import Split
@@ -65,10 +69,11 @@ class _Task:
     test: np.ndarray
     confounds: tuple[np.ndarray, ...]
     keep_model: bool
+    cache: Cache
+    key: str | None  # under which the finished fold is kept
 
 
-@dataclass(frozen=True, eq=False)
-class _Done:
+class _Done(NamedTuple):
     output: Output
     account: Account
     model: FittedMethod | None
@@ -77,24 +82,28 @@ class _Done:
 
 
 def cross_validate(runs: Sequence[Run], *, jobs: int | None, title: str) -> list[Outcome]:
-    """The outcome of each run. All their folds share one queue, so that no core idles."""
-    tasks = [
-        _Task(
-            run.method,
-            replace(run.cohort, groups=run.plan.groups).take(split.train),
-            split.test,
-            run.confounds,
-            keep_model=repeat == 0 and fold < run.models,
-        )
-        for run in runs
-        for repeat, splits in enumerate(run.plan.repeats)
-        for fold, split in enumerate(splits)
-    ]
+    """The outcome of each run on one cohort. All folds share a queue, so that no core idles."""
+    files = files_key(runs[0].cohort.scans.cases, runs[0].cohort.masks)
+    tasks = [task for run in runs for task in _tasks(run, files)]
     done = iter(list(map_tasks(_run, tasks, jobs=jobs, title=title)))
     return [
         _outcome(run.plan, [[next(done) for _ in splits] for splits in run.plan.repeats])
         for run in runs
     ]
+
+
+def _tasks(run: Run, files: str) -> Iterator[_Task]:
+    cohort, method = replace(run.cohort, groups=run.plan.groups), method_key(run.method)
+    whole = digest(
+        method, files, cohort.labels, cohort.groups, cohort.priors, cohort.seed, *run.confounds
+    )
+    for repeat, splits in enumerate(run.plan.repeats):
+        for fold, split in enumerate(splits):
+            keep = repeat == 0 and fold < run.models
+            key = method and digest(whole, split.train, split.test, keep)
+            yield _Task(
+                run.method, cohort.take(split.train), split.test, run.confounds, keep, Cache(), key
+            )
 
 
 def _outcome(plan: Plan, repeats: list[list[_Done]]) -> Outcome:
@@ -115,6 +124,10 @@ def _outcome(plan: Plan, repeats: list[list[_Done]]) -> Outcome:
 
 
 def _run(task: _Task) -> _Done:
+    return _Done(*remembered(task.cache, task.key, partial(_fit_and_predict, task)))
+
+
+def _fit_and_predict(task: _Task) -> _Done:
     started = time.perf_counter()
     if task.confounds:
         adjusted, account = predict_without(task.confounds, task.method, task.training, task.test)

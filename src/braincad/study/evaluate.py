@@ -4,7 +4,6 @@ import platform
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib import metadata
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from braincad.methods.tuning import INNER_FOLDS
 from braincad.results.evaluation import Design, EvaluationRecord
 from braincad.results.outlines import averages
 from braincad.study import preparing
+from braincad.study.checkpoints import library_versions
 from braincad.study.classes import class_priors, positive_class
 from braincad.study.comparison import Comparison
 from braincad.study.confounds import confounds_of
@@ -130,7 +130,7 @@ def evaluate(
         differences=comparison.differences(results, outcomes),
         baselines=baselines,
         feature_seconds=feature_seconds,
-        versions=_versions(),
+        versions={"braincad": VERSION, "python": platform.python_version(), **library_versions()},
     )
     held_out = [
         HeldOutModels(comparison.predicted(result, outcome), outcome.models, outlines)
@@ -149,10 +149,3 @@ def _parse_all(methods: str | Method | Sequence[str | Method], suite: str | None
                 f"Two different methods are called {method.name}. Give make_method a name for each."
             )
     return list(named.values())
-
-
-def _versions() -> dict[str, str]:
-    libraries = {
-        name: metadata.version(name) for name in ("numpy", "scipy", "scikit-learn", "numba")
-    }
-    return {"braincad": VERSION, "python": platform.python_version(), **libraries}

@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from braincad.scans.scan import Mask
 from braincad.study.measuring import measure_drawn, unpack_mask
 from braincad.study.prediction import Prediction
 from braincad.study.reading import Surveyed, read_scans
+from braincad.validation.intervals import Estimate
 
 Scans = Cohort | str | Path | Sequence[str | Path]
 
@@ -50,9 +50,9 @@ class Model:
         return self.record.classes
 
     @property
-    def score(self) -> dict[str, Any] | None:
-        """The cross-validated balanced accuracy, if `train` was asked for it."""
-        return self.record.training["score"]
+    def score(self) -> Estimate | None:
+        """The cross-validated balanced accuracy per scan, if `train` was asked for it."""
+        return self.record.training.per_scan
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_model(self.record, Path(path))
@@ -87,7 +87,7 @@ class Model:
         self, scans: Scans, *, skip_bad: bool = False, jobs: int | None = None
     ) -> tuple[tuple[Outline, ...], tuple[Finding, ...]]:
         """The outlines and findings that `segment(scans, model=...)` reports."""
-        if not self.record.training["outlines"]:
+        if not self.record.training.outlines:
             raise InputError(
                 f"A {self.record.method} model draws no outlines. Train one with --method "
                 "lesion-guided, or leave out --model."
@@ -95,7 +95,7 @@ class Model:
         read, output = self._apply(scans, skip_bad, jobs)
         entries, findings = read.cohort.entries, read.cohort.findings
         if strange := tuple(entries[i].image for i in np.flatnonzero(self._unfamiliar(read, jobs))):
-            text = f"{len(strange)} scan(s) are unlike the training scans: do not trust their outlines."
+            text = f"{len(strange)} scan(s) are unlike the training scans: do not trust these."
             findings += (Finding("warning", text, strange),)
         return measure_drawn(entries, output.outlines or [], jobs=jobs), findings
 
@@ -119,7 +119,7 @@ class Model:
             paths = [scans] if isinstance(scans, str | Path) else scans
             scans = load_scans(paths, series=record.series)
         unboxed = [entry.image for entry in scans.entries if entry.box is None]
-        if record.training["given_location"] and unboxed:
+        if record.training.given_location and unboxed:
             raise InputError(
                 f"This model was trained with boxes around the lesions, and {listing(unboxed)} "
                 "have none. Give a table with the columns x0, y0, x1 and y1."

@@ -1,8 +1,7 @@
 """`train`: one model from a whole cohort."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, replace
-from typing import Any
+from dataclasses import replace
 
 from braincad.cohort.cohort import Cohort, Finding
 from braincad.features.survey import APPEARANCE
@@ -10,6 +9,7 @@ from braincad.methods.catalogue import DEFAULT_METHOD, parse_method
 from braincad.methods.familiarity import fit_familiarity
 from braincad.methods.method import Method
 from braincad.methods.model_file import ModelRecord
+from braincad.methods.provenance import Provenance
 from braincad.methods.training import Training
 from braincad.study import preparing
 from braincad.study.check import run_checks
@@ -21,6 +21,7 @@ from braincad.study.protocol import Protocol, check_classes
 from braincad.study.scoring import Scoring
 from braincad.study.screening import Screened, drop_conflicts, screen
 from braincad.study.summary import summarise
+from braincad.validation.intervals import Estimate
 
 
 def train(
@@ -47,14 +48,13 @@ def train(
     screened = drop_conflicts(screened)
     if classes or score or not chosen.outlines:
         check_classes(screened, screened.groups)
-    boxed = sum(entry.box is not None for entry in screened.cohort.entries)
     baselines, findings = (
         run_checks(screened, seed) if classes else ((), [*screened.cohort.findings])
     )
     priors = class_priors(screened.classes, prevalence)
     training = preparing.training_on(screened, [chosen], priors, seed=seed, jobs=jobs)
 
-    stored = _score(chosen, training, screened, protocol, jobs) if score else None
+    scores = _score(chosen, training, screened, protocol, jobs) if score else (None, None)
     fitted, account = training.fit(chosen)
     summary = summarise(screened)
     record = ModelRecord(
@@ -64,19 +64,20 @@ def train(
         fitted=fitted,
         familiarity=fit_familiarity(screened.scans.stacked(APPEARANCE, jobs=jobs), screened.groups),
         series=scans.series,
-        training={
-            "scans": summary.scans,
-            "patients": summary.patients,
-            "patients_estimated": summary.patients_estimated,
-            "simulated": summary.simulated,
-            "given_location": chosen.uses_boxes and boxed > 0,
-            "outlines": chosen.outlines,
-            "shortcuts": [each.subject for each in baselines if each.gives_away],
-            "priors": priors.tolist(),
-            "seed": seed,
-            "chosen": dict(account.chosen),
-            "score": stored,
-        },
+        training=Provenance(
+            scans=summary.scans,
+            patients=summary.patients,
+            patients_estimated=summary.patients_estimated,
+            simulated=summary.simulated,
+            given_location=chosen.uses_boxes and any(entry.box for entry in scans.entries),
+            outlines=chosen.outlines,
+            shortcuts=tuple(each.subject for each in baselines if each.gives_away),
+            priors=tuple(priors.tolist()),
+            seed=seed,
+            chosen=dict(account.chosen),
+            per_scan=scores[0],
+            per_patient=scores[1],
+        ),
     )
     return Model(record, preparing.by_severity(findings))
 
@@ -96,12 +97,8 @@ def _for_outlining(cohort: Cohort) -> Cohort:
 
 def _score(
     method: Method, training: Training, screened: Screened, protocol: Protocol, jobs: int | None
-) -> dict[str, Any]:
+) -> tuple[Estimate, Estimate]:
     plan = protocol.plan(screened)
     [outcome] = cross_validate([Run(method, training, plan)], jobs=jobs, title="Fitting folds")
     per_scan, per_patient = Scoring(screened, plan.retrained).both(outcome.repeats)
-    return {
-        "per_scan": asdict(per_scan.balanced_accuracy),
-        "per_patient": asdict(per_patient.balanced_accuracy),
-        "chance": per_scan.chance,
-    }
+    return per_scan.balanced_accuracy, per_patient.balanced_accuracy

@@ -6,7 +6,7 @@ difference of two methods needs nothing more.
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class Measure:
     value: float
     influence: np.ndarray  # (groups,)
     patients: float  # how many independent patients it rests on
+    of_one_class: bool = False  # such a rate moves when a model leans towards another class
 
 
 def measure(
@@ -49,6 +50,8 @@ def measure(
         measures["precision", label] = _ratio(hit, said, max(1, int(np.count_nonzero(said))))
         measures["f", label] = _ratio(2 * hit, real + said, size)
         measures["specificity", label] = _ratio(total - real - said + hit, total - real, others)
+        for name in ("recall", "precision", "f", "specificity"):
+            measures[name, label] = replace(measures[name, label], of_one_class=True)
         if len(present) > 1:
             patients = 4 / (1 / size + 1 / others)
             measures["auc", label] = _auc(labels == label, scores[:, label], groups, patients)

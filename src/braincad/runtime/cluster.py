@@ -1,0 +1,103 @@
+"""Run tasks on a Dask cluster whose workers see the same scans and the same cache folder."""
+
+import io
+import os
+import pickle
+import tempfile
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from braincad.errors import InputError
+from braincad.runtime.cache import Cache
+from braincad.runtime.output import writing_to
+
+_SHARED_BYTES = 2**20  # larger arrays go through a file, once for all tasks
+
+current_client: ContextVar[Any] = ContextVar("dask_client", default=None)
+
+
+@contextmanager
+def use_scheduler(address: str | None) -> Iterator[None]:
+    """Inside this block, features and folds are computed by the Dask scheduler at `address`."""
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError(
+            '--scheduler needs Dask. In a clone, run: pip install ".[cluster]"'
+        ) from None
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address}. Check the address, and that it is running."
+        ) from error
+    token = current_client.set(client)
+    try:
+        yield
+    finally:
+        current_client.reset(token)
+        client.close()
+
+
+def map_on_cluster(client: Any, work: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
+    """No task depends on what a worker holds, so Dask can rerun those of a worker that dies."""
+    cache = Cache().folder
+    with writing_to(cache):
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        shared = tempfile.TemporaryDirectory(
+            prefix="shared-", dir=cache, ignore_cleanup_errors=True
+        )
+    with shared as folder:
+        saved: dict[int, str] = {}
+        payloads = (_pack((work, task), Path(folder), saved) for task in tasks)
+        futures = deque(client.submit(_run, each, str(cache), pure=False) for each in payloads)
+        try:
+            while futures:
+                yield futures.popleft().result()
+        finally:
+            client.cancel(list(futures))
+
+
+def _pack(job: object, folder: Path, saved: dict[int, str]) -> bytes:
+    import cloudpickle
+
+    class Packer(cloudpickle.Pickler):
+        def persistent_id(self, value: object) -> str | None:
+            if not isinstance(value, np.ndarray) or value.nbytes < _SHARED_BYTES:
+                return None
+            if id(value) not in saved:
+                saved[id(value)] = str(folder / f"{len(saved)}.npy")
+                with writing_to(folder):
+                    np.save(saved[id(value)], value, allow_pickle=False)
+            return saved[id(value)]
+
+    payload = io.BytesIO()
+    Packer(payload).dump(job)
+    return payload.getvalue()
+
+
+class _Unpacker(pickle.Unpickler):
+    def persistent_load(self, path: str) -> np.ndarray:
+        return np.load(path, mmap_mode="r")
+
+
+def _run(payload: bytes, cache: str) -> Any:
+    if not Path(cache).is_dir():
+        raise InputError(
+            f"A worker cannot see the cache, {cache}. Set BRAINCAD_CACHE to a folder that all "
+            "the machines share."
+        )
+    os.environ["BRAINCAD_CACHE"] = cache
+    work, task = _Unpacker(io.BytesIO(payload)).load()
+    with threadpool_limits(1):
+        return work(task)

@@ -1,0 +1,129 @@
+"""Runs that are killed, that share a cache, and that use a cluster."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from cohorts import QUICK, changed, easy_cohort, evaluate
+from distributed import Client
+from PIL import Image
+from typer.testing import CliRunner
+
+import braincad
+from braincad.cli.app import app
+from braincad.methods.catalogue import parse_method
+from braincad.methods.method import Method
+from braincad.methods.pipeline import Pipeline
+
+
+@pytest.fixture(autouse=True)
+def _cold_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "cache"))
+
+
+def test_a_run_resumes_from_its_finished_folds_and_never_from_stale_ones(tmp_path, monkeypatch):
+    cohort = braincad.load_cohort(easy_cohort(tmp_path))
+    fit, fits = Pipeline.fit, []
+
+    def counted(self, training):
+        fits.append(1)
+        if len(fits) == 4:
+            raise KeyboardInterrupt
+        return fit(self, training)
+
+    monkeypatch.setattr(Pipeline, "fit", counted)
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(cohort, repeats=1)
+    resumed = evaluate(cohort, repeats=1)
+    assert len(fits) == 4 + 2
+
+    evaluate(changed(cohort, label=lambda e: "ill" if e.patient == "p0" else e.label), repeats=1)
+    evaluate(cohort, repeats=1, prevalence={"ill": 0.2})
+    assert len(fits) == 6 + 10
+    with monkeypatch.context() as patch:
+        patch.setenv("BRAINCAD_CACHE", str(tmp_path / "another"))
+        assert evaluate(cohort, repeats=1).predictions.equals(resumed.predictions)
+    Image.open(tmp_path / "0-0.png").rotate(20).save(tmp_path / "0-0.png")
+    evaluate(cohort, repeats=1)
+    assert len(fits) == 21 + 5
+
+
+def test_two_runs_share_a_cache_while_a_third_is_killed(simulated_table, tmp_path):
+    command = [sys.executable, "-m", "braincad", "evaluate", simulated_table, "--method", QUICK]
+    runs = [
+        subprocess.Popen([*command, "--jobs", "1", "--quiet", "--out", tmp_path / name])
+        for name in "abc"
+    ]
+    while not any((tmp_path / "cache").glob("*/*")) and runs[2].poll() is None:
+        time.sleep(0.01)
+    runs[2].kill()
+    assert [run.wait() for run in runs] == [0, 0, -signal.SIGKILL]
+    first, second = ((tmp_path / name / "predictions.csv").read_text() for name in "ab")
+    assert first == second
+    assert not (tmp_path / "c").exists()
+
+
+@pytest.fixture
+def scheduler(tmp_path):
+    """The address of a scheduler with two worker processes, all on loopback."""
+    file = tmp_path / "scheduler.json"
+    shared = ["--scheduler-file", file, "--host", "127.0.0.1", "--no-dashboard"]
+    shared += ["--dashboard-address", "127.0.0.1:0"]
+    worker = ["distributed.cli.dask_worker", *shared, "--no-nanny", "--nthreads", "1"]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    processes = [
+        subprocess.Popen([sys.executable, "-m", *command], env=environment, cwd=tmp_path)
+        for command in (["distributed.cli.dask_scheduler", *shared, "--port", "0"], worker, worker)
+    ]
+    try:
+        with Client(scheduler_file=str(file), set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=60)
+            address = client.scheduler.address
+        yield address, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_a_cluster_gives_the_same_results_though_a_worker_is_killed(
+    scheduler, simulated_table, tmp_path, monkeypatch
+):
+    address, workers = scheduler
+    victim, name = workers[0].pid, "dwt+pca+lssvm"
+
+    @dataclass(frozen=True)
+    class Fatal(Method):
+        name: str = "fatal"
+
+        def steps(self, frame):
+            return parse_method(name).steps(frame)
+
+        def describe(self):
+            return []
+
+        def fit(self, training):
+            if os.getpid() == victim:
+                os.kill(victim, signal.SIGKILL)
+            return parse_method(name).fit(training)
+
+    with braincad.use_scheduler(address):
+        survived = braincad.evaluate(simulated_table, Fatal(), repeats=2).predictions
+    assert [worker.poll() for worker in workers] == [-signal.SIGKILL, None]
+    command = ["evaluate", str(simulated_table), "--method", name, "--repeats", "2", "--out"]
+    runner = CliRunner()
+    assert (
+        runner.invoke(app, [*command, str(tmp_path / "far"), "--scheduler", address]).exit_code == 0
+    )
+
+    monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "another"))
+    local = evaluate(simulated_table, name, repeats=2)
+    local.save(tmp_path / "near")
+    assert survived.drop(columns="method").equals(local.predictions.drop(columns="method"))
+    far, near = ((tmp_path / each / "predictions.csv").read_text() for each in ("far", "near"))
+    assert far == near
