@@ -9,6 +9,7 @@ import numpy as np
 from braincad.features.cells import blur
 from braincad.features.extraction import Step
 from braincad.features.frame import Frame
+from braincad.features.scanset import FeatureRows
 from braincad.features.view import View
 from braincad.methods.experts import RECIPES
 from braincad.methods.method import Account, Method
@@ -24,6 +25,7 @@ from braincad.validation.metrics import ranking_error
 if TYPE_CHECKING:
     from braincad.methods.expert_fitting import Panel
 
+_SMOOTHING = 1.2  # of a map, in cells
 _CAUTION = 4.0  # patients' worth of evidence that a blend's weights are small and so alike
 
 
@@ -32,9 +34,16 @@ class BlendModel(RowModel, kind="blended-rows"):
     scorer: Blend
 
     def explain(self, view: View, label: int) -> np.ndarray:
-        classes = self.scorer.experts[0].weights.shape[1]
-        shares = self.scorer.attribute(self.rows(view), np.eye(classes)[label] - 1 / classes)
-        return blur(shares.astype(np.float32), 1.2)
+        """For `label` rather than the likeliest other class.
+
+        Against all the others, a map of atrophy would mostly show that there is no tumour.
+        """
+        rows = self.rows(view)
+        others = self._probabilities(FeatureRows(rows, np.zeros(len(rows), int)))[0]
+        others[label] = -1
+        classes = np.eye(len(others))
+        shares = self.scorer.attribute(rows, classes[label] - classes[others.argmax()])
+        return blur(shares.astype(np.float32), _SMOOTHING)
 
 
 @dataclass(frozen=True)

@@ -58,13 +58,14 @@ class Recipe:
 def _appearance(examples: Examples) -> tuple[Code, ...]:
     """Blind to left and right, so that a lesion on one side teaches both."""
     textures = examples.fisher(SHAPES, Patches(reach=0), components=18)
-    focus = _focus(examples)
-    lesions = examples.fisher(SHAPES, focus, whitening=0, words=32, second_order=False)
+    # Maps run from 0 to 255, with tissue about 85. A depth of 33 is a tenth of the head's length.
+    bright = _focus(examples, "erosion 1", count=48, scalp=(15.0, 36.0), softness=20.0)
+    dark = _focus(examples, "dilation 1", count=24, scalp=(36.0, 64.0), softness=10.0, below=100.0)
     return (
         examples.code(textures, share=0.4),
         examples.code(_edges(examples), share=0.3),
-        examples.code(lesions, share=0.5),
-        examples.code(MeanDescriptor(SIDE, lesions.channels, focus), share=0.25, evening=0.5),
+        *_spots(examples, bright, words=32, shares=(0.5, 0.25)),
+        *_spots(examples, dark, words=16, shares=(0.15, 0.1)),
     )
 
 
@@ -75,16 +76,19 @@ def _edges(examples: Examples) -> Encoder:
     return Mirrored(SIDE, encoder.channels, encoder, order.ravel())
 
 
-def _focus(examples: Examples) -> Focus:
+def _focus(examples: Examples, solid: str, **settings: Any) -> Focus:
     within = np.arange(examples.channels(*SHAPES).size).reshape(len(SHAPES), -1)
-    return Focus(
-        reach=128.0,  # maps run from 0 to 255, so a position weighs like one more of them
-        count=48,
-        solid=within[SHAPES.index("erosion 1")],
-        depth=int(within[SHAPES.index("depth"), 0]),
-        scalp=(15.0, 36.0),  # 5% and 11% of the head's length
-        softness=20.0,
-    )
+    depth = int(within[SHAPES.index("depth"), 0])
+    return Focus(reach=128.0, solid=within[SHAPES.index(solid)], depth=depth, **settings)
+
+
+def _spots(
+    examples: Examples, focus: Focus, *, words: int, shares: tuple[float, float]
+) -> tuple[Code, Code]:
+    """The kinds of cells in focus, and their mean."""
+    kinds = examples.fisher(SHAPES, focus, whitening=0, words=words, second_order=False)
+    mean = MeanDescriptor(SIDE, kinds.channels, focus)
+    return examples.code(kinds, share=shares[0]), examples.code(mean, share=shares[1], evening=0.5)
 
 
 def _grey_matter(examples: Examples) -> tuple[Code, ...]:
@@ -99,8 +103,8 @@ def _layout(examples: Examples) -> tuple[Code, ...]:
 RECIPES = (
     Recipe(
         name="appearance",
-        summary="Gaussian kernel ridge regression on Fisher vectors of morphology and of "
-        "gradients, and on the maps at the most solidly bright place",
+        summary="Gaussian kernel ridge regression on Fisher vectors of morphology, of gradients, "
+        "and of the most solidly bright and dark places",
         learn=_appearance,
         gaussian=True,
         penalty=0.003,

@@ -12,6 +12,7 @@ from braincad.predictors.predictor import Predictor
 # The mean squared distance between codes. They are whole numbers, small enough that single
 # precision sums their products exactly: no score depends on the batch or the BLAS.
 SPREAD = 2**20
+_STEPS = 6
 GAUSSIAN = Kernel("rbf", 1 / SPREAD)
 
 
@@ -46,7 +47,7 @@ class Expert(Predictor, kind="expert"):
         )
 
     def attribute(self, rows: np.ndarray, contrast: np.ndarray) -> np.ndarray:
-        """Each cell's share in scores @ contrast, to first order: (rows, side, side)."""
+        """Each cell's share in scores @ contrast, by integrated gradients: (rows, side, side)."""
         slopes = self._slopes(rows, (self.weights @ contrast).astype(np.float32))
         ends = np.cumsum([len(code.centre) for code in self.codes])
         shares = [
@@ -56,11 +57,18 @@ class Expert(Predictor, kind="expert"):
         return np.sum(shares, axis=0)
 
     def _slopes(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The score's mean gradient on the way from the mean code to each row's.
+
+        The gradient at the row alone would be flat, or even reversed, for the plainest lesions.
+        """
         if self.basis is None:
             return np.tile(weights, (len(rows), 1))
         codes = encode(self.codes, rows).astype(np.float32)
-        pulls = 2 * GAUSSIAN.gamma * self._inputs(codes) * weights
-        return pulls @ self._basis - pulls.sum(axis=1, keepdims=True) * codes
+        along = ((np.arange(_STEPS, dtype=np.float32) + 0.5) / _STEPS).reshape(-1, 1, 1)
+        lengths = (codes**2).sum(axis=1, keepdims=True)
+        distances = along**2 * lengths - 2 * along * (codes @ self._basis.T) + self._lengths
+        pulls = 2 * GAUSSIAN.gamma * GAUSSIAN.finish(distances) * weights / _STEPS
+        return pulls.sum(axis=0) @ self._basis - (pulls * along).sum(axis=(0, 2))[:, None] * codes
 
     def _inputs(self, codes: np.ndarray) -> np.ndarray:
         return codes if self.basis is None else GAUSSIAN(codes, self._basis)
@@ -68,6 +76,10 @@ class Expert(Predictor, kind="expert"):
     @cached_property
     def _basis(self) -> np.ndarray:
         return np.asarray(self.basis, np.float32)
+
+    @cached_property
+    def _lengths(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self._basis, self._basis)
 
 
 @dataclass(frozen=True, eq=False)

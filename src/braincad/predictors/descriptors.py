@@ -67,13 +67,13 @@ class Patches(Describer, kind="patches"):
 
 @dataclass(frozen=True, eq=False)
 class Focus(Describer, kind="focus"):
-    """The `count` cells that are most solidly bright in any contrast, below the scalp.
+    """The `count` cells that are most solidly bright, or dark, in any contrast below the scalp.
 
     A lesion fills a hundredth of a slice, so a summary of all its cells dilutes it.
     """
 
     count: int
-    solid: np.ndarray  # the maps of eroded brightness, one for each contrast
+    solid: np.ndarray  # the maps of eroded (or dilated) brightness, one for each contrast
     depth: int  # the map of depth
     scalp: tuple[float, float]  # the depths between which a cell comes to count
     softness: float  # a cell that is this much less salient weighs 1 / e as much
