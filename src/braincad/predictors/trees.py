@@ -21,9 +21,14 @@ class Forest(Predictor, kind="forest"):
     shares: np.ndarray  # (nodes, classes)
 
     def __post_init__(self) -> None:
-        onward = self.children > np.arange(len(self.children))[:, np.newaxis]
+        """Refuse a forest, from a damaged file, in which some row would never land."""
+        nodes = len(self.children)
+        onward = (np.arange(nodes)[:, np.newaxis] < self.children) & (self.children < nodes)
+        shapes = self.children.shape, self.features.shape, self.thresholds.shape, self.shares.ndim
+        if shapes != ((nodes, 2), (nodes,), (nodes,), 2) or len(self.shares) != nodes:
+            raise ValueError("a forest's arrays differ in length")
         if not (onward.all(axis=1) | (self.children == LEAF).all(axis=1)).all():
-            raise ValueError("a tree leads back to an earlier node")  # and a row would never land
+            raise ValueError("a tree's branch leads nowhere")
 
     @classmethod
     def of(cls, trees: Sequence[tuple[np.ndarray, ...]]) -> "Forest":
@@ -36,6 +41,8 @@ class Forest(Predictor, kind="forest"):
         return cls(roots, children.astype(np.int32), features.astype(np.int32), thresholds, shares)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
+        if self.features.max() >= rows.shape[1]:
+            raise ValueError("a tree asks for a feature that the rows lack")
         rows = np.asarray(rows, dtype=np.float32)  # the precision at which trees are grown
         block = max(1, 2**16 // len(self.roots))
         parts = [
