@@ -1,0 +1,1 @@
+"""The local viewer: a thin layer on the Python functions, and the page that calls it."""

@@ -1,0 +1,29 @@
+// Each of these modules attaches itself to its part of the page.
+import "./display-panel.js";
+import "./dropping.js";
+import "./keyboard.js";
+import "./list.js";
+import "./mouse.js";
+import "./outline-panel.js";
+
+import { get } from "./api.js";
+import { byId, element } from "./dom.js";
+import { attempt } from "./messages.js";
+import { addScans } from "./opening.js";
+import { update } from "./state.js";
+
+const METHOD_NAMES = {
+  auto: "Automatic",
+  lgdf: "Active contour (LGDF)",
+  otsu: "Otsu's threshold",
+  fcm: "Fuzzy c-means",
+};
+
+attempt("Starting…", async () => {
+  const session = await get("session");
+  for (const [value, title] of Object.entries(session.methods)) {
+    byId("method").append(element("option", { value, title }, METHOD_NAMES[value] ?? value));
+  }
+  update({ model: session.model });
+  await addScans(session);
+});

@@ -1,0 +1,52 @@
+// All that the page knows. Views watch it, and are redrawn at most once a frame.
+
+export const state = {
+  model: null, // a sentence about it, if there is one
+  rows: [], // the list of scans
+  row: null, // the one chosen
+  scan: null, // its description, contrast and voxels, once it is read
+  mask: null,
+  finding: null,
+  cursor: [0, 0, 0], // slice, row, column
+  plane: "axial", // the one shown large
+  tool: "box",
+  box: null, // being drawn: { pane, from, to }
+  hover: null, // where the mouse is: { pane, voxel }
+  byKeyboard: false, // whether the cursor was last moved by keys
+  brush: 8, // its diameter in pixels
+  method: "auto",
+  width: 1, // window and level, as shares of the scan's usual window
+  level: 0.5,
+  showOutline: true,
+  showMap: true,
+  showProposal: true,
+};
+
+const views = [];
+let due = false;
+
+export function watch(view) {
+  views.push(view);
+}
+
+export function update(changes = {}) {
+  Object.assign(state, changes);
+  if (due) return;
+  due = true;
+  requestAnimationFrame(() => {
+    due = false;
+    for (const view of views) view();
+  });
+}
+
+/** Wrap `work` so that it runs only when one of its arguments has changed. */
+export function onChange(work) {
+  let last = null;
+  return (...inputs) => {
+    if (last?.every((input, index) => input === inputs[index])) return;
+    last = inputs;
+    work(...inputs);
+  };
+}
+
+export const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
