@@ -14,8 +14,8 @@ from braincad.predictors.blend import GAUSSIAN, SPREAD, Code, Expert, encode
 from braincad.validation.calibration import class_weights
 
 LANDMARKS = 3200  # rows up to which kernel ridge is exact; this bounds the model file too
-_EXAMPLES = 256
-_BATCH = 128  # scans whose features are in memory at once
+_EXAMPLES = 256  # rows that dictionaries and scales are learned from
+_BATCH = 64  # scans whose features are in memory at once
 _BLOCK = 2048  # rows compared with the landmarks at once
 
 
@@ -50,8 +50,10 @@ def fit_experts(recipes: Sequence[Recipe], training: Training, step: Step) -> Pa
 
 def _examples(scans: ScanSet, step: Step, seed: int) -> Examples:
     rng = np.random.default_rng(seed)
-    rows = scans.take(rng.permutation(len(scans))[:_EXAMPLES]).features(step).values
-    return Examples(rows[rng.permutation(len(rows))[:_EXAMPLES]], seed)
+    chosen = rng.permutation(len(scans))[:_EXAMPLES]
+    each = -(-_EXAMPLES // len(chosen))  # rows of a volume
+    own = (scans.take(index).features(step).values for index in chosen[:, np.newaxis])
+    return Examples(np.concatenate([rng.permutation(rows)[:each] for rows in own]), seed)
 
 
 def _encode_all(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cholesky, get_blas_funcs, get_lapack_funcs
 
-_JITTER = 1e-2  # copies among the landmarks would make their kernel singular
+JITTER = 1e-2  # copies among the landmarks would make their kernel singular
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ def landmark_ridge(similarities: np.ndarray, landmarks: np.ndarray, problem: Pro
 
     `similarities` is overwritten. Time and memory grow linearly with the number of rows.
     """
-    root = _inverse_root(similarities[landmarks], _JITTER)
+    root = _inverse_root(similarities[landmarks], JITTER)
     solution = linear_ridge(_times_triangle(similarities, root), problem)
     return Solution(root @ solution.coefficients, solution.held_out)
 
@@ -72,7 +72,7 @@ def _times_triangle(rows: np.ndarray, upper: np.ndarray) -> np.ndarray:
 
 
 def _inverse_root(square: np.ndarray, diagonal: float | np.ndarray) -> np.ndarray:
-    """The upper triangular R for which R R' is the inverse of `square` plus a diagonal, in place."""
+    """In place, the upper triangular R for which R R' inverts `square` plus a diagonal."""
     square.flat[:: len(square) + 1] += diagonal
     factor = cholesky(square.T, lower=True, overwrite_a=True, check_finite=False)
     return get_lapack_funcs("trtri", [factor])(factor, lower=True, overwrite_c=True)[0].T

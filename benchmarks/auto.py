@@ -1,0 +1,113 @@
+"""The scores of `auto` on real scans, beside those of dwt+pca+svm.
+
+python benchmarks/auto.py DATA [figshare] [margins] [oasis] [shuffled] [lgg]
+
+With no part named, all are run. benchmarks/evaluate.py does the timing.
+"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from PIL import Image
+
+import braincad
+from braincad.imaging.head import find_head
+
+METHODS = ("auto", "dwt+pca+svm")
+DESIGN_FOLDS = ("1", "2")
+SHUFFLES = 5
+
+
+def cohort_in(data, name):
+    return braincad.load_cohort(data / name / "scans.csv")
+
+
+def figshare(data):
+    result = braincad.evaluate(cohort_in(data, "figshare-tumours"), METHODS)
+    table = result.predictions.assign(right=lambda rows: rows.predicted == rows.label)
+    designed = table.fold.astype(str).isin(DESIGN_FOLDS)
+    for name, rows in (("1 and 2", table[designed]), ("3 to 5", table[~designed]), ("all", table)):
+        shares = rows.groupby("method").right.mean()
+        yield f"figshare, slices right, folds {name}", [f"{shares[m]:.1%}" for m in METHODS]
+    patients = [each.per_patient.accuracy.value for each in result.record.methods]
+    yield "figshare, patients right", [f"{share:.1%}" for share in patients]
+
+
+def padded(pixels, rng):
+    return np.pad(pixels, rng.integers(0, 65, (2, 2)))
+
+
+def trimmed(pixels, rng):
+    """To between 2 pixels from the head and the whole margin, on each side."""
+    (top, bottom), (left, right) = (
+        (rng.integers(max(span.start - 2, 0) + 1), rng.integers(min(span.stop + 2, size), size + 1))
+        for span, size in zip(find_head(pixels.astype(float)).box, pixels.shape, strict=True)
+    )
+    return pixels[top:bottom, left:right]
+
+
+def margins(data):
+    cohort = cohort_in(data, "figshare-tumours")
+    training = cohort.with_entries([entry for entry in cohort.entries if entry.fold != "5"])
+    models = [braincad.train(training, method) for method in METHODS]
+    files = [entry.source.files[0] for entry in cohort.entries if entry.fold == "5"]
+    before = [model.predict(files).predictions.predicted for model in models]
+    for change in (padded, trimmed):
+        with TemporaryDirectory() as folder:
+            rng = np.random.default_rng(0)
+            changed = [Path(folder, file.name) for file in files]
+            for file, target in zip(files, changed, strict=True):
+                Image.fromarray(change(np.asarray(Image.open(file)), rng)).save(target)
+            after = [model.predict(changed).predictions.predicted for model in models]
+        shares = [f"{(old == new).mean():.1%}" for old, new in zip(before, after, strict=True)]
+        yield f"figshare fold 5, predictions unchanged when {change.__name__}", shares
+
+
+def patient_aucs(cohort, **protocol):
+    result = braincad.evaluate(cohort, METHODS, **protocol)
+    return [each.per_patient.auc for each in result.record.methods]
+
+
+def with_intervals(aucs):
+    return [f"{auc.value:.3f} ({auc.low:.2f} to {auc.high:.2f})" for auc in aucs]
+
+
+def oasis(data):
+    aucs = patient_aucs(cohort_in(data, "oasis"), folds=10, repeats=5)
+    yield "OASIS, AUC per patient, 10 folds x 5", with_intervals(aucs)
+
+
+def shuffled(data):
+    cohort = cohort_in(data, "oasis")
+    labels = {entry.patient: entry.label for entry in cohort.entries}
+    values = []
+    for seed in range(SHUFFLES):
+        drawn = np.random.default_rng(seed).permutation(list(labels.values())).tolist()
+        new = dict(zip(labels, drawn, strict=True))
+        entries = [replace(entry, label=new[entry.patient]) for entry in cohort.entries]
+        aucs = patient_aucs(cohort.with_entries(entries), folds=5, repeats=1)
+        values.append([auc.value for auc in aucs])
+    spans = [
+        f"{np.mean(own):.2f} ({min(own):.2f} to {max(own):.2f})" for own in np.transpose(values)
+    ]
+    yield f"OASIS, AUC per patient, mean and range of {SHUFFLES} shuffles of the labels", spans
+
+
+def lgg(data):
+    aucs = patient_aucs(cohort_in(data, "lgg"), folds=5, repeats=5)
+    yield "lgg grade, AUC per patient, 5 folds x 5", with_intervals(aucs)
+
+
+def main(data, *asked):
+    parts = {part.__name__: part for part in (figshare, margins, oasis, shuffled, lgg)}
+    print(f"| | {' | '.join(METHODS)} |\n|---|---|---|")
+    for name in asked or parts:
+        for title, cells in parts[name](Path(data)):
+            print(f"| {title} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,157 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from cohorts import easy_cohort, probabilities
+from heads import head
+from PIL import Image
+
+import braincad
+from braincad.errors import InputError
+from braincad.features.extraction import Case, view_of
+from braincad.methods import expert_fitting
+from braincad.methods.auto import blend_weights
+from braincad.runtime.output import csv_text
+from braincad.scans.writing import encode_volume
+
+
+def split(cohort, patients):
+    known = sorted({entry.patient for entry in cohort.entries})[:patients]
+    return [
+        cohort.with_entries([e for e in cohort.entries if (e.patient in known) == side])
+        for side in (True, False)
+    ]
+
+
+def accuracy(model, cohort):
+    table = model.predict(cohort, jobs=1).predictions
+    return (table.predicted == [entry.label for entry in cohort.entries]).mean()
+
+
+@pytest.fixture(scope="module")
+def trained(simulated):
+    training, test = split(simulated, 33)
+    return braincad.train(training, "auto", jobs=1), test
+
+
+def test_it_tells_simulated_patients_apart(trained):
+    assert accuracy(*trained) > 0.75
+
+
+def test_landmarks_serve_nearly_as_well_as_all_rows(simulated, monkeypatch):
+    monkeypatch.setattr(expert_fitting, "LANDMARKS", 60)
+    training, test = split(simulated, 33)
+    model = braincad.train(training, "auto", jobs=1)
+    assert len(model.record.fitted.scorer.experts[0].basis) == 60
+    assert accuracy(model, test) > 0.7
+
+
+def test_a_scan_gets_the_same_probabilities_alone_and_from_the_file(trained, tmp_path):
+    model, test = trained
+    together = probabilities(model.predict(test, jobs=1).predictions)
+    model.save(tmp_path / "model")
+    loaded = braincad.load_model(tmp_path / "model")
+    for index in (0, 17, 35):
+        alone = loaded.predict(test.with_entries([test.entries[index]]), jobs=1).predictions
+        np.testing.assert_allclose(probabilities(alone)[0], together[index], atol=1e-9)
+
+
+def test_predicting_needs_no_heavy_library(trained, tmp_path):
+    model, test = trained
+    model.save(tmp_path / "model")
+    script = (
+        "import sys, braincad; braincad.load_model(sys.argv[1]).predict(sys.argv[2]);"
+        "print(sorted({'sklearn', 'numba', 'scipy.linalg'} & set(sys.modules)))"
+    )
+    command = [sys.executable, "-c", script, tmp_path / "model", test.entries[0].source.files[0]]
+    assert subprocess.check_output(command, text=True).strip() == "[]"
+
+
+def maps_of(trained, label):
+    model, test = trained
+    for entry in test.entries:
+        if entry.label == label:
+            view = view_of(Case(entry.source), model.record.fitted.frame)
+            yield entry, view, model.record.fitted.explain(view, model.classes.index(label))
+
+
+def test_maps_peak_on_the_planted_tumour(trained):
+    hits = []
+    for entry, view, evidence in maps_of(trained, "tumour"):
+        tumour = np.asarray(Image.open(str(entry.source.files[0]).replace("images", "masks"))) > 0
+        hits.append(tumour.T.ravel()[view.on_scan_grid(evidence).argmax()])
+    assert np.mean(hits) > 0.9
+
+
+def test_the_mean_map_of_atrophy_peaks_by_the_ventricles(trained):
+    mean = np.mean([evidence[0] for _, _, evidence in maps_of(trained, "atrophy")], axis=0)
+    row, column = np.unravel_index(mean.argmax(), mean.shape)
+    assert abs(row - 15.5) < 7 and abs(column - 15.5) < 4
+
+
+def cohort_of(folder, scans):
+    """From an image and a label for each patient."""
+    rows = [
+        {"image": image, "label": label, "patient": f"p{number:02}"}
+        for number, (image, label) in enumerate(scans)
+    ]
+    (folder / "scans.csv").write_text(csv_text(rows), "utf-8")
+    return braincad.load_cohort(folder / "scans.csv")
+
+
+def test_a_label_about_left_and_right_is_learned(tmp_path):
+    def scan(number):
+        pixels = head(number)[4]
+        row, column = np.random.default_rng(number).integers((35, 26), (52, 34))
+        pixels[row : row + 12, column : column + 12] = 250
+        Image.fromarray(pixels[:, ::-1] if number % 2 else pixels).save(tmp_path / f"{number}.png")
+        return f"{number}.png", ("left", "right")[number % 2]
+
+    training, test = split(cohort_of(tmp_path, map(scan, range(36))), 24)
+    model = braincad.train(training, "auto", jobs=1)
+    assert accuracy(model, test) == 1
+
+
+def test_a_lesion_in_two_slices_of_a_second_contrast_is_found(tmp_path):
+    def scan(number):
+        voxels = head(number, slices=8, side=64).T.astype(np.float32)
+        affine = np.diag([3.0, 3, 8, 1])
+        (tmp_path / f"{number}a.nii.gz").write_bytes(encode_volume(voxels, affine))
+        if number % 2:
+            voxels[24:36, 26:38, 3:5] = 330
+        (tmp_path / f"{number}b.nii.gz").write_bytes(encode_volume(voxels, affine))
+        return f"{number}a.nii.gz|{number}b.nii.gz", ("well", "ill")[number % 2]
+
+    training, test = split(cohort_of(tmp_path, map(scan, range(14))), 10)
+    model = braincad.train(training, "auto", jobs=1)
+    assert model.record.contrasts == 2
+    assert accuracy(model, test) == 1
+
+
+@pytest.mark.parametrize("slices", [1, 3])
+def test_four_patients_are_enough_to_run(tmp_path, slices):
+    result = braincad.evaluate(easy_cohort(tmp_path, 4, slices=slices), "auto", repeats=1, jobs=1)
+    np.testing.assert_allclose(probabilities(result.predictions).sum(axis=1), 1, atol=1e-3)
+
+
+def test_the_blend_favours_the_expert_that_knows():
+    rng = np.random.default_rng(0)
+    labels, priors = np.arange(200) % 2, np.full(2, 0.5)
+    truth = np.eye(2)[labels]
+    scores = [signal * truth + rng.normal(0, 0.3, truth.shape) for signal in (0, 1, -1)]
+    weights = blend_weights(scores, labels, np.arange(200), priors)
+    assert weights.sum() == pytest.approx(1) and weights[1] > 0.85 and weights[2] == 0
+    np.testing.assert_allclose(blend_weights([-truth] * 2, labels, np.arange(200), priors), 0.5)
+
+
+@pytest.mark.parametrize("method", ["hog+pca+lssvm", "tissue+pca+lssvm", "local+fisher+lssvm"])
+def test_its_parts_serve_as_stages(method, tmp_path):
+    training, test = split(braincad.load_cohort(easy_cohort(tmp_path, 22)), 16)
+    braincad.train(training, method, jobs=1).save(tmp_path / "model")
+    assert accuracy(braincad.load_model(tmp_path / "model"), test) > 0.8
+
+
+def test_fisher_vectors_need_pictures(tmp_path):
+    with pytest.raises(InputError, match="needs features that are pictures"):
+        braincad.train(easy_cohort(tmp_path, 4), "texture+fisher+svm", jobs=1)
