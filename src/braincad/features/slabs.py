@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 from PIL import Image
 
-from braincad.imaging.alignment.bias import STRIDE
+from braincad.imaging.alignment.bias import bias_lattice
 from braincad.imaging.alignment.record import SLAB_MM, Alignment
 from braincad.imaging.alignment.template import template
 from braincad.imaging.head import Head, scaled
@@ -59,11 +59,11 @@ class Slabs:
         """Corrected, masked and scaled; shaped (slabs, contrasts, rows, columns)."""
         outside = _outside()[self.levels.start : self.levels.stop]
         mask, shape = (0.5 - (outside - _MARGIN_MM) / 2).clip(0, 1), outside.shape[::-1]
-        lattice = template().affine @ grid([STRIDE] * 3, [0, 0, 0])
+        to_lattice = np.linalg.solve(bias_lattice(), self.affine(_SIDE))
         parts = []
         for (stack, head), bias in zip(self.contrasts, self.alignment.bias, strict=True):
             slabs = slab_means(stack.T - head.background, self.places(_SIDE), shape).T
-            slabs /= resample(bias, np.linalg.solve(lattice, self.affine(_SIDE)), shape).T
+            slabs /= resample(bias, to_lattice, shape).T
             tissue = slabs[(outside < 0) & (slabs > head.threshold - head.background)]
             parts.append(mask * scaled(slabs, 0, float(np.median(tissue)) if tissue.size else 0))
         return np.stack(parts, axis=1)

@@ -46,12 +46,12 @@ class View:
 
         The result is float32, shaped (x, y, z), and 0 where the slices do not reach.
         """
-        places = self._to_stored @ self._cut.places(maps.shape[-1])
+        places = self.to_stored @ self._cut.places(maps.shape[-1])
         return resample(maps.T, np.linalg.inv(places), self.scan.shape)
 
     def from_scan_grid(self, voxels: np.ndarray, size: int) -> np.ndarray:
         """The inverse of `on_scan_grid`. Of a mask, it gives the share of each pixel covered."""
-        places = self._to_stored @ self._cut.places(size)
+        places = self.to_stored @ self._cut.places(size)
         return slab_means(voxels, places, (size, size, len(self._cut.levels))).T
 
     def standard_affine(self, size: int) -> np.ndarray | None:
@@ -101,7 +101,7 @@ class View:
         return Crop(self._contrasts, levels, window, self.scan.slices()[1], fill)
 
     @property
-    def _to_stored(self) -> np.ndarray:
+    def to_stored(self) -> np.ndarray:
         """The affine from (column, row, slice) of `scan.slices()` to the scan's voxels."""
         if self.scan.is_picture:
             return np.eye(4)
@@ -114,5 +114,5 @@ class View:
     def _align(self) -> Arrays:
         from braincad.imaging.alignment.search import align
 
-        affine = self.scan.affine @ self._to_stored
+        affine = self.scan.affine @ self.to_stored
         return align(self._contrasts, affine, in_mm=self.scan.in_mm).arrays()

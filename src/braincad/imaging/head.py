@@ -7,6 +7,7 @@ import numpy as np
 _TISSUE = 0.15  # of the way from background to bright tissue
 _SPECK = 0.04  # a line with less tissue than this share of the fullest line is outside the head
 _CEILING = 3.0  # times the median of the tissue; enhancing tumours lie below it
+_RINGING = 0.1  # z-scores have as much below their backdrop as above it
 _SAMPLES = 2**16
 
 
@@ -36,6 +37,8 @@ def darken_backdrop(pixels: np.ndarray) -> np.ndarray:
     if (corners != backdrop).any() or backdrop - darkest <= 0.05 * (pixels.max() - darkest):
         return pixels
     flat = pixels == backdrop
+    if pixels.ndim == 3 and min(pixels.shape) > 1 and _only_rings(pixels, backdrop):
+        return pixels
     # Only what is seen from the edge: tissue may have the backdrop's value too.
     outside = np.zeros_like(flat)
     for axis in np.flatnonzero(np.array(pixels.shape) > 1).tolist():
@@ -49,6 +52,12 @@ def scaled(pixels: np.ndarray, background: float, median: float) -> np.ndarray:
     result = np.subtract(pixels, background, order="C")
     result /= _CEILING * (median - background) or 1
     return result.clip(0, 1, out=result)
+
+
+def _only_rings(volume: np.ndarray, backdrop: float) -> bool:
+    """Whether what is darker than the backdrop is the undershoot of a resampled volume's edges."""
+    departures = volume[::2, ::2, ::2] - backdrop
+    return bool(-departures.clip(max=0).sum() < _RINGING * departures.clip(min=0).sum())
 
 
 def _levels(pixels: np.ndarray) -> tuple[float, float, float, float]:

@@ -1,52 +1,71 @@
-"""The bias field of an aligned volume: SimpleITK's N4, on the tissue that looks normal."""
+"""The bias field of an aligned volume: the smooth gain that its tissue types do not explain.
+
+The log gain is a quadratic in space. It is fitted beside the template's grey and white matter,
+without which the white matter in the middle of the brain looks like a coil's bright centre.
+"""
+
+from functools import cache
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import ndimage
 
-from braincad.imaging.alignment.template import template
-from braincad.imaging.resampling import grid, one_thread, resample
+from braincad.imaging.alignment.template import CENTRE, template
+from braincad.imaging.resampling import grid, resample
 
-STRIDE = 3  # template voxels between the field's samples
-_ITERATIONS = [30]  # one level, so a single cubic patch: finer splines bend around lesions
-_ABNORMAL = 0.12  # a region whose log intensity departs by more is left out
+_STRIDE = 3  # template voxels between the field's samples
+_BRIGHT, _DARK = 0.15, 0.25  # a region whose log intensity departs by more is taken for a lesion
+_STRAY = 0.3  # likewise for one sample, such as of fluid
+_STIFFNESS = 0.001  # keeps the field tame where a partial volume has no samples
 _FEWEST = 500  # samples
+_ROUNDS = 8
+
+
+def bias_lattice() -> np.ndarray:
+    """The affine from a bias field's indices to MNI millimetres."""
+    return template().affine @ grid([_STRIDE] * 3, [0, 0, 0])
 
 
 def bias_field(voxels: np.ndarray, affine: np.ndarray) -> np.ndarray:
-    """The gain, near 1, at every `STRIDE`th voxel of the template.
+    """The gain, near 1, on the `bias_lattice`.
 
     Air is 0 in `voxels` and tissue near 1. `affine` takes MNI millimetres to its indices.
     """
-    atlas, lattice = template(), (slice(None, None, STRIDE),) * 3
-    outside = atlas.outside[lattice]
-    values = resample(voxels, affine @ atlas.affine @ grid([STRIDE] * 3, [0] * 3), outside.shape)
-    tissue = (atlas.grey[lattice] + atlas.white[lattice] > 0.7) & (values > 0.3)
+    powers, grey, white = _regressors()
+    values = resample(voxels, affine @ bias_lattice(), grey.shape)
+    tissue = (grey + white > 0.7) & (values > 0.3)
     if tissue.sum() < _FEWEST:
         return np.ones_like(values)
-    normal = tissue & ~_abnormal(values, tissue, atlas.white[lattice])
-    logs = _n4(values, normal if normal.sum() >= _FEWEST else tissue)
-    # Far from its samples, a spline may run away.
-    return np.exp(logs.clip(logs[tissue].min(), logs[tissue].max()) - logs[tissue].mean())
-
-
-def _abnormal(values: np.ndarray, tissue: np.ndarray, white: np.ndarray) -> np.ndarray:
-    """Regions that tissue type and a slope in gain do not explain. N4 would flatten them."""
-    design = np.column_stack([np.ones(tissue.sum()), white[tissue], np.argwhere(tissue)])
+    design = np.vstack([powers[:, tissue], grey[tissue], white[tissue], np.ones(tissue.sum())])
+    penalty = np.diag([_STIFFNESS] * len(powers) + [1e-6] * 3) * tissue.sum()
     logs = np.log(values[tissue])
     misfit = logs - np.median(logs)
-    for _ in range(8):
-        weights = 1 / (1 + (misfit / _ABNORMAL) ** 2)
-        misfit = logs - design @ np.linalg.lstsq(design * weights[:, None], logs * weights)[0]
-    departure = np.zeros_like(values)
-    departure[tissue] = misfit
-    return ndimage.binary_dilation(np.abs(ndimage.gaussian_filter(departure, 1)) > _ABNORMAL)
+    for _ in range(_ROUNDS):
+        weighted = design * _normality(misfit, tissue)
+        solution = np.linalg.solve(weighted @ design.T + penalty, weighted @ logs)
+        misfit = logs - solution @ design
+    field = np.tensordot(solution[: len(powers)], powers, axes=1)
+    field = field.clip(field[tissue].min(), field[tissue].max()) - field[tissue].mean()
+    return np.exp(field, dtype=np.float32)
 
 
-def _n4(values: np.ndarray, mask: np.ndarray) -> np.ndarray:
-    with one_thread() as itk:
-        image = itk.GetImageFromArray(np.where(mask, values, np.float32(1)))
-        n4 = itk.N4BiasFieldCorrectionImageFilter()
-        n4.SetMaximumNumberOfIterations(_ITERATIONS)
-        n4.SetConvergenceThreshold(0)  # so that like scans stop alike
-        n4.Execute(image, itk.GetImageFromArray(mask.astype(np.uint8)))
-        return itk.GetArrayFromImage(n4.GetLogBiasFieldAsImage(image))
+def _normality(misfit: np.ndarray, tissue: np.ndarray) -> np.ndarray:
+    """A weight for each sample, near 0 in and about a lesion, lest the field flatten it."""
+    spread = np.zeros(tissue.shape)
+    spread[tissue] = misfit
+    regional = ndimage.gaussian_filter(spread, 1) / (
+        ndimage.gaussian_filter(1.0 * tissue, 1) + 1e-6
+    )
+    abnormal = tissue * np.maximum(regional / _BRIGHT, -regional / _DARK)
+    near = ndimage.grey_dilation(abnormal, footprint=ndimage.generate_binary_structure(3, 1))
+    return 1 / (1 + near[tissue] ** 6) / (1 + (misfit / _STRAY) ** 2)
+
+
+@cache
+def _regressors() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The nine terms of a quadratic, and the shares of grey and of white matter."""
+    atlas, lattice = template(), bias_lattice()
+    grey, white = (each[::_STRIDE, ::_STRIDE, ::_STRIDE] for each in (atlas.grey, atlas.white))
+    places = (np.indices(grey.shape).T @ lattice[:3, :3].T + lattice[:3, 3] - CENTRE).T / 72
+    products = [first * second for first, second in combinations_with_replacement(places, 2)]
+    return np.array([*places, *products]), grey, white

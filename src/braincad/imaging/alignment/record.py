@@ -7,7 +7,7 @@ import numpy as np
 
 from braincad.runtime.cache import Arrays
 
-VERSION = 1  # raise it whenever a volume would get another alignment or bias field
+VERSION = 6  # raise it whenever a volume would get another alignment or bias field
 SLAB_MM = 5  # the thickness of an aligned volume's slices
 
 
@@ -16,18 +16,20 @@ class Outcome(IntEnum):
     IN_PLACE = 2  # its header already put it on the template
     TOO_SMALL = 3
     NO_MATCH = 4
+    TURNED = 5
 
     @property
     def problem(self) -> str | None:
         return {
             Outcome.TOO_SMALL: "too small or too thin to be a head",
             Outcome.NO_MATCH: "its anatomy does not match the template",
+            Outcome.TURNED: "the head does not lie the way that its header says",
         }.get(self)
 
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """Where the template lies in a volume. After a failure, that is only the best attempt."""
+    """Where the template lies in a volume. After a failure, that is only the last attempt."""
 
     outcome: Outcome
     affine: np.ndarray  # from MNI millimetres to (column, row, slice) of `scan.slices()`

@@ -1,7 +1,7 @@
 """Align a volume: try many starts coarsely, refine the best few, and judge the result."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -9,18 +9,21 @@ from nibabel.affines import apply_affine
 from braincad.imaging.alignment.bias import bias_field
 from braincad.imaging.alignment.record import Alignment, Outcome
 from braincad.imaging.alignment.registration import Fit, Level, Registration
-from braincad.imaging.alignment.starts import starts
+from braincad.imaging.alignment.starts import starts, turns
 from braincad.imaging.alignment.template import CENTRE
 from braincad.imaging.head import Head
 from braincad.imaging.resampling import finer
 
 _COARSE, _MIDDLE, _FINE = Level(4, 5), Level(2.5, 3), Level(2, 2)
-_FINALISTS = 4
+_FINALISTS = 8
 _ACROSS = 70  # voxels across the head are enough
-_CEILING = 1.4  # times the tissue level; fat and bright tumours would steer the fit
+# Times the tissue level. Fat and bright tumours would steer the fit; if they still do, the second
+# gives up some of the brain's contrast to be rid of them.
+_CEILINGS = (1.4, 1.1)
 _LEAST_VOXELS, _LEAST_MM = (20, 20, 8), 70
-# Upturned heads and phantoms match by up to 0.05, and heads with huge tumours by 0.09 or more.
+# Phantoms match by up to 0.05, and heads with huge tumours by 0.09 or more.
 _LEAST_MATCH, _LEAST_OUTLINE, _LEAST_COVERAGE = 0.08, 0.25, 0.1
+_DOUBTFUL, _FAR_MM = 0.2, 40
 _SAME_MM = 4.0  # fits closer than this are one; so are the usual versions of MNI space
 _LANDMARKS = CENTRE + 60 * np.vstack([np.eye(3), -np.eye(3)])
 
@@ -28,7 +31,7 @@ _LANDMARKS = CENTRE + 60 * np.vstack([np.eye(3), -np.eye(3)])
 def align(
     contrasts: Sequence[tuple[np.ndarray, Head]], affine: np.ndarray, *, in_mm: bool
 ) -> Alignment:
-    """Align the contrasts of one volume by that which matches the template best.
+    """Align the contrasts of one volume by the first of them that matches the template.
 
     Each is a stack as `Scan.slices` gives, and `affine` is from its (column, row, slice) to RAS.
     """
@@ -39,12 +42,14 @@ def align(
     factors = np.maximum(1, extent // _ACROSS)
     volumes = [_shrunk(stack, head, factors) for stack, head in contrasts]
     header = finer(1 / factors)  # from the shrunk voxels to the stack's
-    attempts = [_attempt(voxels.clip(0, _CEILING), affine @ header) for voxels in volumes]
-    outcome, fit = max(attempts, key=lambda each: (each[0] is Outcome.IN_PLACE, each[1].match))
-    alignment = Alignment(outcome, header @ fit.affine, fit.match, fit.coverage)
-    if alignment.failed:
-        return alignment
-    return replace(alignment, bias=np.array([bias_field(each, fit.affine) for each in volumes]))
+    for ceiling, voxels in product(_CEILINGS, volumes):
+        outcome, fit = _attempt(voxels.clip(0, ceiling), affine @ header)
+        if not outcome.problem:
+            bias = np.array([bias_field(each, fit.affine) for each in volumes])
+            return Alignment(outcome, header @ fit.affine, fit.match, fit.coverage, bias)
+        if outcome is Outcome.TURNED:
+            break
+    return Alignment(outcome, header @ fit.affine, fit.match, fit.coverage)
 
 
 def separation(first: np.ndarray, second: np.ndarray) -> float:
@@ -82,6 +87,13 @@ def _attempt(voxels: np.ndarray, affine: np.ndarray) -> tuple[Outcome, Fit]:
     finalists = [prepared(_MIDDLE, fit.affine).refine(fit.affine, 15) for fit in _distinct(fits)]
     best = max(finalists, key=_merit).affine
     fit = prepared(_FINE, best).refine(best, 25)
+    if fit.match < _DOUBTFUL:
+        # A head on its back or face can match as well as an upright one with a large tumour.
+        coarse = prepared(_COARSE, best)
+        turned = max((coarse.refine(start, 20) for start in turns(best)), key=_merit).affine
+        rival = prepared(_FINE, turned).refine(turned, 8)
+        if rival.match > max(_DOUBTFUL, 2 * fit.match) and separation(best, rival.affine) > _FAR_MM:
+            return Outcome.TURNED, fit
     return Outcome.ALIGNED if _credible(fit) else Outcome.NO_MATCH, fit
 
 

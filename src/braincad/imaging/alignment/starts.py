@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from itertools import product
 
 import numpy as np
+from nibabel.affines import from_matvec
+from scipy.spatial.transform import Rotation
 
 from braincad.imaging.alignment.template import CENTRE
 from braincad.imaging.head import find_head
@@ -12,7 +14,7 @@ _TISSUE = 0.4  # of the tissue level
 _BRAIN_WIDTH, _BRAIN_SPAN, _BRAIN_TOP = 140, 160, 70  # mm: across, seen from above, over the centre
 _VAULT = 90  # mm below the top of the head: above the face, neck and shoulders
 _HEIGHTS = (150, 185, 220)  # mm of head that a file may hold, if its slice gap is wrong or unknown
-_RIMS = (0, 15)  # mm of skull and scalp: stripped, or whole
+_RIMS = (0, 14, 24)  # mm of skull and scalp: stripped, thin or thick
 _PITCHES = np.radians([-12, 4, 20])
 
 
@@ -37,6 +39,12 @@ def starts(voxels: np.ndarray, spacing: np.ndarray) -> Iterator[list[np.ndarray]
             )
             for rim, pitch in product(_RIMS, _PITCHES)
         ]
+
+
+def turns(affine: np.ndarray) -> list[np.ndarray]:
+    """The affine with the template turned by right angles about its centre, in all 23 ways."""
+    rotations = [each for each in Rotation.create_group("O").as_matrix() if each.trace() < 2]
+    return [affine @ from_matvec(each, CENTRE - each @ CENTRE) for each in rotations]
 
 
 def _placed(scales: list[float], pitch: float, centre: list[float]) -> np.ndarray:

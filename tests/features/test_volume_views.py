@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import nibabel
+import numpy as np
+import pytest
+from nibabel.affines import apply_affine
+from scipy import ndimage
+from simulated_volumes import TUMOUR, ball, pose, whole_head
+
+from braincad.features.scanset import FeatureRows
+from braincad.features.view import View
+from braincad.scans.scan import Scan
+
+TURNED = pose((15, 0, 0), (12, 0, 16), 0.95)
+
+
+@pytest.fixture(scope="module")
+def upright():
+    return View(whole_head()[0])
+
+
+@pytest.fixture(scope="module")
+def diseased():
+    scan, tumour = whole_head(TURNED, radius=32)
+    return View(scan), tumour
+
+
+def difference(first, second):
+    return np.linalg.norm(first.slices(32) - second.slices(32)) / np.linalg.norm(first.slices(32))
+
+
+def reordered(scan):
+    image = nibabel.Nifti1Image(scan.voxels[0], scan.affine)
+    image = image.as_reoriented([[2, -1], [0, 1], [1, -1]])
+    return replace(scan, voxels=image.get_fdata(dtype=np.float32)[None], affine=image.affine)
+
+
+def test_pose_barely_changes_the_slices(upright):
+    assert difference(upright, View(whole_head(TURNED)[0])) < 0.07  # the blur of 3 mm voxels
+
+
+def test_shading_is_removed(upright):
+    shaded = View(whole_head(shading=0.6)[0])
+    left, right = np.split(shaded.slices(32), 2, axis=-1)
+    assert left.sum() / right.sum() == pytest.approx(1, abs=0.04)  # uncorrected, 1.3
+    assert difference(upright, shaded) < 0.04
+
+
+def test_the_scalp_is_masked(upright):
+    assert difference(upright, View(whole_head(scalp=False)[0])) < 0.03
+
+
+def test_a_large_tumour_keeps_its_size_and_contrast(diseased):
+    view, tumour = diseased
+    slices = view.slices(96)[:, 0]
+    assert view.on_scan_grid(slices > 0)[tumour].mean() > 0.99
+    inside = view.from_scan_grid(tumour, 96) > 0.99
+    mirrored = inside[..., ::-1] & ~inside
+    before = view.from_scan_grid(view.scan.voxels[0], 96)
+    contrasts = [each[inside].mean() / each[mirrored].mean() for each in (slices, before)]
+    assert contrasts[0] == pytest.approx(contrasts[1], rel=0.05)
+
+
+def test_the_standard_affine_leads_to_mni_space():
+    scan, tumour = whole_head(TURNED, radius=12)
+    view = View(scan)
+    centre = ndimage.center_of_mass(view.from_scan_grid(tumour, 64).T)
+    assert apply_affine(view.standard_affine(64), centre) == pytest.approx(TUMOUR, abs=1.5)
+
+
+def test_the_order_of_axes_changes_nothing(diseased):
+    for view in diseased[0], View(ball(40, 1)):
+        assert np.array_equal(View(reordered(view.scan)).slices(48), view.slices(48))
+
+
+def test_a_slab_of_the_brain_gives_only_the_slices_that_it_reaches(upright):
+    view = View(replace(upright.scan, voxels=upright.scan.voxels[..., 32:44]))
+    assert 6 <= len(view.slices(32)) <= 9  # 36 mm
+    assert 0.25 < view.alignment.coverage < 0.45
+    assert view.standard_affine(32) is None
+
+
+def test_a_failed_volume_is_cropped_and_misses_no_slice():
+    scan = ball(60, 1)
+    for level in range(24, 28):
+        marked = scan.voxels.copy()
+        marked[0, 15:20, 28:33, level] = 250
+        view = View(replace(scan, voxels=marked))
+        assert view.slices(64).max() > 1.3 * View(scan).slices(64).max()
+    assert view.standard_affine(64) is None
+
+
+@pytest.mark.parametrize("kind", ["picture", "cropped", "aligned"])
+def test_maps_go_to_the_scan_and_back(kind, diseased):
+    head, tumour = diseased[0].scan, diseased[1]
+    view = {
+        "picture": View(Scan.from_picture(head.voxels[0, :, :, 45])),
+        "cropped": View(reordered(replace(head, affine=np.diag([0.5, 0.5, 1, 1])))),
+        "aligned": diseased[0],
+    }[kind]
+    voxels, slices = view.scan.voxels[0], view.slices(128)[:, 0]
+    brain = slices > 0.1
+    assert np.corrcoef(view.from_scan_grid(voxels, 128)[brain], slices[brain])[0, 1] > 0.97
+    bright = ndimage.gaussian_filter(voxels, 2) > 480
+    back = view.on_scan_grid(view.from_scan_grid(bright, 128)) > 0.5
+    assert back.shape == view.scan.shape
+    assert 0 < bright.sum() < tumour.sum()
+    assert (back ^ bright).sum() < 0.08 * bright.sum()
+
+
+def test_pooling_takes_the_best_rows_of_each_class():
+    rng = np.random.default_rng(0)
+    scans = np.repeat(np.arange(5), [1, 29, 2, 3, 7])
+    scores = rng.normal(size=(len(scans), 3))
+    pooled = FeatureRows(scores, scans).pool(scores)
+    expected = [np.sort(scores[scans == scan], axis=0)[-3:].mean(axis=0) for scan in range(5)]
+    assert pooled == pytest.approx(np.array(expected))
+    assert np.array_equal(pooled[0], scores[0])
+    assert np.array_equal(FeatureRows(scores, np.arange(len(scores))).pool(scores), scores)
