@@ -1,7 +1,6 @@
 """Saved masks, each in a new file, and the table that lists them for training."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -32,6 +31,8 @@ class MaskFolder:
     def write_mask(self, mask: Mask, scan: Scan, name: str) -> Path:
         """Write NAME_mask, or where that exists NAME_mask_2, and so on."""
         suffix, content = encode_mask(mask, scan)
+        # In a table's cell, characters such as | and ? have a meaning.
+        name = re.sub(r"[^\w-]+", "_", name)[-60:].strip("_-") or "scan"
         with writing_to(self.path):
             (self.path / "masks").mkdir(parents=True, exist_ok=True)
             path = _claim(self.path / "masks", f"{name}_mask", suffix)
@@ -78,14 +79,6 @@ class MaskFolder:
             image: {heading: cells[row] for heading, cells in table.columns.items()}
             for row, image in enumerate(images)
         }
-
-
-def file_name(entry: Entry, others: Sequence[Entry]) -> str:
-    """The scan's name, after its folders if another shares it, in letters that any system takes."""
-    words = [entry.source.stem]
-    if any(other.source.stem == words[0] and other.source != entry.source for other in others):
-        words[:0] = PurePosixPath(entry.image.partition("|")[0]).parent.parts[-3:]
-    return re.sub(r"[^\w-]+", "_", "_".join(words))[-60:].strip("_-") or "scan"
 
 
 def _claim(folder: Path, stem: str, suffix: str) -> Path:

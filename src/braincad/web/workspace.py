@@ -13,10 +13,13 @@ from braincad.cohort.loading import load_scans
 from braincad.cohort.table import TABLES
 from braincad.errors import InputError
 from braincad.features.extraction import Case
+from braincad.results.file_names import file_stems
 from braincad.runtime.output import OutputFolder
+from braincad.scans.formats import format_of
+from braincad.scans.series import find_series
 from braincad.scans.source import MaskSource
 from braincad.web.display import Display
-from braincad.web.saving import MaskFolder, file_name
+from braincad.web.saving import MaskFolder
 from braincad.web.uploads import Uploads
 
 if TYPE_CHECKING:
@@ -81,11 +84,7 @@ class Workspace:
         # A table could name any file on this computer, so none is read.
         if files and all(file.suffix.lower() in TABLES for file in files):
             raise InputError("A table cannot be dropped. Drop its scans, or give it to --scans.")
-        given = files if len(files) == 1 else [self.uploads.folder(batch)]
-        cohort = load_scans(given, **self._reading)
-        entries = cohort.entries
-        if len(files) == 1:
-            entries = (replace(entries[0], image=files[0].name),)
+        entries, findings = self._load(files, self.uploads.folder(batch))
         if len(entries) == 1:  # a damaged scan is not worth a place in the list
             (item,) = self._add(entries, lasting=False)
             try:
@@ -93,7 +92,7 @@ class Workspace:
             except InputError:
                 del self.items[item.id]
                 raise
-        return self._add(entries, lasting=False), cohort.findings
+        return self._add(entries, lasting=False), findings
 
     def add_example(self) -> list[Item]:
         """A simulated patient of each class, the tumour first, with no mask so as to draw one."""
@@ -109,13 +108,26 @@ class Workspace:
     def save(self, id: str, runs: Sequence[int]) -> Item:
         item, display = self.item(id), self.display(id)
         mask = display.mask(runs)
-        name = file_name(item.entry, [other.entry for other in list(self.items.values())])
+        items = dict(self.items)
+        name = file_stems([other.entry for other in items.values()])[list(items).index(id)]
         with self._writing:
             path = self.masks.write_mask(mask, display.scan, name)
             if self.cohort and item.lasting:
                 self.masks.list_mask(self.cohort, item.entry, path)
             item.saved = path
         return item
+
+    def _load(self, files: list[Path], folder: Path) -> tuple[list[Entry], Sequence[Finding]]:
+        reading = self._reading
+        if len(files) == 1:
+            cohort = load_scans(files, **reading)
+            return [replace(cohort.entries[0], image=files[0].name)], cohort.findings
+        # Whoever drops a study cannot type --series, so they get every series to choose from.
+        if not reading["series"] and set(map(format_of, files)) <= {"DICOM", None}:
+            cohort = load_scans([folder], **reading | {"series": "*"})
+            return list(map(_named_by_series, cohort.entries)), ()
+        cohort = load_scans([folder], **reading)
+        return list(cohort.entries), cohort.findings
 
     def _add(self, entries: Sequence[Entry], *, lasting: bool) -> list[Item]:
         # An id made from the files cannot come to mean another scan after a restart.
@@ -133,3 +145,10 @@ class Workspace:
             raise InputError("No model is loaded. Start the viewer with a model's file.")
         entry = self.item(id).entry
         return self.model.examine(Case(entry.source, entry.box))
+
+
+def _named_by_series(entry: Entry) -> Entry:
+    described = [series.description for series in find_series(entry.source.files[:1])]
+    if not any(described):
+        return entry
+    return replace(entry, image=f"{entry.image.partition('?series=')[0]}: {described[0]}")

@@ -48,7 +48,7 @@ const show = onChange((model, finding, hasScan) => {
   byId("unfamiliar").hidden = !finding?.unfamiliar;
   const ranked = (finding?.probabilities ?? []).toSorted((a, b) => b[1] - a[1]);
   byId("probabilities").replaceChildren(...ranked.map((p) => probabilityRow(p, finding.predicted)));
-  byId("map-row").hidden = !finding?.map;
+  byId("map-row").hidden = !finding?.map?.some(Boolean);
   byId("proposal-row").hidden = !finding?.outline?.count;
 });
 

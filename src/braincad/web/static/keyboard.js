@@ -31,18 +31,21 @@ const SHORTCUTS = [
   ["Delete", "Clear the outline", { delete: clear, backspace: clear }],
   ["Ctrl+S", "Save the mask", { "ctrl+s": saveChanges }],
   ["A", "Edit the model's outline", { a: press("adopt") }],
-  ["PgUp PgDn", "Next and previous slice, as the wheel", { pageup: step(1), pagedown: step(-1) }],
-  [". ,", "The same", { ".": step(1), ",": step(-1) }],
+  ["PgUp PgDn . ,", "Next and previous slice, as the wheel", steppers()],
   ["1 2 3", "Enlarge the axial, coronal or sagittal view", enlargers()],
   ["L", "Locate a point in every plane", { l: choose("locate") }],
   ["M", "Move, with the arrows or the middle button", { m: choose("move") }],
   ["W", "Window and level, with the arrows or the right button", { w: choose("window") }],
   ["+ − 0", "Zoom in, out and to fit, as Ctrl and the wheel", zoomers()],
-  ["O H", "Show the outline, and the evidence map", { o: press("show-outline"), h: press("show-map") }],
+  ["O H", "Show the outline, and the map", { o: press("show-outline"), h: press("show-map") }],
   ["R", "Reset the display", { r: press("reset") }],
 ];
 const ACTIONS = Object.assign({}, ...SHORTCUTS.map(([, , actions]) => actions));
 const WITHOUT_SCAN = ["n", "p", "escape"];
+
+function steppers() {
+  return { pageup: step(1), pagedown: step(-1), ".": step(1), ",": step(-1) };
+}
 
 function enlargers() {
   const keyed = Object.values(panes).map((pane, index) => [index + 1, () => pane.enlarge()]);

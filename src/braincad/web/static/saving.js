@@ -29,7 +29,8 @@ export async function mayLeave() {
   setText(byId("unsaved-name"), state.row.name);
   dialog.returnValue = "stay"; // what Escape leaves
   dialog.showModal();
-  await new Promise((resolve) => (dialog.onclose = resolve));
+  // The event of an earlier closing may arrive while it is open again.
+  await new Promise((resolve) => (dialog.onclose = () => dialog.open || resolve()));
   return dialog.returnValue === "save" ? save() : dialog.returnValue === "discard";
 }
 

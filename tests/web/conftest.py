@@ -1,0 +1,74 @@
+import os
+import shutil
+import threading
+from contextlib import ExitStack
+
+import pytest
+from fastapi.testclient import TestClient
+
+from braincad import load_scans, train
+from braincad.web.app import make_app
+from braincad.web.server import listen, make_server
+from braincad.web.workspace import Workspace
+
+
+@pytest.fixture(scope="session")
+def model(simulated):
+    return train(simulated, "dwt+pca+svm", jobs=1)
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    """Makes a workspace on some files, folders or tables. It saves into tmp_path/out."""
+
+    def make(*scans, **options):
+        cohort = load_scans(scans) if scans else None
+        return Workspace(tmp_path / "scratch", tmp_path / "out", cohort=cohort, **options)
+
+    return make
+
+
+@pytest.fixture
+def connect(workspace):
+    """Makes a client of the API."""
+
+    def make(*scans, **options):
+        app = make_app(workspace(*scans, **options))
+        return TestClient(app, "http://127.0.0.1:8642", raise_server_exceptions=False)
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def visit(browser, workspace):
+    """Serves a workspace and opens its page, which must raise nothing and ask no other host."""
+    faults = []
+
+    def open_page(*scans, **options):
+        listener, server = listen(0), make_server(workspace(*scans, **options))
+        address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        cleanup.callback(thread.join)
+        cleanup.callback(setattr, server, "should_exit", True)
+        context = browser.new_context(viewport={"width": 1366, "height": 680})
+        page = cleanup.enter_context(context).new_page()
+        page.on("pageerror", faults.append)
+        page.on("request", lambda asked: asked.url.startswith(address) or faults.append(asked))
+        page.goto(address)
+        return page
+
+    with ExitStack() as cleanup:
+        yield open_page
+    assert not faults
