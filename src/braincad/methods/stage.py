@@ -82,11 +82,6 @@ class Trial:
 Scorer = Callable[[Sequence[Settings]], list[Trial]]
 
 
-def try_all(grid: Sequence[Settings], score: Scorer, seed: int) -> Trial:
-    """Grid search."""
-    return min(score(grid), key=lambda trial: (trial.error, trial.size))
-
-
 @dataclass(frozen=True, kw_only=True)
 class Stage:
     name: str
@@ -104,7 +99,8 @@ class Learner(Stage):
     """
 
     fit: Callable[[Sample, Sequence[Settings]], Iterable[Fitted]]
-    search: Callable[[Sequence[Settings], Scorer, int], Trial] = try_all  # of a reducer's grid
+    # Picks from a reducer's grid, given a seed, where it is too large to try in full.
+    search: Callable[[Sequence[Settings], Scorer, int], Trial] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

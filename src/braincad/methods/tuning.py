@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -72,27 +73,36 @@ def tune(
     tested = training.take(np.concatenate([split.test for split in splits]))
     tried: list[tuple[Trial, np.ndarray]] = []
 
-    def score(grid: Sequence[Settings]) -> list[Trial]:
-        results = [_try(reducer.stage, grid, classifier, *fold) for fold in folds]
+    def score(machines: Sequence[Settings], grid: Sequence[Settings]) -> list[Trial]:
+        results = [_try(reducer.stage, grid, classifier.stage, machines, *fold) for fold in folds]
         for settings, by_fold in zip(grid, zip(*results, strict=True), strict=True):
             scores = np.concatenate([scores for scores, _ in by_fold], axis=1)
             errors = [ranking_error(tested.labels, each, training.priors) for each in scores]
             best = int(np.argmin(errors))
             size = float(np.mean([size for _, size in by_fold]))
-            trial = Trial(settings, classifier.grid[best], float(errors[best]), size)
+            trial = Trial(settings, machines[best], float(errors[best]), size)
             tried.append((trial, scores[best].astype(float)))
         return [trial for trial, _ in tried[len(tried) - len(grid) :]]
 
-    chosen = reducer.stage.search(reducer.grid, score, training.seed)
-    scores = next(scores for trial, scores in tried if trial == chosen)
+    grid = reducer.grid
+    if search := reducer.stage.search:  # too many settings to cross with all the classifier's
+        middling = classifier.grid[len(classifier.grid) // 2]
+        grid = [search(grid, partial(score, [middling]), training.seed).reducer]
+    path = tuple(trial for trial, _ in tried)
+    tried.clear()
+    score(classifier.grid, grid)
+    chosen, scores = min(tried, key=lambda pair: (pair[0].error, pair[0].size))
     calibration = calibrate(scores, tested.labels, tested.groups, training.priors)
-    return Tuning(chosen.reducer, chosen.classifier, calibration, tuple(t for t, _ in tried))
+    return Tuning(
+        chosen.reducer, chosen.classifier, calibration, path or tuple(t for t, _ in tried)
+    )
 
 
 def _try(
     reducer: Learner,
     grid: Sequence[Settings],
-    classifier: Choice[Learner],
+    classifier: Learner,
+    machines: Sequence[Settings],
     sample: Sample,
     held: FeatureRows,
 ) -> list[tuple[np.ndarray, float]]:
@@ -106,8 +116,8 @@ def _try(
     for fitted, rows, unseen in zip(
         path, apply_each(maps, sample.rows), apply_each(maps, held.values), strict=True
     ):
-        machines = classifier.stage.fit(with_rows(sample, rows), classifier.grid)
+        trained = classifier.fit(with_rows(sample, rows), machines)
         rows = np.asarray(unseen, np.float32)
-        scores = apply_each([machine.predictor for machine in machines], rows)
+        scores = apply_each([machine.predictor for machine in trained], rows)
         results.append((np.stack([held.pool(each) for each in scores]), fitted.size))
     return results

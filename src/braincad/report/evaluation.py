@@ -12,6 +12,7 @@ from braincad.features.frame import Frame
 from braincad.methods.stage import spell
 from braincad.methods.suites import SUITES
 from braincad.report import comparison_plots, plots
+from braincad.report.alignments import alignment_section
 from braincad.report.heatmaps import heatmap
 from braincad.report.methods_text import methods_paragraph
 from braincad.report.outlines import outline_section
@@ -62,6 +63,7 @@ class EvaluationReport:
             figure_name=self._figure_name,
             explanations=self.explanations,
             heatmap=heatmap,
+            alignments=alignment_section(self.entries),
             thumbnail=lambda entry: thumbnail(entry.source, self.frame),
             outliner=self.outliner,
             outlines=outline_section(self.outlines, self.outliner),

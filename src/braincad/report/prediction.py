@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from braincad.cohort.cohort import Finding
 from braincad.methods.model_file import ModelRecord
+from braincad.report.alignments import alignment_section
 from braincad.report.outlines import outline_section
 from braincad.report.page import render
 from braincad.report.verdict import about_model
@@ -27,6 +28,7 @@ def prediction_report(
         about=about_model(model),
         findings=findings,
         rows=rows,
+        alignments=alignment_section(predicted.entries),
         unfamiliar=sum(row["unfamiliar"] for row in rows),
         cards=[(rows[index], picture) for index, picture in pictures.items()],
         patients=patients[:_PATIENTS] if len(patients) < len(rows) else [],
