@@ -49,6 +49,15 @@ def bias_field(voxels: np.ndarray, affine: np.ndarray) -> np.ndarray:
     return np.exp(field, dtype=np.float32)
 
 
+def corrected(voxels: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    """`voxels` without their bias field, and with the brain's median at 1."""
+    places, gain = affine @ bias_lattice(), bias_field(voxels, affine)
+    _, grey, white = _regressors()
+    values = (resample(voxels, places, gain.shape) / gain)[grey + white > 0.7]
+    level = np.median(values[values > 0.3]) if (values > 0.3).any() else 1
+    return voxels * resample(1 / (gain * level), np.linalg.inv(places), voxels.shape)
+
+
 def _normality(misfit: np.ndarray, tissue: np.ndarray) -> np.ndarray:
     """A weight for each sample, near 0 in and about a lesion, lest the field flatten it."""
     spread = np.zeros(tissue.shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from braincad.runtime.cache import Arrays
 
-VERSION = 6  # raise it whenever a volume would get another alignment or bias field
+VERSION = 7  # raise it whenever a volume would get another alignment or bias field
 SLAB_MM = 5  # the thickness of an aligned volume's slices
 
 

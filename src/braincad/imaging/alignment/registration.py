@@ -18,7 +18,6 @@ from braincad.imaging.alignment.template import CENTRE, VOXEL_MM, template
 
 _RADIUS = 60.0  # mm; in this unit, all 12 parameters move the brain about equally
 _LAYERS = (0, 5, 10)  # mm from the brain at which each begins: about skull, marrow and scalp
-_REACH = 14.0  # mm from the brain, of the farthest samples
 _INNER = -4.0  # mm; deeper than this, the brain's outline does not help a match
 _SILENT = 0.15  # of the tissue level
 _WIDEST_BLUR = 6.0  # voxels
@@ -32,6 +31,7 @@ _USUAL = 0.05  # spread between heads of each measure of `_distortion`
 class Level:
     blur: float  # mm, as a standard deviation
     stride: int  # template voxels between samples
+    reach: float = 14.0  # mm from the brain, of the farthest samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,7 +171,7 @@ def _solve(normal: np.ndarray, target: np.ndarray) -> np.ndarray:
 @cache
 def _samples(level: Level) -> _Samples:
     atlas = template()
-    near = atlas.outside[:: level.stride, :: level.stride, :: level.stride] < _REACH
+    near = atlas.outside[:: level.stride, :: level.stride, :: level.stride] < level.reach
     points = level.stride * np.argwhere(near)
     maps, slopes = [], []
     for share in _maps():

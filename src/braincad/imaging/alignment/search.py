@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 from nibabel.affines import apply_affine
 
-from braincad.imaging.alignment.bias import bias_field
+from braincad.imaging.alignment.bias import bias_field, corrected
 from braincad.imaging.alignment.record import Alignment, Outcome
 from braincad.imaging.alignment.registration import Fit, Level, Registration
 from braincad.imaging.alignment.starts import starts, turns
@@ -15,15 +15,17 @@ from braincad.imaging.head import Head
 from braincad.imaging.resampling import finer
 
 _COARSE, _MIDDLE, _FINE = Level(4, 5), Level(2.5, 3), Level(2, 2)
+_BRAIN = Level(2, 2, reach=4)  # without the scalp
 _FINALISTS = 8
 _ACROSS = 70  # voxels across the head are enough
 # Times the tissue level. Fat and bright tumours would steer the fit; if they still do, the second
 # gives up some of the brain's contrast to be rid of them.
 _CEILINGS = (1.4, 1.1)
-_LEAST_VOXELS, _LEAST_MM = (20, 20, 8), 70
+_LEAST_VOXELS, _LEAST_MM = (20, 20, 8), 70  # of a head along each axis, and across
 # Phantoms match by up to 0.05, and heads with huge tumours by 0.09 or more.
 _LEAST_MATCH, _LEAST_OUTLINE, _LEAST_COVERAGE = 0.08, 0.25, 0.1
-_DOUBTFUL, _FAR_MM = 0.2, 40
+_DOUBTFUL = 0.2  # below this match, the template is also tried turned
+_FAR_MM = 40  # a turned fit that ends nearer has only turned back
 _SAME_MM = 4.0  # fits closer than this are one; so are the usual versions of MNI space
 _LANDMARKS = CENTRE + 60 * np.vstack([np.eye(3), -np.eye(3)])
 
@@ -44,6 +46,8 @@ def align(
     header = finer(1 / factors)  # from the shrunk voxels to the stack's
     for ceiling, voxels in product(_CEILINGS, volumes):
         outcome, fit = _attempt(voxels.clip(0, ceiling), affine @ header)
+        if outcome is Outcome.ALIGNED:
+            fit = _polished(voxels, fit, aspect=spacing[0] * factors[0] / spacing[1] / factors[1])
         if not outcome.problem:
             bias = np.array([bias_field(each, fit.affine) for each in volumes])
             return Alignment(outcome, header @ fit.affine, fit.match, fit.coverage, bias)
@@ -74,7 +78,7 @@ def _attempt(voxels: np.ndarray, affine: np.ndarray) -> tuple[Outcome, Fit]:
         return Registration(voxels, near, level, aspect=spacing[0] / spacing[1])
 
     stated = np.linalg.inv(affine)
-    probe = prepared(_MIDDLE, stated).refine(stated, 4)
+    probe = prepared(_MIDDLE, stated).refine(stated, 8)
     if separation(stated, probe.affine) < _SAME_MM:
         fit = prepared(_FINE, stated).refine(stated, 0)
         if _credible(fit):
@@ -95,6 +99,13 @@ def _attempt(voxels: np.ndarray, affine: np.ndarray) -> tuple[Outcome, Fit]:
         if rival.match > max(_DOUBTFUL, 2 * fit.match) and separation(best, rival.affine) > _FAR_MM:
             return Outcome.TURNED, fit
     return Outcome.ALIGNED if _credible(fit) else Outcome.NO_MATCH, fit
+
+
+def _polished(voxels: np.ndarray, fit: Fit, *, aspect: float) -> Fit:
+    """Refined without the bias field or the scalp, which guide the search but pull by some mm."""
+    flat = corrected(voxels, fit.affine).clip(0, _CEILINGS[0])
+    polished = Registration(flat, fit.affine, _BRAIN, aspect=aspect).refine(fit.affine, 30)
+    return polished if polished.match > fit.match else fit  # beside a huge tumour it may drift
 
 
 def _distinct(fits: list[Fit]) -> list[Fit]:
