@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.kernel_ridge import KernelRidge
@@ -50,5 +52,6 @@ class TestAgainstRefitting:
         solution = ridge.landmark_ridge(columns.astype(dtype), landmarks, problem)
         corner = columns[landmarks] + ridge.JITTER * np.eye(len(landmarks))
         gram = columns @ np.linalg.solve(corner, columns.T)
+        problem = replace(problem, penalty=problem.penalty + 1 - gram.diagonal().mean())
         fitted = columns @ solution.coefficients
         assert_as_refitted(gram, problem, fitted, solution.held_out, tolerance)

@@ -10,6 +10,7 @@ from PIL import Image
 import braincad
 from braincad.errors import InputError
 from braincad.features.extraction import Case, view_of
+from braincad.features.view import View
 from braincad.methods import expert_fitting
 from braincad.methods.auto import blend_weights
 from braincad.runtime.output import csv_text
@@ -113,7 +114,10 @@ def test_a_label_about_left_and_right_is_learned(tmp_path):
     assert accuracy(model, test) == 1
 
 
-def test_a_lesion_in_two_slices_of_a_second_contrast_is_found(tmp_path):
+def test_a_lesion_in_two_slices_of_a_second_contrast_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(View, "alignment", None)  # slow, and these heads are no brains
+    monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "cache"))
+
     def scan(number):
         voxels = head(number, slices=8, side=64).T.astype(np.float32)
         affine = np.diag([3.0, 3, 8, 1])

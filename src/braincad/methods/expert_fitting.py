@@ -60,12 +60,17 @@ def _encode_all(
     codes: Sequence[tuple[Code, ...]], scans: ScanSet, step: Step
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each expert's codes of all the rows, and each row's scan."""
-    parts, owners = [], []
+    encoded = [np.empty((0, sum(len(code.centre) for code in own)), np.int16) for own in codes]
+    owners = []
     for indices in np.array_split(np.arange(len(scans)), -(-len(scans) // _BATCH)):
         features = scans.take(indices).features(step)
-        parts.append([encode(own, features.values) for own in codes])
         owners.append(indices[features.scans])
-    return [np.concatenate(each) for each in zip(*parts, strict=True)], np.concatenate(owners)
+        for own, table in zip(codes, encoded, strict=True):
+            start = len(table)
+            # Grown in place, as joining parts would hold them twice.
+            table.resize((start + len(features.values), table.shape[1]), refcheck=False)
+            table[start:] = encode(own, features.values)
+    return encoded, np.concatenate(owners)
 
 
 def _solve_gaussian(

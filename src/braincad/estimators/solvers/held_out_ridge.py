@@ -3,7 +3,7 @@
 Leaving a group out is a low-rank change, so one factorisation gives every such prediction exactly.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import cholesky, get_blas_funcs, get_lapack_funcs
@@ -59,10 +59,13 @@ def linear_ridge(rows: np.ndarray, problem: Problem) -> Solution:
 def landmark_ridge(similarities: np.ndarray, landmarks: np.ndarray, problem: Problem) -> Solution:
     """Kernel ridge in the span of the rows `landmarks`, given the kernel's columns for them.
 
-    `similarities` is overwritten. Time and memory grow linearly with the number of rows.
+    The kernel has a diagonal of 1. What the landmarks miss of that is noise, and joins the
+    penalty. `similarities` is overwritten. Time and memory grow linearly with the rows.
     """
     root = _inverse_root(similarities[landmarks], JITTER)
-    solution = linear_ridge(_times_triangle(similarities, root), problem)
+    coordinates = _times_triangle(similarities, root)
+    missed = max(0.0, 1 - float(np.einsum("ij,ij->i", coordinates, coordinates).mean()))
+    solution = linear_ridge(coordinates, replace(problem, penalty=problem.penalty + missed))
     return Solution(root @ solution.coefficients, solution.held_out)
 
 
