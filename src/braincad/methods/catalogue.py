@@ -8,10 +8,12 @@ from typing import Any
 
 from braincad.errors import InputError
 from braincad.methods.auto import Auto
+from braincad.methods.lesion_guided import LesionGuided
 from braincad.methods.method import Method
 from braincad.methods.pipeline import Pipeline
 from braincad.methods.stage import AnyStage, Choice, Parameter
 from braincad.methods.stages import (
+    backbone,
     basic,
     comparators,
     lesion,
@@ -30,7 +32,12 @@ def _by_name(*stages: AnyStage) -> dict[str, AnyStage]:
 
 
 FEATURES = _by_name(
-    basic.DWT, basic.PIXELS, *local_maps.FEATURES, *comparators.FEATURES, *lesion.FEATURES
+    basic.DWT,
+    basic.PIXELS,
+    *local_maps.FEATURES,
+    *comparators.FEATURES,
+    *lesion.FEATURES,
+    backbone.DINOV2,
 )
 REDUCERS = _by_name(basic.PCA, basic.NONE, *local_maps.REDUCERS, *comparators.REDUCERS)
 CLASSIFIERS = _by_name(
@@ -42,7 +49,7 @@ CLASSIFIERS = _by_name(
     simple_classifiers.NB,
     *comparators.CLASSIFIERS,
 )
-NAMED: dict[str, Method] = {"auto": Auto()}
+NAMED: dict[str, Method] = {"auto": Auto(), "lesion-guided": LesionGuided()}
 
 
 def make_method(features: str, reducer: Any, classifier: Any, *, name: str = "") -> Pipeline:

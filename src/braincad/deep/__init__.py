@@ -1,0 +1,1 @@
+"""Neural networks: the only place that imports torch. `weights` imports without it."""

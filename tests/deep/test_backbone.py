@@ -1,0 +1,73 @@
+import shutil
+
+import numpy as np
+import pytest
+from backbones import tiny_backbone, write_backbone  # noqa: F401
+
+torch = pytest.importorskip("torch")
+
+from braincad.deep.backbone import load_backbone  # noqa: E402
+from braincad.deep.device import Device, repeatable  # noqa: E402
+from braincad.deep.weights import find_weights  # noqa: E402
+from braincad.errors import InputError  # noqa: E402
+from braincad.runtime.cache import Cache  # noqa: E402
+
+pytestmark = pytest.mark.usefixtures("tiny_backbone")
+
+CPU = Device("cpu", torch.float32)
+
+
+def test_a_token_lies_where_its_patch_does_and_comes_back_from_the_cache(tmp_path):
+    backbone, blank = load_backbone(find_weights(), CPU), np.full((1, 112, 112), 80, np.uint8)
+    spotted = blank.copy()
+    spotted[0, 28:42, 70:84] = 255
+    change = (backbone.tokens(spotted, None) - backbone.tokens(blank, None)).norm(dim=-1)
+    assert np.unravel_index(change.argmax(), change.shape) == (2, 5)
+    for picture in (blank, spotted, blank, spotted):
+        assert backbone.tokens(picture, Cache(tmp_path)).equal(backbone.tokens(picture, None))
+
+
+@pytest.mark.parametrize("contrasts", [2, 4])
+def test_every_contrast_reaches_the_tokens(contrasts):
+    backbone = load_backbone(find_weights(), CPU)
+    picture = np.random.default_rng(0).integers(0, 256, (contrasts, 28, 28), np.uint8)
+    for contrast in range(contrasts):
+        other = picture.copy()
+        other[contrast] = 0
+        assert not backbone.tokens(other, None).allclose(backbone.tokens(picture, None), atol=0.1)
+
+
+def test_pickled_weights_are_not_opened(tmp_path, monkeypatch):
+    shutil.copy(find_weights().folder / "config.json", tmp_path)
+    torch.save({}, tmp_path / "pytorch_model.bin")
+    monkeypatch.setenv("BRAINCAD_BACKBONE", str(tmp_path))
+    with pytest.raises(InputError, match=r"has no model\.safetensors"):
+        find_weights()
+
+
+@pytest.mark.parametrize("fault", ["cut short", "too few layers", "other patches"])
+def test_unusable_weights_are_refused(fault, tmp_path, monkeypatch):
+    whole = find_weights().folder
+    if fault == "other patches":
+        write_backbone(tmp_path, patch_size=16)
+    else:
+        write_backbone(tmp_path, num_hidden_layers=1)
+        shutil.copy(whole / "config.json", tmp_path)
+    if fault == "cut short":
+        (tmp_path / "model.safetensors").write_bytes(
+            (whole / "model.safetensors").read_bytes()[:99]
+        )
+    monkeypatch.setenv("BRAINCAD_BACKBONE", str(tmp_path))
+    with pytest.raises(InputError, match="no usable DINOv2"):
+        load_backbone(find_weights(), CPU)
+
+
+def test_the_callers_threads_and_random_state_are_left_alone():
+    threads, state = torch.get_num_threads(), torch.get_rng_state()
+    draws = []
+    for _ in range(2):
+        with repeatable(3):
+            draws.append(torch.rand(4))
+    assert draws[0].equal(draws[1])
+    assert torch.get_num_threads() == threads
+    assert torch.get_rng_state().equal(state)
