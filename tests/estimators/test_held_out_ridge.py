@@ -55,3 +55,9 @@ class TestAgainstRefitting:
         problem = replace(problem, penalty=problem.penalty + 1 - gram.diagonal().mean())
         fitted = columns @ solution.coefficients
         assert_as_refitted(gram, problem, fitted, solution.held_out, tolerance)
+
+
+def test_heavily_weighted_copies_can_be_solved():
+    problem = ridge.Problem(np.ones((300, 1)), np.full(300, 1e6), np.arange(300) // 2, 0.003)
+    solution = ridge.kernel_ridge(np.ones((300, 300), np.float32), problem)
+    np.testing.assert_allclose(solution.held_out, 1, atol=0.2)

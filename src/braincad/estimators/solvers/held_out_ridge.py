@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import cholesky, get_blas_funcs, get_lapack_funcs
 
+_LEAST_NOISE = 1e-3  # lest rounding make the kernel of a rare class's copies singular
 JITTER = 1e-2  # copies among the landmarks would make their kernel singular
 
 
@@ -33,7 +34,7 @@ class Solution:
 
 def kernel_ridge(gram: np.ndarray, problem: Problem) -> Solution:
     """Its coefficients are those of the kernel's columns. `gram` is overwritten."""
-    root = _inverse_root(gram, problem.penalty / problem.weights)
+    root = _inverse_root(gram, (problem.penalty / problem.weights).clip(_LEAST_NOISE))
     coefficients = root @ (root.T @ problem.targets.astype(gram.dtype))
     held_out = problem.targets.astype(float)
     for rows in problem.members:
