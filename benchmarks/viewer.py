@@ -9,7 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from statistics import median
@@ -17,24 +17,29 @@ from statistics import median
 import nibabel
 import numpy as np
 from playwright.sync_api import Browser, Page, sync_playwright
+from threadpoolctl import threadpool_limits
 
 from braincad import imaging, load_scans
 from braincad.imaging.outlining import boxes
 from braincad.imaging.outlining.regions import as_slices
 from braincad.scans.scan import Scan
 
-REPEATS = 15
+REPEATS = 11
 MARGIN = 24  # around a slice in its pane
 
 # The text changes in the callback that draws the frame, and a message waits for that frame's end.
+# It gives the time of the first change, and of that which brings a number.
 STOPWATCH = """([type, selector]) => {
     window.elapsed = new Promise((resolve) => addEventListener(type, ({ timeStamp }) => {
-        const channel = new MessageChannel();
-        channel.port1.onmessage = () => resolve(performance.now() - timeStamp);
-        new MutationObserver((_, observer) => {
+        const [node, channel, times] = [document.querySelector(selector), new MessageChannel(), []];
+        const observer = new MutationObserver(() => channel.port2.postMessage(node.textContent));
+        observer.observe(node, { childList: true });
+        channel.port1.onmessage = ({ data }) => {
+            times.push(performance.now() - timeStamp);
+            if (!/[0-9]/.test(data)) return;
             observer.disconnect();
-            channel.port2.postMessage(null);
-        }).observe(document.querySelector(selector), { childList: true });
+            resolve([times[0], times.at(-1)]);
+        };
     }, { once: true, capture: true }));
 }"""
 
@@ -53,14 +58,14 @@ def viewer(browser: Browser, scan: Path, out: Path) -> Iterator[Page]:
             run.terminate()
 
 
-def timed(page: Page, event: str, changing: str, act: Callable[[], None]) -> float:
+def timed(page: Page, event: str, changing: str, act: Callable[[], None]) -> list[float]:
     page.wait_for_timeout(150)  # a person's pause, in which the last frame is finished
     page.evaluate(STOPWATCH, [event, changing])
     act()
     return page.evaluate("window.elapsed")
 
 
-def time_box(page: Page, shape: tuple[int, ...], box: boxes.Box) -> float:
+def time_box(page: Page, shape: tuple[int, ...], box: boxes.Box) -> list[float]:
     pane = page.locator("#axial canvas").bounding_box()
     corner, size = np.array([pane["x"], pane["y"]]), np.array([pane["width"], pane["height"]])
     scale = ((size - 2 * MARGIN) / shape[::-1]).min()
@@ -74,6 +79,7 @@ def time_box(page: Page, shape: tuple[int, ...], box: boxes.Box) -> float:
     return milliseconds
 
 
+@threadpool_limits.wrap(1)
 def time_bare_call(scan: Scan, level: int, box: boxes.Box) -> float:
     covered = np.zeros(scan.shape, bool)
     as_slices(covered, scan)[level][box] = True
@@ -87,7 +93,7 @@ def time_bare_call(scan: Scan, level: int, box: boxes.Box) -> float:
     return median(times)
 
 
-def report(action: str, times: list[float], bare: str = "") -> None:
+def report(action: str, times: Sequence[float], bare: str = "") -> None:
     cells = [f"{value:.0f} ms" for value in (times[0], median(times), max(times))]
     print(f"| {action} | {' | '.join(cells)} | {bare} |", flush=True)
 
@@ -101,13 +107,16 @@ def measure(browser: Browser, name: str, path: Path, lesion: np.ndarray, out: Pa
     with viewer(browser, path, out) as page:
         if not scan.is_picture:
             page.get_by_label("Axial slice").fill(str(level + 1))
-        times = [time_box(page, lesion.shape[1:], box) for _ in range(REPEATS)]
-        report(f"Box to outline, {name}", times, f"{bare:.0f} ms")
+        first, whole = np.transpose([time_box(page, lesion.shape[1:], box) for _ in range(REPEATS)])
+        if not scan.is_picture:
+            report(f"Box to outline in its slice, {name}", first)
         page.keyboard.press("Control+y")
+        size = page.inner_text("#size:not(.soft)")
+        report(f"Box to whole outline ({size}), {name}", whole, f"{bare:.0f} ms")
         for key, plane in [] if scan.is_picture else [("1", "axial"), ("3", "sagittal")]:
             page.keyboard.press(key)
             times = [
-                timed(page, "keydown", ".large .caption", lambda: page.keyboard.press("PageUp"))
+                timed(page, "keydown", ".large .caption", lambda: page.keyboard.press("PageUp"))[0]
                 for _ in range(REPEATS)
             ]
             report(f"Next {plane} slice, {name}", times)
@@ -118,18 +127,27 @@ def padded(volume: np.ndarray) -> np.ndarray:
     return np.pad(volume, extra, constant_values=volume.min())
 
 
+def write_volume(data: Path, path: Path, **reading: str) -> np.ndarray:
+    """Write one contrast of the BraTS case, padded to 256³, and return its lesion."""
+    (case,) = load_scans([data / "formats/brats-case"], **reading).entries
+    scan = case.source.read()
+    nibabel.save(nibabel.Nifti1Image(padded(scan.voxels[0]), scan.affine), path)
+    return padded(case.mask.read(scan).voxels)
+
+
 def main(data: Path) -> None:
     print("| Action | First | Median | Slowest | `outline_lesion` alone |\n|---|---|---|---|---|")
     picture = load_scans([data / "figshare-tumours/scans.csv"]).entries[0]
-    case = load_scans([data / "formats/brats-case"], series="flair").entries[0]
-    flair = case.source.read()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        out, volume = Path(folder), Path(folder, "flair.nii")
-        nibabel.save(nibabel.Nifti1Image(padded(flair.voxels[0]), flair.affine), volume)
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        out, volume = Path(folder), Path(folder, "volume.nii")
+        program = shutil.which("chromium")
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
         lesion = picture.mask.read(picture.source.read()).voxels
         measure(browser, "256² picture", picture.source.files[0], lesion, out)
-        measure(browser, "256³ volume", volume, padded(case.mask.read(flair).voxels), out)
+        lesion = write_volume(data, volume, series="t1ce", mask_labels="4")
+        measure(browser, "256³ T1c", volume, lesion, out)
+        lesion = write_volume(data, volume, series="flair")
+        measure(browser, "256³ FLAIR", volume, lesion, out)
 
 
 if __name__ == "__main__":

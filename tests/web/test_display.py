@@ -48,6 +48,21 @@ def test_a_box_in_a_volume_gives_the_mask_of_segment(tmp_path, method):
     np.testing.assert_array_equal(shown.mask(runs).voxels, expected.voxels)
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_the_slice_shown_first_is_a_slice_of_the_whole_outline(tmp_path, axis):
+    lesion = oblique_volume(path := tmp_path / "head.nii")[:, :, ::-1]
+    shown = Display.read(ScanSource((path,)))
+    middle = np.argwhere(lesion).mean(axis=0).round().astype(int)
+    reach = np.array([4, 11, 8]) * (np.arange(3) != axis)
+    start, stop = middle - reach, middle + reach + 1
+    whole = shown.mask(shown.outline(start, stop)).voxels[:, :, ::-1]
+    picture = shown.picture(axis, middle[axis])
+    runs = picture.outline([0, *np.delete(start, axis)], [1, *np.delete(stop, axis)])
+    first = picture.mask(runs).voxels[:, :, 0].T
+    assert first.any()
+    np.testing.assert_array_equal(first, whole.take(middle[axis], axis))
+
+
 def test_prompts_in_a_picture_give_the_masks_of_segment(tmp_path):
     lesion_picture(path := tmp_path / "head.png")
     shown = Display.read(ScanSource((path,)))

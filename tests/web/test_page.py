@@ -206,7 +206,7 @@ def test_a_cohort_is_outlined_by_keyboard_and_no_work_is_lost_unasked(visit, tmp
     press(page, "n")
     expect(page.get_by_role("dialog")).to_be_visible()
     press(page, "Enter")
-    expect(page.locator("#place")).to_have_text("2 of 2")
+    expect(page.locator("#place")).to_have_text("Scan 2 of 2")
     wait_for_scan(page)
     (entry,) = load_cohort(tmp_path / "out/outlined.csv").entries
     first = np.asarray(Image.open(entry.mask.files[0])) > 0

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
 import numpy as np
-from fastapi import APIRouter, Body, Depends, Request, Response
+from fastapi import APIRouter, Body, Depends, Path, Request, Response
 from fastapi.responses import FileResponse
 
 from braincad.cohort.cohort import Finding
@@ -116,6 +116,14 @@ def voxels(workspace: Open, id: str, contrast: int) -> Response:
 @router.post("/scans/{id}/outline")
 def outline(workspace: Open, id: str, drawn: Drawn) -> Json:
     return {"runs": workspace.display(id).outline(**asdict(drawn))}
+
+
+@router.post("/scans/{id}/slices/{axis}/{level}/outline")
+def outline_in_slice(
+    workspace: Open, id: str, axis: Annotated[int, Path(ge=0, le=2)], level: int, drawn: Drawn
+) -> Json:
+    """What the page shows while the outline of a large lesion grows through its volume."""
+    return {"runs": workspace.display(id).picture(axis, level).outline(**asdict(drawn))}
 
 
 @router.get("/scans/{id}/finding")

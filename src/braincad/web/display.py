@@ -14,7 +14,6 @@ from nibabel import orientations
 from braincad import imaging
 from braincad.errors import InputError, ScanError
 from braincad.imaging.head import find_head
-from braincad.imaging.outlining.boxes import bounding_box
 from braincad.imaging.outlining.prompts import Prompt
 from braincad.imaging.outlining.regions import as_slices
 from braincad.scans.formats import shape_text
@@ -96,6 +95,13 @@ class Display:
         mask = imaging.outline_lesion(self.turned, prompt, method, contrast=contrast)
         return _runs(as_slices(mask.voxels, self.turned))
 
+    def picture(self, axis: int, level: int) -> "Display":
+        """One slice across an axis of `stacks`, as a picture."""
+        if not 0 <= level < self.stacks.shape[1 + axis]:
+            raise InputError(f"The scan has no slice {level + 1}. Reload the page.")
+        contrasts = np.moveaxis(self.stacks, 1 + axis, 0)[level]
+        return Display.of(Scan.from_picture(np.dstack(list(contrasts))))
+
     def runs(self, mask: Mask) -> list[int]:
         return _runs(as_slices(mask.voxels, self.scan))
 
@@ -126,11 +132,12 @@ def _window(stack: np.ndarray) -> tuple[float, float]:
 
 
 def _runs(mask: np.ndarray) -> list[int]:
-    if not mask.any():
+    levels = np.flatnonzero(mask.any(axis=(1, 2)))
+    if not levels.size:
         return []
-    levels = bounding_box(mask)[0]
-    edges = np.flatnonzero(np.diff(mask[levels].ravel(), prepend=False, append=False))
-    starts = edges[::2] + levels.start * mask[0].size
+    filled = mask[levels[0] : levels[-1] + 1].ravel()
+    edges = np.flatnonzero(np.diff(filled, prepend=False, append=False))
+    starts = edges[::2] + levels[0] * mask[0].size
     return np.column_stack([starts, edges[1::2] - edges[::2]]).ravel().tolist()
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import uvicorn
+from threadpoolctl import threadpool_limits
 
 from braincad.cohort.cohort import Cohort
 from braincad.errors import InputError
@@ -40,7 +41,8 @@ def serve(
         workspace = Workspace(Path(scratch), out, model=model, cohort=cohort, reading=reading)
         server = make_server(workspace, debug=debug)
         warm_up()
-        with _stopping(server):
+        # One BLAS thread, as in the other commands: more are slower on a busy machine.
+        with threadpool_limits(1, "blas"), _stopping(server):
             ready(f"http://{HOST}:{listener.getsockname()[1]}/")
             server.run([listener])
 

@@ -9,7 +9,8 @@ const [list, filter] = [byId("scans"), byId("filter")];
 
 function matching() {
   const wanted = filter.value.trim().toLowerCase();
-  return state.rows.filter((row) => `${row.name}\n${row.label ?? ""}`.toLowerCase().includes(wanted));
+  const words = (row) => `${row.name}\n${row.label ?? ""}`.toLowerCase();
+  return state.rows.filter((row) => words(row).includes(wanted));
 }
 
 function step(by) {
@@ -21,13 +22,14 @@ function step(by) {
 function item(row, reachable) {
   const button = element(
     "button",
-    { className: "plain", title: row.name, tabIndex: reachable ? 0 : -1, onclick: () => openScan(row) },
+    { className: "plain", title: row.name, tabIndex: reachable ? 0 : -1 },
     element("span", { className: "name" }, element("bdi", {}, row.name)),
     element("span", { className: "soft" }, row.label ?? ""),
     row.saved
       ? element("span", { className: "done" }, "✓ saved")
       : element("span", { className: "soft" }, row.masked ? "has mask" : ""),
   );
+  button.onclick = () => openScan(row);
   if (row === state.row) button.ariaCurrent = "true";
   return element("li", {}, button);
 }
@@ -43,7 +45,8 @@ const show = onChange(() => {
   chosen?.scrollIntoView({ block: "nearest" });
   if (hadFocus) chosen?.focus();
 
-  setText(byId("place"), `${place < 0 ? "" : `${number(place + 1)} of `}${number(rows.length)}`);
+  const total = number(rows.length);
+  setText(byId("place"), place < 0 ? `${total} found` : `Scan ${number(place + 1)} of ${total}`);
   const more = rows.length - shown.length;
   setText(byId("unlisted"), more ? `${number(more)} more: step on, or search.` : "");
   byId("previous").disabled = place <= 0;

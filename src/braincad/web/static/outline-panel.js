@@ -6,7 +6,8 @@ import { save } from "./saving.js";
 import { state, update, watch } from "./state.js";
 
 /** The size in the best unit that the file allows, and a second reading of it. */
-function measures({ scan, mask }) {
+function measures({ scan, mask, preview }) {
+  if (preview) return ["Measuring…", ""];
   if (!mask?.count) return [scan ? "Nothing is outlined yet." : "", ""];
   const [depth, height, width] = scan.spacing;
   const count = `${number(mask.count)} ${isVolume(scan) ? "voxels" : "pixels"}`;
@@ -27,7 +28,7 @@ watch(() => {
   const [size, count] = measures(state);
   setText(byId("size"), size);
   setText(byId("count"), count);
-  byId("size").classList.toggle("soft", !mask?.count);
+  byId("size").classList.toggle("soft", !mask?.count || state.preview !== null);
   byId("undo").disabled = !mask?.canUndo;
   byId("redo").disabled = !mask?.canRedo;
   byId("clear").disabled = !mask?.count;

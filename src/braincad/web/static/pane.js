@@ -9,10 +9,16 @@ import { clamp, onChange, state, update, watch } from "./state.js";
 const MARGIN = 24; // screen pixels left for the labels
 const MOST_ZOOM = 32;
 
+const isBrush = () => state.tool === "brush" || state.tool === "erase";
+
 class Pane {
   zoom = 1;
   shift = [0, 0];
   #picture = document.createElement("canvas");
+  #redraw = onChange((width, height) => {
+    Object.assign(this.canvas, { width, height }); // which also clears it
+    if (state.scan) this.#draw(this.canvas.getContext("2d"), this.#place);
+  });
   #paint = onChange(() => this.#repaint());
   #traceMask = onChange((mask) => (this.#outline = overlays.trace(this.slice, mask)));
   #traceProposal = onChange((mask) => (this.#proposal = overlays.trace(this.slice, mask)));
@@ -25,7 +31,7 @@ class Pane {
     this.root = byId("pane").content.firstElementChild.cloneNode(true);
     this.root.id = name;
     this.canvas = this.#part("canvas");
-    this.canvas.ariaLabel = `${this.plane.title} view. Arrow keys move the cursor; Enter uses the tool.`;
+    this.canvas.ariaLabel = `${this.plane.title} view. Arrows move the cursor, and Enter acts.`;
     const [slider, enlarge] = [this.#part(".slice"), this.#part(".enlarge")];
     slider.ariaLabel = `${this.plane.title} slice`;
     slider.oninput = () => this.step(slider.valueAsNumber - 1 - this.level);
@@ -141,10 +147,13 @@ class Pane {
     this.#part(".slice").hidden = !volume;
     if (this.root.hidden) return;
     this.#label(large, volume);
-    // Setting the size also clears the canvas.
-    this.canvas.width = Math.round(this.canvas.clientWidth * devicePixelRatio);
-    this.canvas.height = Math.round(this.canvas.clientHeight * devicePixelRatio);
-    if (scan) this.#draw(this.canvas.getContext("2d"), this.#place);
+    // The mouse concerns only the pane that it is in, and only with some tools.
+    const own = (held) => (held?.pane === this ? held : null);
+    const shown = { ...state, box: own(state.box), hover: isBrush() && own(state.hover) };
+    const view = [this.zoom, this.shift, state.byKeyboard && activePane() === this];
+    const size = [this.canvas.clientWidth, this.canvas.clientHeight];
+    const pixels = size.map((length) => Math.round(length * devicePixelRatio));
+    this.#redraw(...pixels, ...view, ...Object.values(shown), state.mask?.version);
   }
 
   #label(large, volume) {
@@ -169,7 +178,8 @@ class Pane {
   }
 
   #draw(context, place) {
-    const { scan, mask, finding } = state;
+    const { scan, finding } = state;
+    const mask = state.preview ?? state.mask;
     this.#paint(scan, this.level, state.width, state.level, this.#map);
     this.#traceMask(mask, mask.version, this.level);
     this.#traceProposal(finding?.outline, this.level);
@@ -195,9 +205,7 @@ class Pane {
       overlays.drawBox(context, place, this.pixelOf(box.from), this.pixelOf(box.to));
     }
     const pointer = keyed ? cursor : hover?.pane === this && this.pixelOf(hover.voxel);
-    if (pointer && (tool === "brush" || tool === "erase")) {
-      overlays.drawBrush(context, place, pointer, this.brushRadii);
-    }
+    if (pointer && isBrush()) overlays.drawBrush(context, place, pointer, this.brushRadii);
   }
 }
 

@@ -13,7 +13,8 @@ export function save() {
   const { row, mask } = state;
   saving ??= attempt("Saving…", async () => {
     await settled();
-    await mask.save(async (runs) => Object.assign(row, await post(`scans/${row.id}/mask`, { runs })));
+    const write = async (runs) => Object.assign(row, await post(`scans/${row.id}/mask`, { runs }));
+    await mask.save(write);
     update();
   }).finally(() => (saving = null));
   return saving;

@@ -6,6 +6,7 @@ export const state = {
   row: null, // the one chosen
   scan: null, // its description, contrast and voxels, once it is read
   mask: null,
+  preview: null, // a mask shown in its place while an outline is on its way
   finding: null,
   cursor: [0, 0, 0], // slice, row, column
   plane: "axial", // the one shown large

@@ -28,13 +28,13 @@ function box(pane, from) {
       const middle = start.map((at, axis) => (at + stop[axis] - 1) >> 1);
       // A click that was meant to focus the pane must not replace the outline.
       if ([across, down].some((axis) => stop[axis] - start[axis] < 3)) update({ cursor: middle });
-      else outline({ start, stop }, middle, add);
+      else outline({ start, stop }, pane.plane, middle, add);
     },
   };
 }
 
-function click(_, start) {
-  return { instant: true, end: (add) => outline({ start }, start, add) };
+function click(pane, start) {
+  return { instant: true, end: (add) => outline({ start }, pane.plane, start, add) };
 }
 
 function brush(value) {
