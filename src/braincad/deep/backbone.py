@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -75,7 +76,7 @@ class Backbone:
 def load_backbone(weights: Weights, device: Device) -> Backbone:
     logging.disable_progress_bar()
     try:
-        model, report = Dinov2Model.from_pretrained(
+        loaded: Any = Dinov2Model.from_pretrained(
             weights.folder,
             use_safetensors=True,
             dtype=device.dtype,
@@ -83,6 +84,7 @@ def load_backbone(weights: Weights, device: Device) -> Backbone:
             attn_implementation="eager" if device.name == "cpu" else "sdpa",
             output_loading_info=True,
         )
+        model, report = loaded
         # Transformers would fill what is missing with random numbers.
         if report["missing_keys"] or model.config.patch_size != PATCH:
             raise ValueError("its layers are those of another network")

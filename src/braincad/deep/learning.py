@@ -119,7 +119,7 @@ def _add_close_ups(
 
 def _levels(stack: Stack, mask: np.ndarray) -> Iterator[int]:
     """The slices to learn from, spread evenly over those with a lesion and those without."""
-    filled = mask.any(axis=(1, 2))
-    for levels in (np.flatnonzero(filled).tolist(), [at for at in stack.levels if not filled[at]]):
+    filled = np.flatnonzero(mask.any(axis=(1, 2))).tolist()
+    for levels in (filled, [level for level in stack.levels if level not in filled]):
         count = min(len(levels), _MOST_SLICES)
         yield from (levels[(2 * index + 1) * len(levels) // (2 * count)] for index in range(count))

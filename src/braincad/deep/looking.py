@@ -29,7 +29,7 @@ class Survey:
 
     @property
     def row(self) -> np.ndarray:
-        """The scan's mean token inside its lesions, and around them."""
+        """The scan's mean token inside its lesions, and over the whole head."""
         return (self.sums.sum(axis=0) / self.weights.sum(axis=0)).ravel()
 
     @property
@@ -64,8 +64,7 @@ def survey(lens: Lens, stack: Stack) -> Survey:
         found, tokens = lens.look(stack.pixels[level], window)
         chances[level] = window.lay(found.numpy(), chances.shape[1:])
         inside = functional.avg_pool2d(found[np.newaxis], DETAIL) + _FLOOR
-        around = functional.avg_pool2d(inside, 3, 1, 1) * (1 + 2 * _FLOOR - inside)
-        regions = torch.cat([inside, around]).flatten(1)
+        regions = torch.cat([inside, torch.ones_like(inside)]).flatten(1)
         sums.append((regions @ tokens.flatten(0, 1)).numpy())
         weights.append(regions.sum(1, keepdim=True).numpy())
     return Survey(chances, np.array(sums), np.array(weights))

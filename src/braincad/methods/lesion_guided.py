@@ -1,4 +1,4 @@
-"""Learn from masks to outline the lesion, and classify from what lies in and around it."""
+"""Learn from masks to outline the lesion, and classify from what lies inside it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ from braincad.runtime.cache import Arrays
 if TYPE_CHECKING:
     from braincad.deep.outliner import Outliner
 
-_CLASSIFIER = Choice(LSSVM, {"gamma": (0.5,), "C": (10.0,)})
+_CLASSIFIER = Choice(LSSVM, {"gamma": (0.25,), "C": (10.0,)})
 _MAP_SIZE = 128
 
 
@@ -121,7 +121,7 @@ class LesionGuided(Method):
             "a decoder that finds lesions and another that outlines them in close-up, each "
             f"trained on the training masks for {self.epochs:g} epochs or {self.least_steps} "
             "steps, whichever is more",
-            "the mean token inside and around the lesion found",
+            "the mean token inside the lesion found and over the whole head",
             "standardisation",
             _CLASSIFIER.describe(),
         ]

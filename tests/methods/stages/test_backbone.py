@@ -10,8 +10,13 @@ from heads import head
 import braincad
 from braincad.errors import InputError
 from braincad.features.view import View
-from braincad.methods.stages.backbone import DINOV2
+from braincad.methods.catalogue import parse_method
 from braincad.scans.scan import Scan
+
+
+def dinov2_step():
+    [step] = parse_method("dinov2+none+knn").steps(None)
+    return step
 
 
 def test_the_features_are_those_of_transformers_own_model(tiny_backbone):  # noqa: F811
@@ -20,7 +25,7 @@ def test_the_features_are_those_of_transformers_own_model(tiny_backbone):  # noq
     from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
     view = View(Scan.from_picture(head(0, slices=8, side=64)[4]))
-    step = DINOV2.step({}, None)
+    step = dinov2_step()
     colours = (view.slices(224)[0, 0, ..., None] - IMAGENET_DEFAULT_MEAN) / IMAGENET_DEFAULT_STD
     with torch.no_grad():
         given = torch.tensor(colours).permute(2, 0, 1)[None].float()
@@ -36,9 +41,9 @@ def test_a_saved_pipeline_keeps_to_its_backbone(tmp_path, monkeypatch):
     rows = braincad.load_model(tmp_path / "model").predict(table, jobs=1).predictions
     assert (rows["predicted"] == rows["label"]).all()
 
-    step = DINOV2.step({}, None)
+    step = dinov2_step()
     monkeypatch.setenv("BRAINCAD_BACKBONE", str(write_backbone(tmp_path / "other", seed=1)))
-    assert DINOV2.step({}, None).settings != step.settings  # and so has its own cache entries
+    assert dinov2_step().settings != step.settings  # and so has its own cache entries
     with pytest.raises(InputError, match="BRAINCAD_BACKBONE"):
         braincad.load_model(tmp_path / "model")
 
