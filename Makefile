@@ -1,21 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
 .PHONY: demo test lint
 
-demo: .venv/installed
+demo: .venv/has-base
 	$(BIN)/braincad demo
 
-test: .venv/installed
+test: .venv/has-dev
 	$(BIN)/pytest -q
 
-lint: .venv/installed
+lint: .venv/has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/has-base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) .
+	touch $@
+
+.venv/has-dev: .venv/has-base
+	$(INSTALL) ".[dev]"
 	touch $@

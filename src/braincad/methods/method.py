@@ -77,6 +77,11 @@ class Method(ABC):
         """Whether it learns from masks to outline lesions."""
         return False
 
+    @property
+    def pretrained(self) -> str:
+        """The hash of any weights that `fit` starts from."""
+        return ""
+
     @abstractmethod
     def steps(self, frame: Frame | None) -> tuple[Step, ...]:
         """What `fit` will ask of scans in `frame`. It is extracted once, for all the folds."""

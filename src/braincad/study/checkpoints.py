@@ -23,7 +23,8 @@ def method_key(method: Method) -> str | None:
     """None for a method that its name does not spell, such as one with a user's estimator."""
     with suppress(InputError):
         if parse_method(method.name) == method:
-            return digest(method.name, _code())
+            settings = [step.settings for step in method.steps(None)]
+            return digest(method.name, settings, method.pretrained, _code())
     return None
 
 
