@@ -121,7 +121,10 @@ def _run_case(steps: Sequence[Step], cache: Cache, case: Case) -> list[Arrays]:
         if (box, step.frame) not in views:
             scan = next(iter(views.values())).scan if views else case.source.read()
             views[box, step.frame] = View(scan, box, step.frame, _remembering(cache, content))
-        result = step.compute(views[box, step.frame], **dict(step.settings))
+        try:
+            result = step.compute(views[box, step.frame], **dict(step.settings))
+        except ScanError as error:
+            raise ScanError(f"{case.source.files[0]}: {error}") from error
         return result if isinstance(result, dict) else {"rows": result}
 
     content = _content(case.source)

@@ -24,7 +24,7 @@ from braincad.methods.stages import (
 )
 from braincad.methods.stages.own import own_stage
 
-DEFAULT_METHOD = "dwt+pca+svm"
+DEFAULT_METHOD = "auto"
 
 
 def _by_name(*stages: AnyStage) -> dict[str, AnyStage]:

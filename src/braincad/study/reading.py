@@ -11,6 +11,7 @@ from braincad.features.extraction import Case, Step, run_step, run_strictly
 from braincad.features.scanset import ScanSet
 from braincad.features.survey import SURVEY, Survey
 from braincad.imaging.alignment.record import Outcome
+from braincad.runtime.cache import Cache
 
 _PARTIAL = 0.8  # a volume that holds less of the brain is named
 
@@ -53,6 +54,7 @@ def read_scans(
     default, than most of the cohort). All bad scans are listed at once.
     """
     cases = [Case(entry.source, entry.box) for entry in cohort.entries]
+    Cache().bound()
     results = run_step(SURVEY, cases, ahead=ahead, jobs=jobs, title="Reading scans")
     notes, problems = {}, {}
     for index, result in enumerate(results):
@@ -71,19 +73,23 @@ def read_scans(
                 f"{'the model takes' if contrasts else 'most scans have'} {wanted}."
             )
 
-    causes = tuple(problems[index] for index in sorted(problems))
-    if not notes or (causes and not skip_bad):
-        advice = "Mend or remove them" + (", or pass --skip-bad." if notes else ".")
-        lines = listing(causes, most=200, separator="\n  ")
-        raise InputError(
-            f"{len(causes)} of {len(cohort)} scans cannot be used:\n  {lines}\n{advice}"
-        )
-    if causes:
-        skipped = Finding("warning", f"Left out {len(causes)} scan(s) that cannot be used.", causes)
-        cohort = cohort.with_entries([cohort.entries[index] for index in notes], skipped)
+    left_out = bad_scans([problems[index] for index in sorted(problems)], len(cohort), skip_bad)
+    cohort = cohort.with_entries([cohort.entries[index] for index in notes], *left_out)
     survey = Survey.of(list(notes.values()))
     findings = _alignment_findings([entry.image for entry in cohort.entries], survey.alignments)
     return Surveyed(cohort.with_entries(cohort.entries, *findings), survey)
+
+
+def bad_scans(causes: Sequence[str], total: int, skip_bad: bool) -> tuple[Finding, ...]:
+    """Refuse them all at once, or if they may be skipped and others remain, record them."""
+    if not causes:
+        return ()
+    if skip_bad and len(causes) < total:
+        text = f"Left out {len(causes)} scan(s) that cannot be used."
+        return (Finding("warning", text, tuple(causes)),)
+    lines = listing(causes, most=200, separator="\n  ")
+    advice = "\nMend or remove them, or pass --skip-bad." * (len(causes) < total)
+    raise InputError(f"{len(causes)} of {total} scans cannot be used:\n  {lines}{advice}")
 
 
 def _alignment_findings(images: Sequence[str], alignments: np.ndarray) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from braincad import imaging
 from braincad.cohort.cohort import Cohort, Entry, Finding
 from braincad.cohort.loading import load_scans
-from braincad.errors import InputError, ScanError, listing
+from braincad.errors import InputError, ScanError
 from braincad.features.extraction import file_bytes
 from braincad.imaging.outlining.choices import check_method
 from braincad.imaging.outlining.prompts import Prompt
@@ -20,6 +20,7 @@ from braincad.runtime.workers import map_tasks
 from braincad.scans.scan import Mask
 from braincad.study.measuring import measure_outline, outline_files
 from braincad.study.model import Model, load_model
+from braincad.study.reading import bad_scans
 from braincad.study.result import Result, data_frame
 
 if TYPE_CHECKING:
@@ -108,17 +109,7 @@ def segment(
     results = list(map_tasks(work, scans.entries, jobs=jobs, title="Outlining"))
     outlines = tuple(result for result in results if isinstance(result, Outline))
     causes = tuple(str(result) for result in results if isinstance(result, ScanError))
-    return Segmentation(method, outlines, scans.findings + _left_out(causes, len(scans), skip_bad))
-
-
-def _left_out(causes: tuple[str, ...], total: int, skip_bad: bool) -> tuple[Finding, ...]:
-    if not causes:
-        return ()
-    if skip_bad and len(causes) < total:
-        return (Finding("warning", f"Left out {len(causes)} scan(s) that cannot be used.", causes),)
-    lines = listing(causes, most=200, separator="\n  ")
-    advice = "\nMend or remove them, or pass --skip-bad." * (len(causes) < total)
-    raise InputError(f"{len(causes)} of {total} scans cannot be outlined:\n  {lines}{advice}")
+    return Segmentation(method, outlines, scans.findings + bad_scans(causes, len(scans), skip_bad))
 
 
 def _try_outline(
