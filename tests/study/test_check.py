@@ -86,6 +86,7 @@ def test_a_published_split_that_leaks_is_counted(tmp_path):
         shutil.copy(tmp_path / "Training" / name, tmp_path / "Testing" / name)
     for result in (check(tmp_path), evaluate(tmp_path, repeats=1)):
         assert said(result, "3 of 3 test scans (healthy 1, ill 2)")
+        assert said(result, "braincad pools them")
 
 
 def test_the_written_table_gives_the_same_result_and_takes_corrections(tmp_path):

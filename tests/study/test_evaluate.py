@@ -108,6 +108,34 @@ def test_a_patient_whose_label_changes_has_a_row_for_each(easy):
     assert rows["fold"].nunique() == 1
 
 
+def test_shuffles_keep_every_class_testable_when_labels_change(tmp_path):
+    cohort = braincad.load_cohort(write_cohort(tmp_path, list("aaacc")))
+    cohort = changed(cohort, label=lambda e: "b" if e.label + e.image[-5] == "a1" else e.label)
+    assert evaluate(cohort, repeats=1, permutations=30).record.best.permutation_p > 0
+
+
+def test_more_folds_of_images_than_patients_still_give_the_score_by_patient(easy):
+    result = evaluate(easy, split_by="image", folds=25, repeats=1)
+    assert result.record.best.other_splits[0].split_by == "patient"
+
+
+def test_an_external_set_unlike_the_training_set(tmp_path):
+    training = write_cohort(tmp_path / "old", list("abc") * 4, age=range(12), blank=[""] * 12)
+
+    def against(labels, **columns):
+        test = write_cohort(tmp_path / "new", labels, first_seed=50, **columns)
+        return evaluate(training, test=test)
+
+    result = against(list("ab") * 4, patient=None)
+    assert said(result, "no scan of 'c'")
+    assert "On estimated patients" in repr(result)
+    assert "patients estimated" in result.comparison["note"][0]
+    with pytest.raises(InputError, match="one class gives no score"):
+        against(list("aaa"))
+    with pytest.raises(InputError, match="'age' holds numbers in one set and text"):
+        against(list("abc"), age=["old", "young", "old"])
+
+
 def test_own_estimators_are_cloned_seeded_and_fitted_in_each_fold(easy):
     forest = ExtraTreesClassifier(10)
     methods = [
@@ -149,6 +177,7 @@ def test_a_suite_gives_its_table_and_charts(easy, tmp_path, suite, figures):
         (["abnormal", "normal"], "abnormal"),
         (["no", "yes"], "yes"),
         (["0", "1"], "1"),
+        (["+", "-"], "+"),
         (["higher", "lower"], "higher"),
     ],
 )

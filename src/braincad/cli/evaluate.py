@@ -84,7 +84,7 @@ def _finish(result: "Evaluation", out: Path, running: Running) -> None:
     report = result.save(out)
     record = result.record
     tell_findings(running, record.findings)
-    people = record.cohort.people[:-1]
+    people = record.people[:-1]
     print_table(
         [
             "Method",

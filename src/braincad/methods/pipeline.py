@@ -9,7 +9,7 @@ from braincad.methods.method import Account, Method
 from braincad.methods.row_model import RowModel
 from braincad.methods.stage import Choice, Features, Learner
 from braincad.methods.training import Training
-from braincad.methods.tuning import standardise, tune, with_rows
+from braincad.methods.tuning import INNER_FOLDS, standardise, tune, with_rows
 from braincad.predictors.kernels import KernelExpansion
 from braincad.predictors.linear import Selection
 from braincad.predictors.predictor import Chain
@@ -70,4 +70,10 @@ class Pipeline(Method):
 
     def describe(self) -> list[str]:
         features, reducer, classifier = self.features, self.reducer, self.classifier
-        return [features.describe(), "standardisation", reducer.describe(), classifier.describe()]
+        return [
+            features.describe(),
+            "standardisation",
+            reducer.describe(),
+            classifier.describe(),
+            f"tuning and calibration on {INNER_FOLDS} inner folds",
+        ]

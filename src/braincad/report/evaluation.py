@@ -110,7 +110,7 @@ class EvaluationReport:
     def _caveat(self, result: MethodResult) -> str:
         cohort = self.record.cohort
         parts = [caveat for caveat in result.caveats if caveat in (NOT_VALID, GIVEN_LOCATION)]
-        parts += ["patients estimated"] * cohort.patients_estimated
+        parts += ["patients estimated"] * self.record.patients_estimated
         return sentence("; ".join(parts + ["simulated scans"] * cohort.simulated))
 
     @cached_property

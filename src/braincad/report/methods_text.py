@@ -21,7 +21,7 @@ def _cohort(cohort: CohortSummary) -> str:
 
 def _data(record: EvaluationRecord, framed: bool) -> Iterator[str]:
     yield f"We analysed {_cohort(record.cohort)} with braincad {record.versions['braincad']}."
-    if record.cohort.patients_estimated:
+    if record.patients_estimated:
         yield "Missing patient identities were estimated from image similarity, without labels."
     framing = "kept in their common frame" if framed else "cropped to the head"
     yield f"Scans were {framing} and scaled by their median tissue intensity."
@@ -44,7 +44,7 @@ def _methods(record: EvaluationRecord, shown: list[MethodResult]) -> Iterator[st
 
 def _validation(record: EvaluationRecord) -> Iterator[str]:
     design = record.design
-    unit = "image" if design.split_by == "image" else record.cohort.people[:-1]
+    unit = "image" if design.split_by == "image" else record.people[:-1]
     scheme = {
         "cross-validation": f"stratified {design.folds}-fold cross-validation",
         "given folds": f"cross-validation on {design.folds} predefined folds",
@@ -66,9 +66,9 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
     )
     weighed = "by their prevalence" if design.prevalence else "equally"
     yield (
-        f"Scaling, reduction, tuning and probability calibration were fitted within each training "
-        f"set, the last two on {design.inner_folds} inner folds split by {unit}, with classes "
-        f"weighed {weighed}. A patient's prediction was the mean of their scans' probabilities. "
+        "All that was learned, tuning and probability calibration included, was fitted within each "
+        f"training set, with classes weighed {weighed}. A patient's prediction was the mean of "
+        "their scans' probabilities. "
         f"The 95% intervals are Wilson intervals on the variance between patients{enlarged}."
     )
     if design.regressed_out:

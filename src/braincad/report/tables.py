@@ -33,7 +33,7 @@ def _row(result: MethodResult, record: EvaluationRecord) -> Row:
         row[f"accuracy_by_{other.split_by}"] = other.per_scan.accuracy.value
     if result.permutation_p is not None:
         row["permutation_p"] = result.permutation_p
-    estimated = ["patients estimated"] * record.cohort.patients_estimated
+    estimated = ["patients estimated"] * record.patients_estimated
     return row | {
         "training_seconds": result.training_seconds,
         "prediction_seconds": result.prediction_seconds,

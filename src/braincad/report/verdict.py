@@ -43,7 +43,7 @@ def verdict(record: EvaluationRecord) -> Verdict:
 
 
 def _figures(record: EvaluationRecord) -> Iterator[str]:
-    best, people = record.best, record.cohort.people
+    best, people = record.best, record.people
     scans, patients = best.per_scan, best.per_patient
     tested = f"On {people} whom it had not seen"
     if not best.valid_for_new_patients:
@@ -63,7 +63,7 @@ def _figures(record: EvaluationRecord) -> Iterator[str]:
         yield "There are too few patients in some class for a score split by patient."
     if "merged" in others:
         yield f"With those groups merged further, it is {with_interval(others['merged'])}."
-    elif record.cohort.patients_estimated and not record.test_cohort:
+    elif record.patients_estimated and not record.test_cohort:
         yield "The estimated patients are too few to be merged further as a check."
     if best.without_rare_classes:
         rest = best.without_rare_classes

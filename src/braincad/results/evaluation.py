@@ -19,7 +19,6 @@ class Design:
     folds: int
     repeats: int
     holdout: float | None
-    inner_folds: int
     permutations: int
     regressed_out: list[str]
     positive: str | None
@@ -97,6 +96,15 @@ class EvaluationRecord:
     baselines: tuple[Baseline, ...]
     feature_seconds: float  # reading and checking all scans, and extracting their features
     versions: dict[str, str]
+
+    @property
+    def patients_estimated(self) -> bool:
+        return any(each and each.patients_estimated for each in (self.cohort, self.test_cohort))
+
+    @property
+    def people(self) -> str:
+        """What to call the groups of scans that were kept apart."""
+        return "estimated patients" if self.patients_estimated else "patients"
 
     @property
     def best(self) -> MethodResult:

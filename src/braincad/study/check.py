@@ -57,19 +57,21 @@ def check(
         scans = with_test_set(scans, preparing.as_cohort(test))
     whole = screen(scans, skip_bad=True, jobs=jobs)
     screened = drop_conflicts(whole)
-    baselines, findings = run_checks(screened, seed)
+    baselines, findings = run_checks(screened, seed, pooled=test is None)
     findings += _bad_masks(whole.cohort, jobs)
     record = CheckRecord(summarise(screened), preparing.by_severity(findings), baselines)
     understood = whole.scans.take(np.argsort(whole.rows)).cohort
     return Check(record, understood, screened.scans.scan_set().frame)
 
 
-def run_checks(screened: Screened, seed: int) -> tuple[tuple[Baseline, ...], list[Finding]]:
+def run_checks(
+    screened: Screened, seed: int, *, pooled: bool = True
+) -> tuple[tuple[Baseline, ...], list[Finding]]:
     """Every finding, with shortcuts scored on the folds that `evaluate` would use."""
     findings = [
         *screened.cohort.findings,
         *preparing.about_classes(screened),
-        *preparing.about_halves(screened),
+        *preparing.about_halves(screened, pooled=pooled),
     ]
     usual = Protocol(seed=seed)
     for protocol in (usual, replace(usual, repeats=1)):  # the second ignores a faulty fold column

@@ -9,7 +9,7 @@ from braincad.errors import InputError
 from braincad.methods.catalogue import look_up
 
 _WELL = re.compile(
-    r"(healthy|normal|control|benign|negative|false|none|no|non.*|no[ _-]?tumou?r|no[ _-].*"
+    r"(healthy|normal|control|benign|neg(ative)?|-|false|none|no|non.*|no[ _-]?tumou?r|no[ _-].*"
     r"|hc|cn|nc|0|low(er)?|lgg)s?([ _-].*)?",
     re.IGNORECASE,
 )

@@ -22,6 +22,7 @@ from braincad.validation.folds import shuffle_labels
 from braincad.validation.metrics import measure
 
 _MODELS_KEPT = 20  # over all methods; a kernel machine can take tens of megabytes
+_SHUFFLES_AT_ONCE = 100  # bounds the memory of their tasks
 _ALL_PAIRS = 5  # of more methods than this, each is compared with the best alone
 
 
@@ -151,13 +152,16 @@ class Comparison:
     ) -> float:
         """How often shuffled labels score as well as the real ones did in their first repeat."""
         rng = np.random.default_rng([self.protocol.seed, 1])
-        runs = [Run(method, *self._shuffled(rng), self.confounds) for _ in range(count)]
-        nulls = cross_validate(runs, jobs=jobs, title="Shuffled labels")
         real = _balanced_accuracy(self.training, outcome.repeats[0])
-        as_good = sum(
-            _balanced_accuracy(run.cohort, null.repeats[0]) >= real - 1e-12
-            for run, null in zip(runs, nulls, strict=True)
-        )
+        as_good = 0
+        for done in range(0, count, _SHUFFLES_AT_ONCE):
+            batch = range(min(_SHUFFLES_AT_ONCE, count - done))
+            runs = [Run(method, *self._shuffled(rng), self.confounds) for _ in batch]
+            nulls = cross_validate(runs, jobs=jobs, title=f"Shuffles {done + 1}-{done + len(runs)}")
+            as_good += sum(
+                _balanced_accuracy(run.cohort, null.repeats[0]) >= real - 1e-12
+                for run, null in zip(runs, nulls, strict=True)
+            )
         return (1 + as_good) / (1 + count)
 
     def _shuffled(self, rng: np.random.Generator) -> tuple[Training, Plan]:

@@ -20,6 +20,9 @@ def confounds_of(screened: Screened, names: str | Sequence[str]) -> dict[str, np
     columns = screened.covariates
     asked = names.split(",") if isinstance(names, str) else names
     found = [look_up(name, columns, "covariate for --regress") for name in asked]
+    for name in found:
+        if len(np.unique(columns[name])) < 2:
+            raise InputError(f"The column '{name}' is the same for all scans. Leave out --regress.")
     return {name: columns[name] for name in found}
 
 

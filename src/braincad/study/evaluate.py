@@ -11,7 +11,6 @@ from braincad.errors import InputError
 from braincad.methods.catalogue import DEFAULT_METHOD, look_up, parse_method
 from braincad.methods.method import Method
 from braincad.methods.suites import SUITES
-from braincad.methods.tuning import INNER_FOLDS
 from braincad.results.evaluation import Design, EvaluationRecord
 from braincad.results.outlines import averages
 from braincad.study import preparing
@@ -84,7 +83,9 @@ def evaluate(
     positive = positive_class(screened.classes, positive)
     confounds = confounds_of(screened, regress)
     priors = class_priors(screened.classes, prevalence)
-    training = preparing.training_on(screened, chosen, priors, seed=seed, jobs=jobs)
+    in_test = screened.in_test if external else np.zeros(len(screened.rows), bool)
+    frame = screened.scans.scan_set().take(np.flatnonzero(~in_test)).frame
+    training = preparing.training_on(screened, chosen, priors, seed=seed, jobs=jobs, frame=frame)
     feature_seconds = time.perf_counter() - started
 
     companions = protocol.companions(screened)
@@ -102,21 +103,20 @@ def evaluate(
     ]
 
     findings = [*screened.cohort.findings, *preparing.about_classes(screened), *shortcuts]
-    in_test = screened.in_test if external else np.zeros(len(screened.rows), bool)
+    findings += (preparing.about_test_set if external else preparing.about_halves)(screened)
     record = EvaluationRecord(
         cohort=summarise(screened.keep(~in_test)),
         test_cohort=summarise(screened.keep(in_test), external.name) if external else None,
         excluded_from_test=excluded,
         classes=screened.classes,
         rare_classes=[screened.classes[code] for code in preparing.rare_classes(screened)],
-        findings=preparing.by_severity([*findings, *preparing.about_halves(screened)]),
+        findings=preparing.by_severity(findings),
         design=Design(
             scheme=plan.scheme,
             split_by=split_by,
             folds=len(plan.repeats[0]),
             repeats=len(plan.repeats),
             holdout=holdout,
-            inner_folds=INNER_FOLDS,
             permutations=permutations,
             regressed_out=list(confounds),
             positive=positive,
@@ -136,7 +136,7 @@ def evaluate(
         HeldOutModels(comparison.predicted(result, outcome), outcome.models, outlines)
         for result, outcome, outlines in zip(results, outcomes, drawn, strict=True)
     ]
-    return Evaluation(record, held_out, training.scans.frame)
+    return Evaluation(record, held_out, frame)
 
 
 def _parse_all(methods: str | Method | Sequence[str | Method], suite: str | None) -> list[Method]:

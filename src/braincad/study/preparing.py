@@ -36,10 +36,11 @@ def training_on(
     *,
     seed: int,
     jobs: int | None,
+    frame: Frame | None,
 ) -> Training:
-    """The whole cohort, with the features that its folds will ask for."""
+    """The whole cohort, with the features that its folds will ask for if they are in `frame`."""
     scans = screened.scans.scan_set()
-    scans = scans.with_features(steps_of(methods, scans.frame), jobs=jobs)
+    scans = scans.with_features(steps_of(methods, frame), jobs=jobs)
     masks = tuple(entry.mask for entry in screened.cohort.entries)
     wanted = any(method.outlines for method in methods)
     return Training(scans, screened.labels, screened.groups, priors, seed, masks if wanted else ())
@@ -69,18 +70,32 @@ def about_classes(screened: Screened) -> Iterator[Finding]:
         )
 
 
-def about_halves(screened: Screened) -> Iterator[Finding]:
+def about_halves(screened: Screened, *, pooled: bool = True) -> Iterator[Finding]:
     """What is wrong with the train/test split that the data came with."""
+    if pooled and screened.in_test.any() and not screened.in_test.all():
+        yield Finding(
+            "note",
+            "The data comes split into training and test halves. braincad pools them, so a model "
+            "that it trains has seen both. To keep them apart, give the training half as DATA and "
+            "the other as --test.",
+        )
     if (leaked := overlapping(screened)).any():
-        training = ~screened.in_test
-        copied = screened.in_test & np.isin(screened.copies, screened.copies[training])
+        copied = screened.in_test & np.isin(screened.copies, screened.copies[~screened.in_test])
         yield Finding(
             "warning",
             f"The data's own split leaks: {leaked.sum()} of {screened.in_test.sum()} test scans "
             f"({spell_counts(screened.by_class(leaked))}) belong to a patient on the training "
-            f"side, and {copied.sum()} are copies of training scans. braincad pools both halves "
-            "and splits them by patient.",
+            f"side, and {copied.sum()} are copies of training scans.",
             screened.names(leaked),
+        )
+
+
+def about_test_set(screened: Screened) -> Iterator[Finding]:
+    if absent := [repr(n) for n, count in screened.by_class(screened.in_test).items() if not count]:
+        yield Finding(
+            "warning",
+            f"The test set has no scan of {', '.join(absent)}. Scores are over its other classes, "
+            "and chance is that of guessing among these.",
         )
 
 

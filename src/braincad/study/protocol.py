@@ -107,7 +107,9 @@ class Protocol:
         plans = {}
         for name, cohort in cohorts.items():
             fresh = name == "merged" and self._takes_fold_column(screened)
-            protocol = replace(self, split_by="patient", repeats=1 if fresh else self.repeats)
+            folds = self.folds and min(self.folds, int(cohort.groups.max()) + 1)
+            repeats = 1 if fresh else self.repeats
+            protocol = replace(self, split_by="patient", folds=folds, repeats=repeats)
             try:
                 plans[name] = protocol.plan(cohort)
             except InputError:
@@ -170,6 +172,11 @@ def _external(screened: Screened) -> Plan:
         raise InputError(
             "Every scan of the test set has its patient id, or a copy, in the training set. Give "
             "an independent set; if different people share ids, make the ids distinct."
+        )
+    if len(tested := screened.keep(test).classes) < 2:
+        raise InputError(
+            f"Every usable test scan has the label '{tested[0]}', and one class gives no score. "
+            "Add another, or use `train` and `predict` to see what these scans are called."
         )
     training = screened.keep(~test)
     if training.classes != screened.classes:

@@ -193,6 +193,14 @@ def with_test_set(cohort: Cohort, test: Cohort) -> Cohort:
         )
     shared = [name for name in cohort.entries[0].covariates if name in test.entries[0].covariates]
 
+    for name in shared:
+        kinds = {type(entry.covariates[name]) for entry in (*cohort.entries, *test.entries)}
+        if str in kinds and kinds - {str, type(None)}:
+            raise InputError(
+                f"The column '{name}' holds numbers in one set and text in the other. Make them "
+                "alike, or leave it out with --covariates."
+            )
+
     def moved(entry: Entry, to_test: bool) -> Entry:
         covariates = {name: entry.covariates[name] for name in shared}
         return replace(

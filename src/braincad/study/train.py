@@ -51,8 +51,9 @@ def train(
     baselines, findings = (
         run_checks(screened, seed) if classes else ((), [*screened.cohort.findings])
     )
+    frame = screened.scans.scan_set().frame
     priors = class_priors(screened.classes, prevalence)
-    training = preparing.training_on(screened, [chosen], priors, seed=seed, jobs=jobs)
+    training = preparing.training_on(screened, [chosen], priors, seed=seed, jobs=jobs, frame=frame)
 
     scores = _score(chosen, training, screened, protocol, jobs) if score else (None, None)
     fitted, account = training.fit(chosen)

@@ -108,4 +108,11 @@ def shuffle_labels(groups: np.ndarray, labels: np.ndarray, rng: np.random.Genera
     _, first, units = np.unique(
         np.c_[groups, labels], axis=0, return_index=True, return_inverse=True
     )
-    return rng.permutation(labels[first])[units]
+    for _ in range(_ATTEMPTS):
+        shuffled = rng.permutation(labels[first])[units]
+        # Like the real labels, these must leave each class more than one group.
+        if (
+            groups_per_class(groups, shuffled) >= groups_per_class(groups, labels).clip(0, 2)
+        ).all():
+            return shuffled
+    return labels

@@ -38,8 +38,9 @@ def test_svm_matches_libsvm_along_its_path(kernel, reference, classes):
     gamma = 1 / sample.rows.var(axis=0).sum()
     for settings, machine, scores in zip(grid, machines, apply_each(machines, unseen), strict=True):
         assert machine.pruned()(unseen) == pytest.approx(scores, abs=1e-3)
+        scale = machine.kernel(sample.rows, sample.rows).diagonal().mean()
         for label in range(classes):
-            libsvm = SVC(C=settings["C"], gamma=gamma, tol=1e-6, **reference)
+            libsvm = SVC(C=settings["C"] / scale, gamma=gamma, tol=1e-6, **reference)
             libsvm.fit(sample.rows, sample.labels == label, sample.weights)
             assert scores[:, label] == pytest.approx(libsvm.decision_function(unseen), abs=0.03)
 

@@ -16,7 +16,9 @@ Solver = Callable[[np.ndarray, Sample, Sequence[float]], Path]
 def _solve_svm(gram: np.ndarray, sample: Sample, costs: Sequence[float]) -> Path:
     from braincad.estimators.solvers.smo import svm_path
 
-    return svm_path(gram, sample.labels, sample.weights, costs)
+    # A polynomial kernel's values run into the hundreds, which would make every C a hard margin.
+    scale = float(gram.diagonal().mean()) or 1.0
+    return svm_path(gram, sample.labels, sample.weights, [cost / scale for cost in costs])
 
 
 def _solve_lssvm(gram: np.ndarray, sample: Sample, costs: Sequence[float]) -> Path:

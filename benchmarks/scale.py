@@ -1,0 +1,79 @@
+"""`evaluate` with `auto` at two sizes, on simulated slices and on aligned volumes of 1 mm.
+
+python benchmarks/scale.py [slices] [volumes]
+"""
+
+import sys
+from functools import cache, partial
+
+import nibabel
+import numpy as np
+from nilearn.datasets import load_mni152_template
+from PIL import Image
+from processes import cold_cache, run_braincad
+from scipy import ndimage
+
+from braincad.cohort.simulated import CLASSES, simulate_patient
+from braincad.runtime.output import csv_text
+from braincad.runtime.workers import map_batches
+
+
+def write_slices(folder, number):
+    label, rows = CLASSES[number % 3], []
+    for index, (pixels, _) in enumerate(simulate_patient(label, 10, np.random.default_rng(number))):
+        name = f"{number}-{index}.png"
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / name, compress_level=1)
+        rows.append({"image": name, "label": label, "patient": number})
+    return rows
+
+
+@cache
+def template():
+    image = load_mni152_template()
+    return image.get_fdata(dtype=np.float32), image.affine
+
+
+def write_volume(folder, number):
+    """The template with a texture of its own, and in every second patient a bright ball."""
+    rng, (voxels, affine) = np.random.default_rng(number), template()
+    texture = ndimage.gaussian_filter(rng.standard_normal((50, 59, 48), np.float32), 0.7)
+    for axis, length in enumerate(voxels.shape):
+        texture = texture.repeat(4, axis).take(range(length), axis)
+    voxels = voxels * (1 + 0.3 * texture)
+    if number % 2:
+        x, y, z = rng.integers([60, 70, 70], [110, 130, 100])
+        ball = np.linalg.norm(np.indices((25, 25, 25)) - 12, axis=0) < 12
+        voxels[x : x + 25, y : y + 25, z : z + 25][ball] = 1.3
+    name = f"{number}.nii"
+    nibabel.Nifti1Image((150 * voxels).clip(0, 255).astype(np.uint8), affine).to_filename(
+        folder / name
+    )
+    return [{"image": name, "label": ("healthy", "tumour")[number % 2], "patient": number}]
+
+
+def main(kinds):
+    print("| Cohort | Seconds | Peak GB |\n|---|---|---|")
+    for kind in kinds:
+        write, sizes = {
+            "slices": (write_slices, (300, 3000)),
+            "volumes": (write_volume, (100, 500)),
+        }[kind]
+        for patients in sizes:
+            with cold_cache() as folder:
+                parts = map_batches(partial(write, folder), range(patients), size=25, jobs=None)
+                rows = [row for part in parts for row in part]
+                (folder / "scans.csv").write_text(csv_text(rows))
+                command = [
+                    "evaluate",
+                    folder / "scans.csv",
+                    "--repeats",
+                    1,
+                    "--out",
+                    folder / "out",
+                ]
+                seconds, memory, _ = run_braincad(*command)
+            print(f"| {len(rows):,} {kind} | {seconds:.0f} | {memory:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["slices", "volumes"])
