@@ -64,7 +64,8 @@ addEventListener("drop", (event) => {
   event.preventDefault();
   document.body.classList.remove("dropping");
   const found = [...event.dataTransfer.items].filter(({ kind }) => kind === "file").map(dropped);
-  if (found.length) add("Opening…", async (say) => upload((await Promise.all(found)).flat(), say));
+  if (!found.length) return;
+  add("Opening…", async (say) => upload((await Promise.all(found)).flat(), say));
 });
 
 for (const input of [byId("files"), byId("folder")]) {

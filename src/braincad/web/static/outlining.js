@@ -10,7 +10,7 @@ let queue = Promise.resolve();
 
 /** Outline the lesion at a box or point drawn in `plane`, and bring `cursor` into every plane. */
 export function outline(prompt, plane, cursor, add) {
-  const { row, scan, mask, method } = state;
+  const { row, scan, mask, method, box } = state;
   const request = { ...prompt, method, contrast: scan.contrast };
   const work = async () => {
     // Growing through a volume can take a tenth of a second, so the drawn slice comes first.
@@ -23,8 +23,10 @@ export function outline(prompt, plane, cursor, add) {
     else mask.replace(runs);
     update({ cursor, showOutline: true });
   };
+  // The box stays until its outline is there, unless another is being drawn.
+  const finish = () => update({ preview: null, box: state.box === box ? null : state.box });
   dismiss();
-  queue = queue.then(() => attempt("Outlining…", work)).then(() => update({ preview: null }));
+  queue = queue.then(() => attempt("Outlining…", work)).then(finish);
 }
 
 /** Resolves once every outline that was asked for has reached the mask. */

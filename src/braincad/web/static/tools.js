@@ -15,19 +15,22 @@ export const TOOLS = {
 };
 
 function box(pane, from) {
-  update({ box: { pane, from, to: from } });
+  let to = from;
+  update({ box: { pane, from, to } });
   return {
-    move: (to) => update({ box: { pane, from, to } }),
+    move(voxel) {
+      to = voxel;
+      update({ box: { pane, from, to } });
+    },
     cancel: () => update({ box: null }),
     end(add) {
-      const { to } = state.box;
       const { across, down } = pane.plane;
-      update({ box: null });
       const start = from.map((at, axis) => Math.min(at, to[axis]));
       const stop = from.map((at, axis) => Math.max(at, to[axis]) + 1);
       const middle = start.map((at, axis) => (at + stop[axis] - 1) >> 1);
       // A click that was meant to focus the pane must not replace the outline.
-      if ([across, down].some((axis) => stop[axis] - start[axis] < 3)) update({ cursor: middle });
+      const isClick = [across, down].some((axis) => stop[axis] - start[axis] < 3);
+      if (isClick) update({ box: null, cursor: middle });
       else outline({ start, stop }, pane.plane, middle, add);
     },
   };
