@@ -29,9 +29,10 @@ def figshare(data):
     result = braincad.evaluate(cohort_in(data, "figshare-tumours"), METHODS)
     table = result.predictions.assign(right=lambda rows: rows.predicted == rows.label)
     designed = table.fold.astype(str).isin(DESIGN_FOLDS)
-    for name, rows in (("1 and 2", table[designed]), ("3 to 5", table[~designed]), ("all", table)):
+    sides = {"folds 1 and 2": table[designed], "folds 3 to 5": table[~designed], "all folds": table}
+    for name, rows in sides.items():
         shares = rows.groupby("method").right.mean()
-        yield f"figshare, slices right, folds {name}", [f"{shares[m]:.1%}" for m in METHODS]
+        yield f"figshare, slices right, {name}", [f"{shares[m]:.1%}" for m in METHODS]
     patients = [each.per_patient.accuracy.value for each in result.record.methods]
     yield "figshare, patients right", [f"{share:.1%}" for share in patients]
 
