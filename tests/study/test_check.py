@@ -36,11 +36,29 @@ def test_every_bad_file_is_listed_at_once_and_can_be_skipped(tmp_path):
     (tmp_path / "0-0.png").write_bytes(b"")
     (tmp_path / "1-0.png").write_bytes((tmp_path / "1-0.png").read_bytes()[:300])
     Image.new("L", (64, 64), 7).save(tmp_path / "2-0.png")
-    with pytest.raises(InputError, match=r"(?s)3 of 24.*0-0.*1-0.*2-0.*--skip-bad"):
+    (tmp_path / "3-0.png").unlink()
+    with pytest.raises(
+        InputError, match=r"(?s)4 of 24.*0-0.*1-0.*2-0.*3-0.png does not.*--skip-bad"
+    ):
         evaluate(table)
     for result in (evaluate(table, skip_bad=True), check(table)):
-        assert len(said(result, "Left out 3")[0].items) == 3
-        assert result.record.cohort.scans == 21
+        assert len(said(result, "Left out 4")[0].items) == 4
+        assert result.record.cohort.scans == 20
+
+
+def test_a_table_with_most_files_missing_is_refused_as_it_is_read(tmp_path):
+    moved = shutil.copy(easy_cohort(tmp_path / "data"), tmp_path)
+    with pytest.raises(InputError, match=r"not found \(24 of 24\).*row 2.*relative to"):
+        braincad.load_cohort(moved)
+
+
+def test_results_inside_the_data_folder_are_never_read_as_data(tmp_path):
+    for number in (0, 1):
+        Image.fromarray(head(number)[4]).save(scan := tmp_path / f"{number}.png")
+        braincad.segment(scan, box=(30, 30, 60, 60)).save(tmp_path / "out")
+    assert sorted(path.name for path in (tmp_path / "out/masks").iterdir()) == ["0.png", "1.png"]
+    entries = braincad.load_scans([tmp_path]).entries
+    assert [(entry.image, entry.mask) for entry in entries] == [("0.png", None), ("1.png", None)]
 
 
 def test_a_mask_that_does_not_fit_is_reported(tmp_path):

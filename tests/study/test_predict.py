@@ -47,6 +47,7 @@ def test_a_volume_is_one_scan_in_any_axis_order_and_gets_a_map_on_its_own_grid(m
     result = model.predict([tmp_path / "a.nii.gz", tmp_path / "b.nii.gz"], jobs=1)
     first, second = probabilities(result.predictions)
     assert first == pytest.approx(second, abs=1e-6)
+    assert result.predictions["unfamiliar"].all()  # to a model of pictures
     result.save(tmp_path / "out")
     one, other = (nibabel.load(tmp_path / f"out/maps/{name}.nii.gz") for name in "ab")
     assert (other.shape, other.affine.tolist()) == (turned.shape, turned.affine.tolist())

@@ -86,8 +86,12 @@ class CellReader:
         read: Callable[[str], Named],
         *,
         blank: Collection[str] = (),
+        absent: Callable[[str], Named] | None = None,
     ) -> list[Named | None]:
-        """What each cell names. All that are missing are told in one error."""
+        """What each cell names. All that are missing are told in one error.
+
+        While they are few, `absent` may stand in for them; more mean that the paths are wrong.
+        """
         named: list[Named | None] = []
         missing = []
         for row, cell in enumerate(cells):
@@ -95,9 +99,10 @@ class CellReader:
                 named.append(None if cell.casefold() in blank else read(cell))
             except FileNotFoundError:
                 missing.append(f"{cell} (row {table.numbers[row]})")
+                named.append(absent(cell) if absent else None)
             except InputError as error:
                 raise InputError(f"{table.place(row)}: {error}") from error
-        if missing:
+        if missing and (not absent or 4 * len(missing) > len(cells)):
             raise InputError(
                 f"{table.name}: files not found ({len(missing):,} of {len(cells):,}): "
                 f"{listing(missing)}. Correct the paths, which are absolute or relative to "
@@ -118,6 +123,10 @@ class CellReader:
             raise InputError(f"the folder {plain} holds no scan. Correct the path.")
         orientation, alone = _orientation(cell), len(scans) == 1
         return [within_folder(scan, plain, orientation=orientation, alone=alone) for scan in scans]
+
+    def absent_scan(self, cell: str) -> list[Found]:
+        """Reading it fails, so it is listed, or skipped, with the other unusable scans."""
+        return [named_file(Path(self._path(cell)), cell)]
 
     def mask(self, cell: str) -> MaskSource:
         if file := self._file(cell):

@@ -86,7 +86,7 @@ def _pick(
     titles = sorted({_title(usable[index]) for index in kept})
     text = f"The DICOM series used: {listing(titles)}."
     if not asked:
-        text += " Patients have several, and this is the commonest; --series picks another."
+        text += " There are several, and no other is commoner; --series picks another."
     sure = asked and len(titles) == 1
     findings.append(Finding("note" if sure else "warning", text, _overview(patients)))
     return kept, _remembered(pattern, usable, kept)

@@ -13,6 +13,7 @@ from braincad.cohort.found import Found
 from braincad.cohort.pairing import pair_masks
 from braincad.cohort.table import MOST_ROWS
 from braincad.errors import InputError, ScanError
+from braincad.runtime.output import OutputFolder
 from braincad.scans.formats import PICTURES, VOLUMES, format_of, split_name, with_companions
 from braincad.scans.matlab import matlab_facts
 from braincad.scans.series import Series, find_series
@@ -82,7 +83,7 @@ def scan_files(folder: Path) -> list[Path]:
 
 def _walk(root: Path, *, deep: bool = True) -> Iterator[tuple[Path, tuple[str, ...]]]:
     pending: list[tuple[Path, tuple[str, ...], frozenset[Path]]] = [(root, (), frozenset())]
-    count = 0
+    count, results = 0, set[Path]()
     while pending:
         folder, folders, above = pending.pop()
         real = folder.resolve()
@@ -92,7 +93,9 @@ def _walk(root: Path, *, deep: bool = True) -> Iterator[tuple[Path, tuple[str, .
         count += len(names)
         if count > 5 * MOST_ROWS:
             raise InputError(f"{root} holds over {5 * MOST_ROWS:,} files. Name a smaller folder.")
-        yield from ((folder / name, folders) for name in names if _holds_scan(folder, name))
+        results |= OutputFolder(folder).results()
+        paths = (folder / name for name in names if _holds_scan(folder, name))
+        yield from ((path, folders) for path in paths if path not in results)
         if deep:
             wanted = _without_asides(subfolders, (root.name, *folders))
             pending += [(folder / name, (*folders, name), above | {real}) for name in wanted[::-1]]

@@ -172,7 +172,7 @@ def _listed(
             f"{table.place(cells.index(''))}: the image is blank. Fill it in or delete the row."
         )
     reader = CellReader(folder, findings)
-    found = reader.read_column(table, cells, reader.scans)
+    found = reader.read_column(table, cells, reader.scans, absent=reader.absent_scan)
     rows = [row for row, scans in enumerate(found) for _ in scans or ()]
     scans = [scan for each in found for scan in each or ()]
     patients = _patients(table, patient, rows) if patient else find_patients(scans, findings)

@@ -12,6 +12,8 @@ class Provenance:
     patients: int
     patients_estimated: bool
     simulated: bool
+    pictures: bool  # whether any of its scans were pictures
+    volumes: bool
     given_location: bool  # whether boxes around the lesions were an input
     outlines: bool  # whether it learned from masks
     shortcuts: tuple[str, ...]  # what gave a class away without the brain

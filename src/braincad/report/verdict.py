@@ -58,17 +58,18 @@ def _figures(record: EvaluationRecord) -> Iterator[str]:
     )
     others = {other.split_by: other.per_scan.balanced_accuracy for other in best.other_splits}
     if "patient" in others:
-        yield f"Split by {people[:-1]}, as it should be, it is {with_interval(others['patient'])}."
+        yield f"Split by {people[:-1]}, the score is {with_interval(others['patient'])}."
     elif not best.valid_for_new_patients:
         yield "There are too few patients in some class for a score split by patient."
     if "merged" in others:
-        yield f"With those groups merged further, it is {with_interval(others['merged'])}."
+        merged = with_interval(others["merged"])
+        yield f"With look-alike patients merged into larger groups, the score is {merged}."
     elif record.patients_estimated and not record.test_cohort:
         yield "The estimated patients are too few to be merged further as a check."
     if best.without_rare_classes:
-        rest = best.without_rare_classes
+        rest, rare = best.without_rare_classes, and_list(list(map(repr, record.rare_classes)))
         yield (
-            f"Without the rare {and_list([repr(name) for name in record.rare_classes])}, it is "
+            f"Without the rare {rare}, the score is "
             f"{with_interval(rest.balanced_accuracy)}, where guessing gives {percent(rest.chance)}."
         )
     if best.permutation_p is not None:
@@ -108,7 +109,7 @@ def about_model(record: "ModelRecord") -> str:
     if not record.classes:
         return f"{record.method} outlines lesions. It was trained on {training.scans:,} scans."
     text = (
-        f"{record.method} tells {and_list(record.classes)} apart"
+        f"This {record.method} model chooses among {and_list(record.classes)}"
         f"{', ' + GIVEN_LOCATION if training.given_location else ''}. It was trained on "
         f"{training.scans:,} {'simulated ' * training.simulated}scans of "
         f"{training.patients:,} {people}. "

@@ -41,7 +41,11 @@ class Predicted:
         for index, entry in enumerate(self.entries):
             members.setdefault((entry.patient or entry.image, entry.label), []).append(index)
         return [
-            self._row({"patient": patient}, scans, self.probabilities[scans].mean(axis=0))
+            self._row(
+                {"image": None if self.entries[scans[0]].patient else patient},
+                scans,
+                self.probabilities[scans].mean(axis=0),
+            )
             | {"scans": len(scans)}
             for (patient, _), scans in members.items()
         ]

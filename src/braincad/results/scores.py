@@ -59,5 +59,5 @@ class Baseline:
         return {
             name: auc.value
             for name, auc in aucs.items()
-            if auc and auc.value >= 0.85 and auc.low > 0.55
+            if auc and auc.value >= 0.85 and auc.low > 0.6
         }

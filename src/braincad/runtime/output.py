@@ -61,9 +61,13 @@ class OutputFolder:
             self._refuse_foreign(names, self._own_files())
 
     def write(
-        self, command: str, files: Mapping[str, Content] | Iterable[tuple[str, Content]]
+        self,
+        command: str,
+        files: Mapping[str, Content] | Iterable[tuple[str, Content]],
+        *,
+        tidy: bool = True,
     ) -> None:
-        """Replace the earlier results of `command` by `files`, named relative to the folder."""
+        """Write `files`, by relative name. With `tidy`, remove what else `command` wrote before."""
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".braincad-", dir=self.path) as staging:
@@ -74,21 +78,26 @@ class OutputFolder:
                     staged.write_bytes(content.encode() if isinstance(content, str) else content)
                     new[name] = _digest(staged)
                 with _uninterrupted():
-                    self._commit(command, Path(staging), new)
+                    self._commit(command, Path(staging), new, tidy)
 
-    def _commit(self, command: str, staging: Path, new: dict[str, str]) -> None:
+    def results(self) -> set[Path]:
+        """The masks and maps that braincad drew here, which must never be taken for data."""
+        drawn = ("evaluate", "predict", "segment")
+        return {self.path / name for name, _, command in self._manifest() if command in drawn}
+
+    def _commit(self, command: str, staging: Path, new: dict[str, str], tidy: bool) -> None:
         own = self._own_files()
         self._refuse_foreign(new, own)
         written = [[name, digest, command] for name, digest in new.items()]
-        others = [entry for name, entry in own.items() if name not in new and entry[2] != command]
+        stale = {name for name in own if name not in new and own[name][2] == command and tidy}
+        others = [entry for name, entry in own.items() if name not in new and name not in stale]
         # With old and new both listed, a kill between two renames disowns nothing.
         self._record([*own.values(), *written])
         for name in new:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(self.path / name)
-        for name, _, writer in own.values():
-            if writer == command and name not in new:
-                (self.path / name).unlink()
+        for name in stale:
+            (self.path / name).unlink()
         self._record(others + written)
 
     def _record(self, entries: list[list[str]]) -> None:
@@ -97,13 +106,18 @@ class OutputFolder:
     def _own_files(self) -> dict[str, list[str]]:
         """[name, digest, command] for each file that is still as braincad wrote it."""
         own = {}
-        with suppress(FileNotFoundError, ValueError, TypeError):
-            for name, digest, command in json.loads((self.path / _MANIFEST).read_bytes()):
-                path = self.path / name
-                inside = path.resolve().is_relative_to(self.path.resolve())
-                if inside and path.is_file() and _digest(path) == digest:
-                    own[name] = [name, digest, command]
+        for name, digest, command in self._manifest():
+            path = self.path / name
+            inside = path.resolve().is_relative_to(self.path.resolve())
+            if inside and path.is_file() and _digest(path) == digest:
+                own[name] = [name, digest, command]
         return own
+
+    def _manifest(self) -> list[tuple[str, str, str]]:
+        with suppress(OSError, ValueError, TypeError):
+            entries = json.loads((self.path / _MANIFEST).read_bytes())
+            return [(str(name), str(digest), str(command)) for name, digest, command in entries]
+        return []
 
     def _refuse_foreign(self, names: Iterable[str], own: Mapping[str, object]) -> None:
         foreign = set()

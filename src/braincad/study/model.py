@@ -131,7 +131,10 @@ class Model:
         return read, record.fitted.predict(read.scan_set().with_features(steps, jobs=jobs))
 
     def _unfamiliar(self, read: Surveyed, jobs: int | None) -> np.ndarray:
-        return self.record.familiarity(read.stacked(APPEARANCE, jobs=jobs))[:, 0] > 1
+        seen = self.record.training
+        of_its_kind = np.where(read.survey.shapes[:, 0] > 1, seen.volumes, seen.pictures)
+        novelty = self.record.familiarity(read.stacked(APPEARANCE, jobs=jobs))[:, 0]
+        return (novelty > 1) | ~of_its_kind
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

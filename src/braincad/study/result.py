@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 class Result(ABC):
     command: ClassVar[str]
     outputs: ClassVar[tuple[str, ...]]
+    tidy: ClassVar[bool] = True  # whether what an earlier run wrote, and this one does not, goes
 
     @classmethod
     def check_folder(cls, folder: Path) -> None:
@@ -38,7 +39,7 @@ class Result(ABC):
             yield from self.files(Path(folder))
             yield "report.html", self.report()
 
-        OutputFolder(folder).write(self.command, everything())
+        OutputFolder(folder).write(self.command, everything(), tidy=self.tidy)
         return Path(folder, "report.html")
 
     def _repr_html_(self) -> str:

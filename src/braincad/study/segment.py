@@ -33,6 +33,7 @@ _WORTH_WORKERS = 2**23  # bytes of scans; fewer are outlined before a worker has
 class Segmentation(Result):
     command = "segment"
     outputs = ("report.html", "outlines.csv")
+    tidy = False  # users outline scan after scan into one folder
 
     method: str
     outlines: tuple[Outline, ...]

@@ -122,6 +122,12 @@ def _judge(baseline: Baseline) -> Iterator[Finding]:
     )
     if baseline.gives_away:
         found = ", ".join(f"'{name}' (AUC {auc:.2f})" for name, auc in baseline.gives_away.items())
-        yield Finding("serious", f"{text} and picks out {found}. A model may learn that instead.")
+        risk = "A model may learn that instead."
+        if baseline.kind == "covariate":
+            risk = (
+                "If it shows in the scans, as a site or age does, a model may learn that instead. "
+                "If it measures the disease itself, leave it out with --covariates."
+            )
+        yield Finding("serious", f"{text} and picks out {found}. {risk}")
     else:
         yield Finding("warning", f"{text}, so the classes differ in it.")

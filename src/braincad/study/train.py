@@ -57,7 +57,7 @@ def train(
 
     scores = _score(chosen, training, screened, protocol, jobs) if score else (None, None)
     fitted, account = training.fit(chosen)
-    summary = summarise(screened)
+    summary, slices = summarise(screened), screened.scans.survey.shapes[:, 0]
     record = ModelRecord(
         method=chosen.name,
         classes=tuple(screened.classes if classes else ()),
@@ -70,6 +70,8 @@ def train(
             patients=summary.patients,
             patients_estimated=summary.patients_estimated,
             simulated=summary.simulated,
+            pictures=bool((slices == 1).any()),
+            volumes=bool((slices > 1).any()),
             given_location=chosen.uses_boxes and any(entry.box for entry in scans.entries),
             outlines=chosen.outlines,
             shortcuts=tuple(each.subject for each in baselines if each.gives_away),
