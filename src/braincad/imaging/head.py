@@ -33,8 +33,10 @@ def find_head(pixels: np.ndarray) -> Head:
 def darken_backdrop(pixels: np.ndarray) -> np.ndarray:
     """Make a flat surround that is not dark (white padding, the zero of z-scores) background."""
     corners = pixels[tuple(slice(None, None, max(1, length - 1)) for length in pixels.shape)]
-    backdrop, darkest = corners.flat[0], pixels.min()
-    if (corners != backdrop).any() or backdrop - darkest <= 0.05 * (pixels.max() - darkest):
+    backdrop = corners.flat[0]
+    if (corners != backdrop).any() or backdrop == (darkest := pixels.min()):
+        return pixels
+    if backdrop - darkest <= 0.05 * (pixels.max() - darkest):
         return pixels
     flat = pixels == backdrop
     if pixels.ndim == 3 and min(pixels.shape) > 1 and _only_rings(pixels, backdrop):

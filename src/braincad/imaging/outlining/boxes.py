@@ -7,9 +7,13 @@ Box = tuple[slice, ...]
 
 def bounding_box(mask: np.ndarray) -> Box:
     """The tight box of a mask that is not empty."""
-    axes = range(mask.ndim)
-    filled = [np.flatnonzero(mask.any(tuple(a for a in axes if a != axis))) for axis in axes]
-    return tuple(slice(int(indices[0]), int(indices[-1]) + 1) for indices in filled)
+    box = [slice(None)] * mask.ndim
+    # Each axis narrows the search along the next. The outermost in memory is the quickest to scan.
+    for axis in np.argsort(-np.abs(mask.strides)).tolist():
+        others = tuple(other for other in range(mask.ndim) if other != axis)
+        filled = np.flatnonzero(mask[tuple(box)].any(others))
+        box[axis] = slice(int(filled[0]), int(filled[-1]) + 1)
+    return tuple(box)
 
 
 def lengths(box: Box) -> np.ndarray:

@@ -39,7 +39,9 @@ def outline_lesion(
     masks = [_outline(stack, spacing, box, is_point, method) for stack in stacks]
     best = np.argmax(list(map(standing_out, stacks, masks))) if len(masks) > 1 else 0
     voxels = np.zeros(scan.shape, bool)
-    as_slices(voxels, scan)[:] = masks[best]
+    if masks[best].any():
+        found = boxes.bounding_box(masks[best])  # turning a whole volume's axes is slow
+        as_slices(voxels, scan)[found] = masks[best][found]
     return Mask(voxels, scan.affine)
 
 
