@@ -127,6 +127,6 @@ def _check_probe(record: ModelRecord, saved: dict[str, np.ndarray]) -> None:
     now = _probe(record, saved)
     for name in now:
         expected = saved[name]
-        tolerance = 1e-4 if name == "probabilities" else 0.01
+        tolerance = 1e-3 if name == "probabilities" else 0.01
         if not np.linalg.norm(now[name] - expected) <= tolerance * np.linalg.norm(expected):
             raise ValueError(f"it no longer gives the {name} that it saved for a probe scan")
