@@ -15,6 +15,7 @@ from braincad.features.view import View
 from braincad.methods.lesion_guided import LesionGuided
 from braincad.runtime.output import csv_text
 from braincad.scans.source import MaskSource
+from braincad.study.checkpoints import method_key
 from braincad.validation.overlap import dice
 
 pytestmark = pytest.mark.usefixtures("tiny_backbone")
@@ -104,6 +105,12 @@ def test_another_backbone_is_refused(model_file, tmp_path, monkeypatch):
     monkeypatch.setenv("BRAINCAD_BACKBONE", str(write_backbone(tmp_path, seed=1)))
     with pytest.raises(InputError, match="trained on a backbone with the SHA-256"):
         braincad.load_model(model_file)
+
+
+def test_finished_folds_are_not_reused_with_another_backbone(tmp_path, monkeypatch):
+    before = method_key(LesionGuided())
+    monkeypatch.setenv("BRAINCAD_BACKBONE", str(write_backbone(tmp_path, seed=1)))
+    assert method_key(LesionGuided()) != before
 
 
 def test_a_volume_is_outlined_on_its_own_grid_whatever_its_axes(model, tmp_path):

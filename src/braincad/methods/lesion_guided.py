@@ -84,6 +84,10 @@ class LesionGuided(Method):
     def outlines(self) -> bool:
         return True
 
+    @property
+    def pretrained(self) -> str:
+        return find_weights().sha256
+
     def steps(self, frame: Frame | None) -> tuple[Step, ...]:
         """None, since tokens are too large for a table: they are streamed from the cache."""
         find_weights()  # a missing extra is refused, and a download made, before any fold starts
