@@ -67,6 +67,7 @@ def evaluate(
         external=test is not None,
         split_by=split_by,
         usual_folds=SUITES[suite].folds if suite else 5,
+        most_repeats=1 if any(method.outlines for method in chosen) else 5,  # minutes a fold
         seed=seed,
     )
     if permutations < 0:

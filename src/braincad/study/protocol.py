@@ -15,7 +15,6 @@ from braincad.validation.folds import (
     splits_of,
 )
 
-_MOST_REPEATS = 5
 _TESTED_PATIENTS = 500  # by default, a cohort is repeated until about this many were tested
 
 
@@ -42,6 +41,7 @@ class Protocol:
     external: bool = False
     split_by: str = "patient"
     usual_folds: int = 5
+    most_repeats: int = 5  # unless `repeats` is given
     seed: int = 0
 
     def __post_init__(self) -> None:
@@ -82,7 +82,7 @@ class Protocol:
             return Plan("leave-one-out", [splits_of(groups + 1)], groups)
         rng = np.random.default_rng(self.seed)
         repeats = range(
-            self.repeats or np.clip(round(_TESTED_PATIENTS / patients), 1, _MOST_REPEATS)
+            self.repeats or np.clip(round(_TESTED_PATIENTS / patients), 1, self.most_repeats)
         )
         if (fraction := self.holdout) is not None:
             return Plan(

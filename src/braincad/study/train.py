@@ -39,7 +39,8 @@ def train(
     With `score`, it is also cross-validated as by `evaluate`, and the model keeps that score. A
     method that outlines also trains on masks alone, with no labels.
     """
-    chosen, protocol = parse_method(method or DEFAULT_METHOD), Protocol(seed=seed)
+    chosen = parse_method(method or DEFAULT_METHOD)
+    protocol = Protocol(most_repeats=1 if chosen.outlines else 5, seed=seed)
     scans = preparing.as_cohort(cohort, labelled=not chosen.outlines)
     classes = scans.classes
     if chosen.outlines:
