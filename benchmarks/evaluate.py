@@ -16,10 +16,13 @@ def main(data, methods):
     print("| | Accuracy | Folds 3 to 5 | Seconds | Faster | Peak GB |\n|---|---|---|---|---|---|")
     print(f"| Plain scikit-learn script | {float(accuracy):.1%} | | {peer:.1f} | | {memory:.2f} |")
     for method in methods:
-        with cold_cache() as folder:
-            out = folder / "results"
-            seconds, memory, _ = run_braincad("evaluate", table, "--method", method, "--out", out)
-            rows = pd.read_csv(out / "predictions.csv")
+        runs = []
+        for _ in range(3):
+            with cold_cache() as folder:
+                out = folder / "results"
+                runs.append(run_braincad("evaluate", table, "--method", method, "--out", out))
+                rows = pd.read_csv(out / "predictions.csv")
+        seconds, memory, _ = sorted(runs)[1]  # the median
         right = rows["predicted"] == rows["label"]
         scores = f"{right.mean():.1%} | {right[rows['fold'] > 2].mean():.1%}"
         print(f"| `{method}` | {scores} | {seconds:.1f} | {peer / seconds:.1f}x | {memory:.2f} |")

@@ -1,5 +1,6 @@
 """The command line: a thin layer on the Python functions."""
 
+import gc
 import io
 import sys
 
@@ -9,4 +10,7 @@ def main() -> None:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a label may not fit the terminal's encoding
-    app(prog_name="braincad")
+    try:
+        app(prog_name="braincad")
+    finally:
+        gc.freeze()  # spares a last sweep of every object as the process ends

@@ -42,9 +42,13 @@ def evaluate(
 ) -> None:
     """Measure how well the diagnosis can be told in new patients."""
     with session(running):
-        _check_folder(out)
+        from braincad.runtime.workers import starting_workers
+
+        with starting_workers("braincad.study.crossval", jobs=running.jobs):
+            _check_folder(out)
+            cohort = braincad.load_cohort(data, **asdict(reading))
         result = braincad.evaluate(
-            braincad.load_cohort(data, **asdict(reading)),
+            cohort,
             method or (),
             suite=suite,
             folds=folds,

@@ -10,8 +10,11 @@ from braincad.predictors.predictor import Predictor
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Shaped (len(rows), len(others))."""
-    distances = rows @ others.T  # half the work where both are one array
-    distances *= -2
+    if rows.shape[1] < 400:
+        distances = (-2 * rows) @ others.T
+    else:  # where both are one array this is half the work, which outweighs a pass over the result
+        distances = rows @ others.T
+        distances *= -2
     distances += np.einsum("ij,ij->i", rows, rows)[:, np.newaxis]
     distances += np.einsum("ij,ij->i", others, others)
     return np.maximum(distances, 0, out=distances)

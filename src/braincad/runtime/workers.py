@@ -1,7 +1,9 @@
 """The one `map` through which all parallel work runs."""
 
+import importlib
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -32,11 +34,33 @@ def map_tasks(
     if jobs != 1 and (client := current_client.get()):
         yield from track(map_on_cluster(client, work, tasks), title, len(tasks))
         return
+    with threadpool_limits(1):
+        yield from track(_start(work, tasks, jobs), title, len(tasks))
+
+
+def _start(
+    work: Callable[[Task], Result], tasks: Sequence[Task], jobs: int | None
+) -> Iterator[Result]:
     # joblib renews a worker whose memory has grown, which loses no task and needs no warning.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-    with threadpool_limits(1), joblib.parallel_config("loky", inner_max_num_threads=1):
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
         parallel = joblib.Parallel(jobs or joblib.cpu_count(), return_as="generator")
-        yield from track(parallel(map(joblib.delayed(work), tasks)), title, len(tasks))
+        return parallel(map(joblib.delayed(work), tasks))
+
+
+@contextmanager
+def starting_workers(module: str, *, jobs: int | None) -> Iterator[None]:
+    """While this block runs on one core, the workers start on the others and import `module`."""
+    count = 0 if jobs == 1 or current_client.get() else jobs or joblib.cpu_count()
+    started = _start(_import, [module] * count, jobs) if count else ()
+    try:
+        yield
+    finally:
+        list(started)
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)
 
 
 def map_batches(

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from itertools import chain
 from typing import NamedTuple
 
@@ -85,7 +86,13 @@ def cross_validate(runs: Sequence[Run], *, jobs: int | None, title: str) -> list
     """The outcome of each run on one cohort. All folds share a queue, so that no core idles."""
     files = files_key(runs[0].cohort.scans.cases, runs[0].cohort.masks)
     tasks = [task for run in runs for task in _tasks(run, files)]
-    done = iter(list(map_tasks(_run, tasks, jobs=jobs, title=title)))
+    finished = []
+    for result in map_tasks(_run, tasks, jobs=jobs, title=title):
+        finished.append(result)
+        if len(finished) == len(tasks) - 1 and runs[0].models:
+            # A report will follow, and the last fold leaves a core free to load Matplotlib.
+            import_module("braincad.report.evaluation")
+    done = iter(finished)
     return [
         _outcome(run.plan, [[next(done) for _ in splits] for splits in run.plan.repeats])
         for run in runs

@@ -6,7 +6,6 @@ import numpy as np
 
 from braincad.cohort.cohort import Entry
 from braincad.imaging.outlining.prompts import Prompt
-from braincad.imaging.outlining.regions import standing_out
 from braincad.results.outlines import Outline, PackedMask, mask_names, outline_rows
 from braincad.runtime.output import Content, csv_text
 from braincad.runtime.workers import map_batches
@@ -19,6 +18,8 @@ def measure_outline(
     entry: Entry, prompt: Prompt | None, scan: Scan, mask: Mask, contrast: int | None
 ) -> Outline:
     """The reference is first read here, once the outline is drawn."""
+    from braincad.imaging.outlining.regions import standing_out
+
     axes = 2 if scan.is_picture else 3
     spacing = scan.spacing if scan.in_mm else np.ones(3)
     voxels = int(np.count_nonzero(mask.voxels))

@@ -33,7 +33,9 @@ def svm_path(
     diagonal = gram.diagonal().copy()
     for cost in costs:
         # Rounding builds up in single precision, so each C starts from fresh residuals.
-        residuals = signs.astype(np.float32) - coefficients.astype(np.float32) @ gram
+        residuals = signs.astype(np.float32)
+        if coefficients.any():
+            residuals -= np.array([gram @ each for each in coefficients.astype(np.float32)])
         for index, bounds in enumerate(signs * weights * cost):
             lower, upper = np.minimum(bounds, 0), np.maximum(bounds, 0)
             scratch = np.empty((3, len(labels)), np.float32)
