@@ -1,4 +1,4 @@
-"""Whole commands, as a user meets them: the median of three runs, each from a cold cache.
+"""Whole commands, as a user meets them: from a cold cache, and if quick as a median of three.
 
 python benchmarks/commands.py DATA
 """
@@ -12,7 +12,7 @@ from processes import cold_cache, run_braincad, run_python
 
 def median_seconds(*command):
     times = []
-    for _ in range(3):
+    while len(times) < 3 and sum(times) < 5:
         with cold_cache() as folder:
             times.append(run_braincad(*command, "--out", folder / "out")[0])
     return statistics.median(times)

@@ -1,6 +1,6 @@
 """DWT + PCA + SVM as one would write it with PyWavelets and scikit-learn alone.
 
-    python benchmarks/peers/plain_sklearn.py DATA/figshare-tumours/scans.csv
+python benchmarks/peers/plain_sklearn.py DATA/figshare-tumours/scans.csv
 """
 
 import sys

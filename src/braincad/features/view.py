@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from braincad.features.crop import MOST_SLICES, Crop
 from braincad.features.frame import Frame
@@ -115,4 +116,5 @@ class View:
         from braincad.imaging.alignment.search import align
 
         affine = self.scan.affine @ self.to_stored
-        return align(self._contrasts, affine, in_mm=self.scan.in_mm).arrays()
+        with threadpool_limits(1):  # or its sums, and so the result, would depend on the cores
+            return align(self._contrasts, affine, in_mm=self.scan.in_mm).arrays()
