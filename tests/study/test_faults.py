@@ -1,5 +1,6 @@
 """Runs that are killed, that share a cache, and that use a cluster."""
 
+import gc
 import os
 import signal
 import subprocess
@@ -51,6 +52,16 @@ def test_a_run_resumes_from_its_finished_folds_and_never_from_stale_ones(tmp_pat
     Image.open(tmp_path / "0-0.png").rotate(20).save(tmp_path / "0-0.png")
     evaluate(cohort, repeats=1)
     assert len(fits) == 21 + 5
+
+
+def test_features_too_large_for_memory_give_the_same_results(simulated, tmp_path, monkeypatch):
+    expected = evaluate(simulated, repeats=1).predictions
+    monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "another"))
+    monkeypatch.setattr("braincad.features.scanset._IN_MEMORY", 0)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    assert braincad.evaluate(simulated, QUICK, repeats=1, jobs=2).predictions.equals(expected)
+    gc.collect()
+    assert not list(tmp_path.glob("braincad-*"))
 
 
 def test_two_runs_share_a_cache_while_a_third_is_killed(simulated_table, tmp_path):

@@ -1,14 +1,20 @@
 """Scans with their feature rows: what a method is fitted on, and what a model is applied to."""
 
-from collections.abc import Mapping, Sequence
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
 from braincad.features.extraction import Case, Step, run_strictly
 from braincad.features.frame import Frame
+from braincad.runtime.output import writing_to
 
 BEST_SLICES = 3
+_IN_MEMORY = 2**27  # bytes of a table of features
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,8 +94,30 @@ class ScanSet:
 
 
 def _extract(step: Step, cases: Sequence[Case], jobs: int | None, title: str | None) -> FeatureRows:
-    parts = list(run_strictly(step, cases, jobs=jobs, title=title))
-    scans = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
+    parts = run_strictly(step, cases, jobs=jobs, title=title)
+    first = next(parts)
     # A step may choose a narrower type than float32, to spare memory.
-    precision = np.float32 if parts[0].itemsize > 4 else parts[0].dtype
-    return FeatureRows(np.concatenate(parts, dtype=precision), scans)
+    precision = np.dtype(np.float32) if first.itemsize > 4 else first.dtype
+    counts: list[int] = []
+
+    def blocks() -> Iterator[np.ndarray]:
+        for part in chain([first], parts):
+            counts.append(len(part))
+            yield np.ascontiguousarray(part, precision)
+
+    if first.nbytes * len(cases) < _IN_MEMORY:
+        values = np.concatenate(list(blocks()))
+    else:
+        values = _mapped(blocks(), precision).reshape(-1, first.shape[1])
+    return FeatureRows(values, np.repeat(np.arange(len(counts)), counts))
+
+
+def _mapped(blocks: Iterable[np.ndarray], precision: np.dtype) -> np.ndarray:
+    """The blocks in a temporary file, whose pages all processes share. It goes with the array."""
+    folder = tempfile.TemporaryDirectory(prefix="braincad-", ignore_cleanup_errors=True)
+    path = Path(folder.name, "features")
+    with writing_to(path), path.open("wb") as file:
+        file.writelines(block.tobytes() for block in blocks)
+    values = np.memmap(path, precision, "r")
+    weakref.finalize(values, folder.cleanup)
+    return values

@@ -39,6 +39,7 @@ class FittedMethod(ABC):
 
     kinds: ClassVar[dict[str, type["FittedMethod"]]] = {}
     steps: tuple[Step, ...]  # extracted ahead of `predict`, in parallel
+    costly: bool = False  # whether a map takes seconds, so that a report should show few
 
     def __init_subclass__(cls, *, kind: str) -> None:
         FittedMethod.kinds[kind] = cls

@@ -24,6 +24,7 @@ class RowModel(FittedMethod, kind="rows"):
     typical: np.ndarray | None = None  # the mean training row, if a row is a stack of pictures
     side: int = 0  # of those pictures
     outliner: str = ""  # if a row describes an outlined region, which is then its explanation
+    costly: bool = False
 
     def predict(self, scans: ScanSet) -> Output:
         return Output(self._probabilities(scans.features(*self.steps)))
@@ -39,11 +40,12 @@ class RowModel(FittedMethod, kind="rows"):
             return scores[:, label] - scores.mean(axis=1)
 
         rows = self.rows(view)
+        slices, places = (1, 4) if self.costly else (_EXPLAINED, 7)
         maps = {
-            index: cover_pixels(lead, self.rows, view, index)
+            index: cover_pixels(lead, self.rows, view, index, places)
             if self.typical is None
             else cover_features(lead, rows[index], self.typical, self.side)
-            for index in np.argsort(-lead(rows), kind="stable")[:_EXPLAINED].tolist()
+            for index in np.argsort(-lead(rows), kind="stable")[:slices].tolist()
         }
         blank = np.zeros_like(next(iter(maps.values())))
         return np.array([maps.get(index, blank) for index in range(len(rows))])

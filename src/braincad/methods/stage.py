@@ -113,6 +113,7 @@ class Features(Stage):
     extract: Callable[..., np.ndarray]
     version: int = 1  # raise it whenever `extract` comes to give other numbers
     side: Callable[[Settings], int] | None = None  # if a row is a stack of square pictures
+    costly: bool = False  # whether `extract` is too slow to be run many times for one map
     outliner: str = ""  # how `extract` outlines the lesion that it describes, from `view.box`
 
     @property

@@ -49,4 +49,5 @@ DINOV2 = _BackboneFeatures(
         )
     },
     extract=_dinov2,
+    costly=True,
 )
