@@ -27,7 +27,7 @@ def session(running: Running) -> Iterator[None]:
         with show_progress(not running.quiet), use_scheduler(running.scheduler):
             yield
     except Exception as error:
-        if running.debug:
+        if running.debug or isinstance(error, BrokenPipeError):  # Typer ends a closed pipe quietly
             raise
         if isinstance(error, InputError):
             print(f"Error: {error}", file=sys.stderr)

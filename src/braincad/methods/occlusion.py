@@ -19,27 +19,27 @@ def cover_features(lead: Lead, row: np.ndarray, typical: np.ndarray, side: int) 
 
 
 def cover_pixels(
-    lead: Lead, extract: Callable[[View], np.ndarray], view: View, index: int
+    lead: Lead, extract: Callable[[View], np.ndarray], view: View, index: int, places: int
 ) -> np.ndarray:
     """For any other features: flatten each place of the slice `index`, and extract them anew."""
-    scores = lead(extract(_Covered(view.scan, view.box, view.frame, whole=view, index=index)))
-    return _spread(scores[0] - scores[1:], _covers(32, _Covered.PLACES))
+    covered = _Covered(view.scan, view.box, view.frame, whole=view, index=index, places=places)
+    scores = lead(extract(covered))
+    return _spread(scores[0] - scores[1:], _covers(32, places))
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Covered(View):
     """One slice of a view, followed by a copy for each place, with plain tissue there."""
 
-    PLACES = 7
-
     whole: View
     index: int
+    places: int  # along each side
 
     def slices(self, size: int) -> np.ndarray:
         pixels = self.whole.slices(size)[self.index]
         tissue = pixels > 0.2 * pixels.mean()
         plain = np.where(tissue, np.median(pixels[tissue]) if tissue.any() else 0, pixels)
-        covers = _covers(size, self.PLACES)[:, np.newaxis]
+        covers = _covers(size, self.places)[:, np.newaxis]
         return np.concatenate([[pixels], pixels + covers * (plain - pixels)], dtype=np.float32)
 
 

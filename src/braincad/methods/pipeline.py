@@ -57,8 +57,9 @@ class Pipeline(Method):
             for name, value in settings.items()
         }
         typical, side = (scaling.centre, layout[-1]) if layout else (None, 0)
+        stage = self.features.stage
         model = RowModel(
-            steps, scorer, tuning.calibration, typical, side, self.features.stage.outliner
+            steps, scorer, tuning.calibration, typical, side, stage.outliner, stage.costly
         )
         return model, Account(chosen, tuning.trials, details)
 

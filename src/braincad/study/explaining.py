@@ -14,6 +14,7 @@ from braincad.results.explanations import SIZE, Explanation, Explanations, Mista
 from braincad.results.outlines import Outline
 from braincad.results.predictions import Predicted
 
+FEW_MAPS = 4  # of each kind, where they are costly
 _MISTAKES = 12
 _IN_COHORT_MAPS = 48  # scans, over all classes
 
@@ -61,9 +62,11 @@ class HeldOutModels:
             for index in np.argsort(-confidence, kind="stable").tolist()
             if predicted.classes[called[index]] != predicted.entries[index].label
         ]
-        mistakes = []
+        mistakes: list[Mistake] = []
         for index in self._one_a_patient(wrong)[:_MISTAKES]:
             entry, model = predicted.entries[index], self._model(index)
+            if model and model.costly and len(mistakes) >= FEW_MAPS:
+                model = None
             why = explain(model, entry, called[index]).peak_slice() if model else None
             mistakes.append(
                 Mistake(entry, predicted.classes[called[index]], confidence[index], why)
@@ -79,9 +82,9 @@ class HeldOutModels:
             if predicted.entries[index].label == predicted.classes[label] and self._model(index)
         ]
         own = self._one_a_patient(own)
-        chosen = [
-            own[at] for at in spread(len(own), max(4, _IN_COHORT_MAPS // len(predicted.classes)))
-        ]
+        costly = any(model.costly for model in self.models.values())
+        most = FEW_MAPS if costly else max(FEW_MAPS, _IN_COHORT_MAPS // len(predicted.classes))
+        chosen = [own[at] for at in spread(len(own), most)]
         parts = [
             explain(model, predicted.entries[index], label)
             for index in chosen

@@ -20,7 +20,7 @@ from braincad.results.predictions import Predicted, known_columns
 from braincad.runtime.output import Content, csv_text
 from braincad.runtime.workers import map_batches
 from braincad.scans.writing import encode_values
-from braincad.study.explaining import explain
+from braincad.study.explaining import FEW_MAPS, explain
 from braincad.study.measuring import outline_files
 from braincad.study.result import Result, data_frame
 
@@ -59,9 +59,10 @@ class Prediction(Result):
         from braincad.report.prediction import prediction_report
 
         entries, labels = self.predicted.entries, self.predicted.probabilities.argmax(axis=1)
+        pictured = FEW_MAPS if self.model.fitted.costly else _PICTURED
         pictures = {
             index: heatmap(explain(self.model.fitted, entries[index], labels[index]))
-            for index in self.predicted.most_doubtful()[:_PICTURED].tolist()
+            for index in self.predicted.most_doubtful()[:pictured].tolist()
         }
         return prediction_report(self.model, self.predicted, pictures, self.outlines, self.findings)
 
