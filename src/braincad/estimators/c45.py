@@ -10,9 +10,8 @@ from sklearn.utils._param_validation import Interval
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from braincad.estimators.solvers.c45_growing import grow
-from braincad.estimators.solvers.c45_pruning import collapse, compact, prune
-from braincad.predictors.trees import LEAF, Forest
+from braincad.estimators.solvers.c45_tree import c45_tree
+from braincad.predictors.trees import LEAF
 
 
 class C45(ClassifierMixin, BaseEstimator):
@@ -59,13 +58,14 @@ class C45(ClassifierMixin, BaseEstimator):
         check_classification_targets(targets)
         self.classes_, labels = np.unique(targets, return_inverse=True)
         weights = _check_sample_weight(sample_weight, rows, dtype=float, ensure_non_negative=True)
-        used = weights > 0
-        data = np.ascontiguousarray(rows[used].T), labels[used], weights[used]
-        tree = grow(*data, len(self.classes_), float(self.min_samples_leaf))
-        collapse(tree)
-        if self.confidence is not None:
-            prune(tree, *data, confidence=self.confidence, raising=self.subtree_raising)
-        self.predictor_ = Forest.of([compact(tree)])
+        self.predictor_ = c45_tree(
+            rows,
+            labels,
+            weights,
+            confidence=self.confidence,
+            leaf=self.min_samples_leaf,
+            raising=self.subtree_raising,
+        )
         self.n_leaves_ = int(np.sum(self.predictor_.children[:, 0] == LEAF))
         return self
 

@@ -54,7 +54,7 @@ def _fit_ica(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
             # Gaussian directions have no best rotation, so FastICA need not settle among them.
             warnings.simplefilter("ignore", ConvergenceWarning)
             ica = FastICA(whiten=False, max_iter=100, random_state=sample.seed)
-            rotation = ica.fit(scores / spread).components_.T
+            rotation = ica.fit((scores / spread).astype(np.float32)).components_.T
         yield Fitted(projection(axes / spread @ rotation))
 
 

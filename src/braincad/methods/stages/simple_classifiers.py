@@ -3,26 +3,26 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from braincad.methods.stage import Fitted, Learner, Parameter, Sample, Settings
+from braincad.methods.stages.reducing import weighted_indicators
 from braincad.predictors.neighbours import Neighbours
 from braincad.predictors.probabilities import NaiveBayes
 
 
 def _fit_knn(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
-    votes = np.eye(sample.classes)[sample.labels] * sample.weights[:, np.newaxis]
+    votes = weighted_indicators(sample)
     for settings in grid:
         yield Fitted(Neighbours(sample.rows, votes, min(settings["k"], len(votes))))
 
 
 def _fit_nb(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
-    from sklearn.naive_bayes import GaussianNB
-
+    rows, indicators = sample.rows.astype(float), weighted_indicators(sample)
+    sizes = indicators.sum(axis=0)
+    means = (indicators / sizes).T @ rows
+    variances = (indicators / sizes).T @ (rows - means[sample.labels]) ** 2
     for settings in grid:
-        bayes = GaussianNB(var_smoothing=settings["smoothing"])
-        bayes.fit(sample.rows.astype(float), sample.labels, sample.weights)
-        yield Fitted(NaiveBayes(bayes.theta_, bayes.var_.clip(1e-30), bayes.class_prior_))
+        smoothed = variances + settings["smoothing"] * rows.var(axis=0).max()
+        yield Fitted(NaiveBayes(means, smoothed.clip(1e-30), sizes / sizes.sum()))
 
 
 KNN = Learner(

@@ -3,35 +3,23 @@
 import math
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from braincad.methods.stage import Fitted, Learner, Parameter, Sample, Settings
-from braincad.predictors.trees import Forest
 
 
 def _fit_j48(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
-    from braincad.estimators.c45 import C45
+    from braincad.estimators.solvers.c45_tree import c45_tree
 
     for settings in grid:
-        tree = C45(confidence=settings["confidence"], min_samples_leaf=settings["leaf"])
-        yield Fitted(tree.fit(sample.rows, sample.labels, sample.weights).predictor_)
+        yield Fitted(c45_tree(sample.rows, sample.labels, sample.weights, **settings))
 
 
 def _fit_rf(sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
-    from sklearn.ensemble import RandomForestClassifier
+    from braincad.estimators.solvers.random_forest import random_forest
 
     for settings in grid:
-        forest = RandomForestClassifier(
-            settings["trees"],
-            max_depth=settings["depth"] or None,
-            min_samples_leaf=settings["leaf"],
-            random_state=sample.seed,
-        ).fit(sample.rows, sample.labels, sample.weights)
-        trees = [
-            (np.c_[t.children_left, t.children_right], t.feature, t.threshold, t.value[:, 0])
-            for t in (member.tree_ for member in forest)
-        ]
-        yield Fitted(Forest.of(trees))
+        yield Fitted(
+            random_forest(sample.rows, sample.labels, sample.weights, **settings, seed=sample.seed)
+        )
 
 
 J48 = Learner(
