@@ -4,7 +4,7 @@ python benchmarks/scale.py [slices] [volumes]
 """
 
 import sys
-from functools import cache, partial
+from functools import partial
 
 import nibabel
 import numpy as np
@@ -27,15 +27,10 @@ def write_slices(folder, number):
     return rows
 
 
-@cache
-def template():
-    image = load_mni152_template()
-    return image.get_fdata(dtype=np.float32), image.affine
-
-
 def write_volume(folder, number):
     """The template with a texture of its own, and in every second patient a bright ball."""
-    rng, (voxels, affine) = np.random.default_rng(number), template()
+    rng, template = np.random.default_rng(number), load_mni152_template()
+    voxels, affine = template.get_fdata(dtype=np.float32), template.affine
     texture = ndimage.gaussian_filter(rng.standard_normal((50, 59, 48), np.float32), 0.7)
     for axis, length in enumerate(voxels.shape):
         texture = texture.repeat(4, axis).take(range(length), axis)

@@ -25,7 +25,7 @@ def test_every_stage_is_evaluated_trained_explained_and_saved(method, cohort, tm
     result = evaluate(cohort, method, folds=2, repeats=1)
     assert probabilities(result.predictions).sum(axis=1) == pytest.approx(1)
     assert result.metrics["methods"][0]["per_scan"]["auc"]["value"] > 0.6
-    for each in result.held_out[0].explanations().classes.values():
+    for each in result.held_out[0].explanations(jobs=1).classes.values():
         assert np.isfinite(each.evidence).all()
 
     model = braincad.train(cohort, method, jobs=1)

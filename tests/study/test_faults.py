@@ -20,6 +20,7 @@ from braincad.cli.app import app
 from braincad.methods.catalogue import parse_method
 from braincad.methods.method import Method
 from braincad.methods.pipeline import Pipeline
+from braincad.runtime.workers import map_tasks
 
 
 @pytest.fixture(autouse=True)
@@ -77,6 +78,39 @@ def test_two_runs_share_a_cache_while_a_third_is_killed(simulated_table, tmp_pat
     first, second = ((tmp_path / name / "predictions.csv").read_text() for name in "ab")
     assert first == second
     assert not (tmp_path / "c").exists()
+
+
+def test_a_killed_run_leaves_no_workers_and_no_scratch_files(simulated_table, tmp_path):
+    script = f"""
+import os, signal, braincad, braincad.features.scanset, braincad.study.comparison, psutil
+def die(*args, **options):
+    print(*(child.pid for child in psutil.Process().children()), flush=True)
+    print(*(name for name in os.listdir({str(tmp_path)!r}) if "braincad-" in name), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+braincad.features.scanset._IN_MEMORY = 0
+braincad.study.comparison.cross_validate = die
+braincad.evaluate({str(simulated_table)!r}, {QUICK!r}, jobs=2)
+"""
+    # The pipe closes only when every process that inherited it has ended.
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    ran = subprocess.run(
+        [sys.executable, "-c", script], env=environment, capture_output=True, text=True, timeout=60
+    )
+    children, scratch = ran.stdout.splitlines()
+    assert len(children.split()) > 2
+    assert scratch
+    assert not (tmp_path / scratch).exists()
+
+
+def test_a_worker_that_is_killed_gives_advice(simulated_table, tmp_path, monkeypatch):
+    def die(*args, **options):
+        return list(map_tasks(os._exit, [1, 1], jobs=2))
+
+    monkeypatch.setattr("braincad.study.comparison.cross_validate", die)
+    command = ["evaluate", str(simulated_table), "--method", QUICK, "--out", str(tmp_path / "out")]
+    result = CliRunner().invoke(app, command)
+    assert result.exit_code == 1
+    assert "lower --jobs" in result.stderr
 
 
 @pytest.fixture

@@ -52,11 +52,11 @@ def test_a_workers_alignment_serves_every_step_and_equals_a_fresh_one(surveyed, 
 
 
 def test_the_report_shows_each_volume_with_failures_first(surveyed):
-    section = alignment_section(surveyed.cohort.entries)
+    section = alignment_section(surveyed.cohort.entries, jobs=1)
     assert section.count("data:image/jpeg") == 3
     assert "2 of 3 volumes" in section
     assert section.index("&lt;ball&gt;") < section.index("not aligned") < section.index("<b>head")
 
 
 def test_pictures_have_no_alignment_section(simulated):
-    assert alignment_section(simulated.entries) == ""
+    assert alignment_section(simulated.entries, jobs=1) == ""

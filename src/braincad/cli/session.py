@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,11 @@ from braincad.runtime.progress import show_progress
 
 if TYPE_CHECKING:
     from braincad.cohort.cohort import Finding
+
+_OUT_OF_MEMORY = (
+    "Error: memory ran out, or a worker was killed. Each process holds a fold, so try a lower "
+    "--jobs. The run will resume from what it has finished."
+)
 
 
 @contextmanager
@@ -32,10 +38,11 @@ def session(running: Running) -> Iterator[None]:
         if isinstance(error, InputError):
             print(f"Error: {error}", file=sys.stderr)
             raise typer.Exit(2) from None
-        print(
-            f"Unexpected {type(error).__name__}: {error}\nAdd --debug for the traceback.",
-            file=sys.stderr,
-        )
+        if isinstance(error, MemoryError | BrokenExecutor):
+            print(_OUT_OF_MEMORY, file=sys.stderr)
+        else:
+            print(f"Unexpected {type(error).__name__}: {error}", file=sys.stderr)
+        print("Add --debug for the traceback.", file=sys.stderr)
         raise typer.Exit(1) from None
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -37,7 +37,7 @@ class Step:
 
     name: str
     version: int
-    compute: Callable[..., np.ndarray | Arrays]
+    compute: Callable[..., np.ndarray | Arrays] = field(compare=False)
     settings: tuple[tuple[str, Any], ...] = ()
     frame: Frame | None = None
     uses_boxes: bool = False
@@ -140,5 +140,8 @@ def _content(source: ScanSource) -> list[str]:
     digests = [source.recipe]
     for path in source.files:
         with reading(path), path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+            digest = hashlib.sha256()
+            while block := file.read(2**16):  # `file_digest` spends longer on its buffer
+                digest.update(block)
+        digests.append(digest.hexdigest())
     return digests

@@ -3,6 +3,7 @@
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 from braincad.features.extraction import Case, Step, run_strictly
 from braincad.features.frame import Frame
 from braincad.runtime.output import writing_to
+from braincad.runtime.scratch import scratch_folder
 
 BEST_SLICES = 3
 _IN_MEMORY = 2**27  # bytes of a table of features
@@ -30,7 +32,7 @@ class FeatureRows:
         taken = counts[indices]
         shifts = (np.cumsum(counts) - counts)[indices] - (np.cumsum(taken) - taken)
         rows = np.arange(taken.sum()) + np.repeat(shifts, taken)
-        return FeatureRows(np.asarray(self.values[rows]), np.repeat(np.arange(len(taken)), taken))
+        return FeatureRows(_read(self.values, rows), np.repeat(np.arange(len(taken)), taken))
 
     def pool(self, scores: np.ndarray) -> np.ndarray:
         """From each row's score for each class to each scan's: the mean of its best few.
@@ -74,11 +76,22 @@ class ScanSet:
     def take(self, indices: np.ndarray) -> "ScanSet":
         return replace(self, indices=self.indices[indices])
 
+    def batches(self, size: int) -> Iterator["ScanSet"]:
+        """A few scans at a time, so that only their features need be in memory."""
+        return map(self.take, np.array_split(np.arange(len(self)), -(-len(self) // size)))
+
     def with_features(self, steps: Sequence[Step], *, jobs: int | None) -> "ScanSet":
         """Extract features ahead of the folds, which then share them."""
         missing = [step for step in dict.fromkeys(steps) if step not in self.tables]
         tables = {step: _extract(step, self.cases, jobs, "Extracting features") for step in missing}
         return replace(self, tables={**self.tables, **tables})
+
+    def table_shape(self, step: Step) -> tuple[int, int]:
+        """That of `features(step).values`. If it is not extracted yet, the first scan tells it."""
+        if table := self.tables.get(step):
+            return int(np.bincount(table.scans)[self.indices].sum()), table.values.shape[1]
+        rows, width = self.take(np.arange(1)).features(step).values.shape
+        return rows * len(self), width
 
     def features(self, *steps: Step) -> FeatureRows:
         """The rows of each step, side by side."""
@@ -112,12 +125,19 @@ def _extract(step: Step, cases: Sequence[Case], jobs: int | None, title: str | N
     return FeatureRows(values, np.repeat(np.arange(len(counts)), counts))
 
 
+def _read(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A file is mapped anew, or each page that was ever read would stay in the process."""
+    if isinstance(values, np.memmap) and values.filename:
+        values = np.memmap(values.filename, values.dtype, "r", values.offset, values.shape)
+    return np.asarray(values[rows])
+
+
 def _mapped(blocks: Iterable[np.ndarray], precision: np.dtype) -> np.ndarray:
     """The blocks in a temporary file, whose pages all processes share. It goes with the array."""
-    folder = tempfile.TemporaryDirectory(prefix="braincad-", ignore_cleanup_errors=True)
-    path = Path(folder.name, "features")
-    with writing_to(path), path.open("wb") as file:
-        file.writelines(block.tobytes() for block in blocks)
-    values = np.memmap(path, precision, "r")
-    weakref.finalize(values, folder.cleanup)
+    with ExitStack() as stack:
+        path = stack.enter_context(scratch_folder(Path(tempfile.gettempdir()))) / "features"
+        with writing_to(path), path.open("wb") as file:
+            file.writelines(block.tobytes() for block in blocks)
+        values = np.memmap(path, precision, "r")
+        weakref.finalize(values, stack.pop_all().close)
     return values

@@ -7,7 +7,7 @@ restores that mass's outline. Dilation and closing do the same for dark things.
 import numpy as np
 
 from braincad.features.cells import CELL, block_means, blur
-from braincad.features.wavelets import local_maximum
+from braincad.imaging.morphology import local_maximum
 
 _RADII = (1, 2, 4)  # in pixels of the halved slice
 _FILTERS = ("erosion", "dilation", "opening", "closing")

@@ -37,7 +37,9 @@ def _survey(view: View) -> Arrays:
     _, rows, columns = view.head_box
     found = view.alignment
     return {
-        "digests": np.frombuffer(hashlib.sha256(slices.tobytes()).digest(), np.uint8),
+        "digests": np.frombuffer(
+            hashlib.sha256(np.ascontiguousarray(slices).data).digest(), np.uint8
+        ),
         "shapes": np.array(slices.shape),
         "margins": margins_around(rows, columns, slices.shape[2:]),
         "backgrounds": _background(view),

@@ -4,7 +4,7 @@ import numpy as np
 
 from braincad.features.cells import CELL, SIZE, as_rows, blur
 from braincad.features.view import View
-from braincad.features.wavelets import local_maximum
+from braincad.imaging.morphology import local_maximum
 
 TISSUES = ("fluid", "grey", "white", "ventricles", "asymmetry")
 _AIR = 0.08  # darker than this is no tissue, whose median is a third

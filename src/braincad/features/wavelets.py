@@ -3,6 +3,7 @@
 import numpy as np
 
 from braincad.features.view import View
+from braincad.imaging.morphology import local_maximum
 
 SIZE = 256
 
@@ -18,20 +19,6 @@ def haar_approximation(pictures: np.ndarray, level: int) -> np.ndarray:
     for _ in range(level):
         pictures = pictures[..., ::2] + pictures[..., 1::2]
     return pictures / 2**level
-
-
-def local_maximum(pictures: np.ndarray, radius: int) -> np.ndarray:
-    """Over a square around each pixel. Each pass doubles the width covered, so few are needed."""
-    width = 2 * radius + 1
-    padded = np.pad(pictures, [(0, 0)] * (pictures.ndim - 2) + [(radius, radius)] * 2, "edge")
-    for _ in range(2):
-        covered = 1
-        while covered < width:
-            step = min(covered, width - covered)
-            padded = np.maximum(padded[..., :-step, :], padded[..., step:, :])
-            covered += step
-        padded = padded.swapaxes(-1, -2)
-    return padded
 
 
 def wavelet_features(view: View, *, level: int, envelope: int) -> np.ndarray:

@@ -40,7 +40,7 @@ def resample(voxels: np.ndarray, places: np.ndarray, shape: Sequence[int]) -> np
     `places` is the affine from the new grid's indices to those of `voxels`.
     """
     with one_thread() as itk:
-        image = itk.GetImageFromArray(np.asarray(voxels, np.float32).T)
+        image = itk.GetImageFromArray(np.ascontiguousarray(voxels.T, np.float32))
         transform = itk.AffineTransform(places[:3, :3].ravel().tolist(), places[:3, 3].tolist())
         size = [int(length) for length in shape]
         return itk.GetArrayFromImage(itk.Resample(image, size, transform, itk.sitkLinear)).T

@@ -1,28 +1,32 @@
 """Every stage by name, and how a method is spelt."""
 
-import difflib
 import math
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from braincad.errors import InputError
+from braincad.errors import InputError, look_up
 from braincad.methods.auto import Auto
 from braincad.methods.lesion_guided import LesionGuided
 from braincad.methods.method import Method
 from braincad.methods.pipeline import Pipeline
 from braincad.methods.stage import AnyStage, Choice, Parameter
-from braincad.methods.stages import (
-    backbone,
-    basic,
-    comparators,
-    lesion,
-    local_maps,
-    machines,
-    simple_classifiers,
-    trees,
-)
+from braincad.methods.stages.backbone import DINOV2
+from braincad.methods.stages.basic import DWT, NONE, PCA, PIXELS
+from braincad.methods.stages.descriptors import DWPT, RIPPLET, TEXTURE
+from braincad.methods.stages.gepsvm import GEPSVM
+from braincad.methods.stages.kernel_projections import DRKPLS, KPCA, KPLS
+from braincad.methods.stages.lesion import LESION_TEXTURES
+from braincad.methods.stages.local_maps import FISHER, HOG, LOCAL, TISSUE
+from braincad.methods.stages.machines import LSSVM, SVM
+from braincad.methods.stages.manifolds import ISOMAP, LLE, SDE
+from braincad.methods.stages.mdr import MDR
+from braincad.methods.stages.multilinear import MLDA, MPCA
 from braincad.methods.stages.own import own_stage
+from braincad.methods.stages.projections import ICA, LDA, LSA, PLS
+from braincad.methods.stages.selectors import FORWARD, RFE, SWLDA, TTEST
+from braincad.methods.stages.simple_classifiers import KNN, NB
+from braincad.methods.stages.trees import J48, RF
 
 DEFAULT_METHOD = "auto"
 
@@ -32,23 +36,13 @@ def _by_name(*stages: AnyStage) -> dict[str, AnyStage]:
 
 
 FEATURES = _by_name(
-    basic.DWT,
-    basic.PIXELS,
-    *local_maps.FEATURES,
-    *comparators.FEATURES,
-    *lesion.FEATURES,
-    backbone.DINOV2,
+    DWT, PIXELS, HOG, TISSUE, LOCAL, TEXTURE, DWPT, RIPPLET, *LESION_TEXTURES, DINOV2
 )
-REDUCERS = _by_name(basic.PCA, basic.NONE, *local_maps.REDUCERS, *comparators.REDUCERS)
-CLASSIFIERS = _by_name(
-    machines.SVM,
-    machines.LSSVM,
-    trees.J48,
-    simple_classifiers.KNN,
-    trees.RF,
-    simple_classifiers.NB,
-    *comparators.CLASSIFIERS,
+REDUCERS = _by_name(
+    *(PCA, NONE, FISHER, LDA, PLS, ICA, LSA, KPCA, KPLS, DRKPLS),
+    *(ISOMAP, LLE, SDE, MPCA, MLDA, MDR, SWLDA, TTEST, FORWARD, RFE),
 )
+CLASSIFIERS = _by_name(SVM, LSSVM, J48, KNN, RF, NB, GEPSVM)
 NAMED: dict[str, Method] = {"auto": Auto(), "lesion-guided": LesionGuided()}
 
 
@@ -108,20 +102,9 @@ def _choose(text: str, stages: Mapping[str, AnyStage], role: str) -> Choice[AnyS
     return choice
 
 
-def look_up(given: str, known: Mapping[str, object], what: str) -> str:
-    """The key of `known` that `given` spells, in any case."""
-    names = {name.lower(): name for name in known}
-    wanted = given.strip().lower()
-    if wanted in names:
-        return names[wanted]
-    near = difflib.get_close_matches(wanted, names, n=1)
-    hint = f" Did you mean {names[near[0]]}?" if near else ""
-    raise InputError(f"Unknown {what} '{given}'.{hint} Choose from: {', '.join(known) or 'none'}.")
-
-
 def _value(text: str, parameter: Parameter, where: str) -> Any:
     if parameter.choices:
-        return look_up(text, dict.fromkeys(parameter.choices), f"value of {where}")
+        return look_up(text, parameter.choices, f"value of {where}")
     kind = int if all(isinstance(value, int) for value in parameter.candidates) else float
     low, high = parameter.limits
     try:

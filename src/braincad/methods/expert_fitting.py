@@ -61,16 +61,16 @@ def _encode_all(
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each expert's codes of all the rows, and each row's scan."""
     encoded = [np.empty((0, sum(len(code.centre) for code in own)), np.int16) for own in codes]
-    owners = []
-    for indices in np.array_split(np.arange(len(scans)), -(-len(scans) // _BATCH)):
-        features = scans.take(indices).features(step)
-        owners.append(indices[features.scans])
+    counts: list[int] = []
+    for some in scans.batches(_BATCH):
+        features = some.features(step)
+        counts += np.bincount(features.scans).tolist()
         for own, table in zip(codes, encoded, strict=True):
             start = len(table)
             # Grown in place, as joining parts would hold them twice.
             table.resize((start + len(features.values), table.shape[1]), refcheck=False)
             table[start:] = encode(own, features.values)
-    return encoded, np.concatenate(owners)
+    return encoded, np.repeat(np.arange(len(scans)), counts)
 
 
 def _solve_gaussian(

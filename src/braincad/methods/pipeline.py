@@ -6,6 +6,7 @@ from braincad.features.extraction import Step
 from braincad.features.frame import Frame
 from braincad.features.scanset import FeatureRows
 from braincad.methods.method import Account, Method
+from braincad.methods.room import require_room
 from braincad.methods.row_model import RowModel
 from braincad.methods.stage import Choice, Features, Learner
 from braincad.methods.training import Training
@@ -31,6 +32,7 @@ class Pipeline(Method):
 
     def fit(self, training: Training) -> tuple[RowModel, Account]:
         steps = self.steps(training.scans.frame)
+        require_room(training.scans, steps[0], self.reducer.stage, self.classifier.stage)
         features = training.scans.features(*steps)
         layout = self._layout(features)
         tuning = tune(self.reducer, self.classifier, features, training, layout)

@@ -12,6 +12,7 @@ from braincad.methods.method import FittedMethod, Output
 from braincad.methods.occlusion import cover_features, cover_pixels
 from braincad.predictors.predictor import Predictor
 
+_BATCH = 256  # scans whose features are in memory at once
 _BLOCK = 2**22  # numbers scored at once
 _EXPLAINED = 8  # slices of a volume: those that speak most for the class
 
@@ -27,7 +28,8 @@ class RowModel(FittedMethod, kind="rows"):
     costly: bool = False
 
     def predict(self, scans: ScanSet) -> Output:
-        return Output(self._probabilities(scans.features(*self.steps)))
+        parts = [self._probabilities(some.features(*self.steps)) for some in scans.batches(_BATCH)]
+        return Output(np.concatenate(parts))
 
     def explain(self, view: View, label: int) -> np.ndarray:
         if self.outliner:

@@ -101,6 +101,7 @@ class Learner(Stage):
     fit: Callable[[Sample, Sequence[Settings]], Iterable[Fitted]]
     # Picks from a reducer's grid, given a seed, where it is too large to try in full.
     search: Callable[[Sequence[Settings], Scorer, int], Trial] | None = None
+    most_rows: float = math.inf  # finite if it holds a matrix of all pairs
 
 
 @dataclass(frozen=True, kw_only=True)

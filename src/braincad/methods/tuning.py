@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -63,18 +63,21 @@ def tune(
         untuned = Softmax(1.0, np.log(training.priors))
         return Tuning(reducer.grid[0], classifier.grid[0], untuned)
 
-    folds = []
-    for split in splits:
-        scaling, sample = standardise(
-            features.take(split.train), training.take(split.train), layout
-        )
-        held = features.take(split.test)
-        folds.append((sample, replace(held, values=scaling(held.values))))
+    def prepared(index: int) -> tuple[Sample, FeatureRows]:
+        known, held = splits[index].train, features.take(splits[index].test)
+        scaling, sample = standardise(features.take(known), training.take(known), layout)
+        return sample, replace(held, values=scaling(held.values))
+
+    # Only a search comes back to a fold. Otherwise one at a time is in memory.
+    fold = cache(prepared) if reducer.stage.search else prepared
     tested = training.take(np.concatenate([split.test for split in splits]))
     tried: list[tuple[Trial, np.ndarray]] = []
 
     def score(machines: Sequence[Settings], grid: Sequence[Settings]) -> list[Trial]:
-        results = [_try(reducer.stage, grid, classifier.stage, machines, *fold) for fold in folds]
+        results = [
+            _try(reducer.stage, grid, classifier.stage, machines, *fold(index))
+            for index in range(len(splits))
+        ]
         for settings, by_fold in zip(grid, zip(*results, strict=True), strict=True):
             scores = np.concatenate([scores for scores, _ in by_fold], axis=1)
             errors = [ranking_error(tested.labels, each, training.priors) for each in scores]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 from markupsafe import Markup
@@ -36,7 +37,7 @@ class _Volume:
     coverage: float
 
 
-def alignment_section(entries: Sequence[Entry], *, jobs: int | None = 1) -> Markup:
+def alignment_section(entries: Sequence[Entry], *, jobs: int | None) -> Markup:
     """The section of a report on scans that have been read, worst first. Empty for pictures."""
     # Where a cohort's pictures are known by their format, none need be opened again.
     entries = [entry for entry in entries if _may_be_volume(entry)]
@@ -71,12 +72,10 @@ def _picture(view: View) -> np.ndarray:
     voxels = (stack.T - head.background) / (head.bright - head.background or 1)
     aligned = view.alignment if view.alignment and not view.alignment.failed else None
     affine = aligned.affine if aligned else _about_head(view)
-    panels = []
-    for columns, rows in _PLANES:
-        plane = _plane(columns, rows)
-        grey = 255 * _section(voxels, affine @ plane).clip(0, 1) ** 0.8
-        panels.append(_outlined(grey, plane) if aligned else np.dstack([grey] * 3))
-    return np.frombuffer(jpeg(np.hstack(panels)), np.uint8)
+    picture = np.dstack([255 * _sections(voxels, affine).clip(0, 1) ** 0.8] * 3)
+    for colour, border in _template_borders().items() if aligned else ():
+        picture[border] = colour
+    return np.frombuffer(jpeg(picture), np.uint8)
 
 
 def _about_head(view: View) -> np.ndarray:
@@ -95,22 +94,27 @@ def _plane(columns: list[int], rows: list[int]) -> np.ndarray:
     return affine
 
 
-def _section(voxels: np.ndarray, places: np.ndarray) -> np.ndarray:
-    return resample(voxels, places, (_SIDE, _SIDE, 1))[..., 0].T
+def _sections(voxels: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    """The three planes side by side. `affine` is from MNI millimetres to the voxels."""
+    voxels, shape = np.asfortranarray(voxels), (_SIDE, _SIDE, 1)  # SimpleITK's order, made once
+    return np.hstack(
+        [resample(voxels, affine @ _plane(*axes), shape)[..., 0].T for axes in _PLANES]
+    )
 
 
-def _outlined(grey: np.ndarray, plane: np.ndarray) -> np.ndarray:
+@cache
+def _template_borders() -> dict[tuple[int, int, int], np.ndarray]:
     from skimage.segmentation import find_boundaries
 
     from braincad.imaging.alignment.template import template
 
     atlas = template()
-    places = np.linalg.solve(atlas.affine, plane)
-    outside, tissue = _section(atlas.outside, places), _section(atlas.grey + atlas.white, places)
-    panel = np.dstack([grey] * 3)
-    panel[find_boundaries(outside < 0, mode="outer")] = _BRAIN
-    panel[find_boundaries((tissue < 0.4) & (outside < -22), mode="outer")] = _VENTRICLES
-    return panel
+    affine = np.linalg.inv(atlas.affine)
+    outside, tissue = _sections(atlas.outside, affine), _sections(atlas.grey + atlas.white, affine)
+    return {
+        _BRAIN: find_boundaries(outside < 0, mode="outer"),
+        _VENTRICLES: find_boundaries((tissue < 0.4) & (outside < -22), mode="outer"),
+    }
 
 
 _PICTURE = Step("alignment picture", 1, _picture)

@@ -40,6 +40,7 @@ class EvaluationReport:
     explanations: Mapping[str, Explanations]  # of the methods shown in full
     outliner: str  # the method that drew `outlines`, if there are any
     outlines: Sequence[Outline]
+    jobs: int | None
 
     @property
     def shown(self) -> list[MethodResult]:
@@ -63,7 +64,7 @@ class EvaluationReport:
             figure_name=self._figure_name,
             explanations=self.explanations,
             heatmap=heatmap,
-            alignments=alignment_section(self.entries),
+            alignments=alignment_section(self.entries, jobs=self.jobs),
             thumbnail=lambda entry: thumbnail(entry.source, self.frame),
             outliner=self.outliner,
             outlines=outline_section(self.outlines, self.outliner),

@@ -20,6 +20,8 @@ def prediction_report(
     pictures: Mapping[int, bytes],
     outlines: Sequence[Outline],
     findings: Sequence[Finding],
+    *,
+    jobs: int | None,
 ) -> str:
     rows, patients = predicted.scan_rows(), predicted.patient_rows()
     return render(
@@ -28,7 +30,7 @@ def prediction_report(
         about=about_model(model),
         findings=findings,
         rows=rows,
-        alignments=alignment_section(predicted.entries),
+        alignments=alignment_section(predicted.entries, jobs=jobs),
         unfamiliar=sum(row["unfamiliar"] for row in rows),
         cards=[(rows[index], picture) for index, picture in pictures.items()],
         patients=patients[:_PATIENTS] if len(patients) < len(rows) else [],

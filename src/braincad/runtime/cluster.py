@@ -3,7 +3,6 @@
 import io
 import os
 import pickle
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from braincad.errors import InputError
 from braincad.runtime.cache import Cache
 from braincad.runtime.output import writing_to
+from braincad.runtime.scratch import scratch_folder
 
 _SHARED_BYTES = 2**20  # larger arrays go through a file, once for all tasks
 
@@ -52,14 +52,9 @@ def use_scheduler(address: str | None) -> Iterator[None]:
 def map_on_cluster(client: Any, work: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
     """No task depends on what a worker holds, so Dask can rerun those of a worker that dies."""
     cache = Cache().folder
-    with writing_to(cache):
-        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
-        shared = tempfile.TemporaryDirectory(
-            prefix="shared-", dir=cache, ignore_cleanup_errors=True
-        )
-    with shared as folder:
+    with scratch_folder(cache) as folder:
         saved: dict[int, str] = {}
-        payloads = (_pack((work, task), Path(folder), saved) for task in tasks)
+        payloads = (_pack((work, task), folder, saved) for task in tasks)
         futures = deque(client.submit(_run, each, str(cache), pure=False) for each in payloads)
         try:
             while futures:

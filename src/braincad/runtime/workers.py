@@ -1,6 +1,10 @@
 """The one `map` through which all parallel work runs."""
 
 import importlib
+import math
+import os
+import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,6 +12,7 @@ from functools import partial
 from typing import TypeVar
 
 import joblib
+import psutil
 from threadpoolctl import threadpool_limits
 
 from braincad.runtime.cluster import current_client, map_on_cluster
@@ -15,6 +20,8 @@ from braincad.runtime.progress import track
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+
+_WORTH_WORKERS = 2.0  # seconds of work; less is done before workers would have loaded what it needs
 
 
 def map_tasks(
@@ -43,9 +50,23 @@ def _start(
 ) -> Iterator[Result]:
     # joblib renews a worker whose memory has grown, which loses no task and needs no warning.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs")
-    with joblib.parallel_config("loky", inner_max_num_threads=1):
+    with joblib.parallel_config(
+        "loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)
+    ):
         parallel = joblib.Parallel(jobs or joblib.cpu_count(), return_as="generator")
         return parallel(map(joblib.delayed(work), tasks))
+
+
+def _end_with(parent: int) -> None:
+    """Left alone, the worker of a run that was killed would hold its memory for ever."""
+    first = os.getppid()
+
+    def watch() -> None:
+        while os.getppid() == first and psutil.pid_exists(parent):  # the second is for Windows
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 @contextmanager
@@ -75,6 +96,21 @@ def map_batches(
     batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     for results in map_tasks(partial(_each, work), batches, jobs=jobs, title=title):
         yield from results
+
+
+def map_if_slow(
+    work: Callable[[Task], Result], tasks: Sequence[Task], *, jobs: int | None, title: str
+) -> Iterator[Result]:
+    """`map_batches` for a few tasks of unknown cost. The first two, done here, tell that cost."""
+    first, rest, quickest = tasks[:2], tasks[2:], math.inf
+    for task in first:
+        started = time.perf_counter()
+        [result] = map_tasks(work, [task], jobs=1)
+        quickest = min(quickest, time.perf_counter() - started)
+        yield result
+    slow = quickest * len(rest) > _WORTH_WORKERS
+    size = max(1, min(8, len(rest) // 8)) if slow else max(1, len(rest))
+    yield from map_batches(work, rest, size=size, jobs=jobs, title=title)
 
 
 def _each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:

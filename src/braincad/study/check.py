@@ -31,6 +31,7 @@ class Check(Result):
     record: CheckRecord
     cohort: Cohort  # as braincad understood it, with a patient for every scan
     frame: Frame | None
+    jobs: int | None
 
     def __repr__(self) -> str:
         return "\n".join([self.record.headline, *(finding.text for finding in self.findings)])
@@ -42,7 +43,7 @@ class Check(Result):
     def report(self) -> str:
         from braincad.report.check import check_report
 
-        return check_report(self.record, self.cohort, self.frame)
+        return check_report(self.record, self.cohort, self.frame, jobs=self.jobs)
 
     def files(self, folder: Path) -> Iterator[tuple[str, str]]:
         yield "scans.csv", csv_text(cohort_rows(self.cohort, folder))
@@ -61,7 +62,7 @@ def check(
     findings += _bad_masks(whole.cohort, jobs)
     record = CheckRecord(summarise(screened), preparing.by_severity(findings), baselines)
     understood = whole.scans.take(np.argsort(whole.rows)).cohort
-    return Check(record, understood, screened.scans.scan_set().frame)
+    return Check(record, understood, screened.scans.scan_set().frame, jobs)
 
 
 def run_checks(

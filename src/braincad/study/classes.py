@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from braincad.errors import InputError
-from braincad.methods.catalogue import look_up
+from braincad.errors import InputError, look_up
 
 _WELL = re.compile(
     r"(healthy|normal|control|benign|neg(ative)?|-|false|none|no|non.*|no[ _-]?tumou?r|no[ _-].*"
@@ -25,7 +24,7 @@ def positive_class(classes: Sequence[str], given: str | None) -> str | None:
             )
         return None
     if given is not None:
-        return look_up(given, dict.fromkeys(classes), "--positive class")
+        return look_up(given, classes, "--positive class")
     first, second = classes
     return first if _WELL.fullmatch(second) and not _WELL.fullmatch(first) else second
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from braincad.errors import InputError
-from braincad.methods.catalogue import look_up
+from braincad.errors import InputError, look_up
 from braincad.methods.method import Account, Method
 from braincad.methods.training import Training
 from braincad.methods.tuning import INNER_FOLDS

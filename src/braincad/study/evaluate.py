@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from braincad.errors import InputError
-from braincad.methods.catalogue import DEFAULT_METHOD, look_up, parse_method
+from braincad.errors import InputError, look_up
+from braincad.methods.catalogue import DEFAULT_METHOD, parse_method
 from braincad.methods.method import Method
 from braincad.methods.suites import SUITES
 from braincad.results.evaluation import Design, EvaluationRecord
@@ -54,8 +54,8 @@ def evaluate(
     `leave_one_out` or `test` (an external cohort) asks for others. `permutations` reruns each
     method that many times on labels shuffled between patients, for a p-value. `regress` names
     covariates to regress out inside each fold. `prevalence` gives classes unequal weight in tuning
-    and calibration. `split_by="image"` reproduces the papers, and its
-    figures do not hold for new patients.
+    and calibration. `split_by="image"` reproduces the papers, and its figures do not hold for new
+    patients.
     """
     suite = suite and look_up(suite, SUITES, "suite")
     chosen = _parse_all(methods, suite)
@@ -137,7 +137,7 @@ def evaluate(
         HeldOutModels(comparison.predicted(result, outcome), outcome.models, outlines)
         for result, outcome, outlines in zip(results, outcomes, drawn, strict=True)
     ]
-    return Evaluation(record, held_out, frame)
+    return Evaluation(record, held_out, frame, jobs)
 
 
 def _parse_all(methods: str | Method | Sequence[str | Method], suite: str | None) -> list[Method]:

@@ -33,6 +33,7 @@ class Evaluation(Result):
     record: EvaluationRecord
     held_out: list[HeldOutModels]
     frame: Frame | None
+    jobs: int | None
 
     def __repr__(self) -> str:
         return str(verdict(self.record))
@@ -92,11 +93,12 @@ class Evaluation(Result):
             self.held_out[0].predicted.entries,
             self.frame,
             {
-                each.method: methods[each.method].explanations()
+                each.method: methods[each.method].explanations(jobs=self.jobs)
                 for each in shown_in_full(self.record)
             },
             outliner,
             methods[outliner].outlines,
+            self.jobs,
         )
 
     def _json(self) -> str:

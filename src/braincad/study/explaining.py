@@ -1,7 +1,8 @@
 """Maps of what drove a prediction, for one scan and for a class."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -13,14 +14,22 @@ from braincad.report.pictures import spread
 from braincad.results.explanations import SIZE, Explanation, Explanations, Mistake
 from braincad.results.outlines import Outline
 from braincad.results.predictions import Predicted
+from braincad.runtime.workers import map_if_slow
 
 FEW_MAPS = 4  # of each kind, where they are costly
 _MISTAKES = 12
 _IN_COHORT_MAPS = 48  # scans, over all classes
 
+Question = tuple[FittedMethod, Entry, int]  # what in this scan speaks for this class?
 
-def explain(fitted: FittedMethod, entry: Entry, label: int) -> Explanation:
+
+def explain_all(questions: Sequence[Question], *, jobs: int | None) -> Iterator[Explanation]:
+    return map_if_slow(_explain, questions, jobs=jobs, title="Drawing maps")
+
+
+def _explain(question: Question) -> Explanation:
     """Blank if the scan's file has gone since it was scored."""
+    fitted, entry, label = question
     try:
         view = view_of(Case(entry.source, entry.box), fitted.frame)
     except ScanError:
@@ -40,54 +49,58 @@ class HeldOutModels:
     def predicted(self) -> Predicted:
         return self.repeats[0]
 
-    def explanations(self) -> Explanations:
-        maps = {name: self._class_map(code) for code, name in enumerate(self.predicted.classes)}
-        return Explanations(self._mistakes(), {name: m for name, m in maps.items() if m})
+    def explanations(self, *, jobs: int | None) -> Explanations:
+        entries, classes = self.predicted.entries, self.predicted.classes
+        called = self.predicted.probabilities.argmax(axis=1).tolist()
+        confidence = self.predicted.probabilities.max(axis=1)
+        wrong = self._one_a_patient(
+            confidence,
+            [classes[c] != entry.label for c, entry in zip(called, entries, strict=True)],
+        )[:_MISTAKES]
+        mapped = [
+            index for index in wrong[: FEW_MAPS if self._costly else None] if self._model(index)
+        ]
+        telling = [self._most_telling(label) for label in range(len(classes))]
+
+        asked = [(index, called[index]) for index in mapped]
+        asked += [(index, label) for label, indices in enumerate(telling) for index in indices]
+        answers = explain_all(
+            [(model, entries[at], label) for at, label in asked if (model := self._model(at))],
+            jobs=jobs,
+        )
+        why = {index: next(answers).peak_slice() for index in mapped}
+        maps = {
+            name: Explanation.mean(list(islice(answers, len(indices))))
+            for name, indices in zip(classes, telling, strict=True)
+            if indices
+        }
+        next(answers, None)  # lets the workers' queue end
+        mistakes = [
+            Mistake(entries[i], classes[called[i]], confidence[i], why.get(i)) for i in wrong
+        ]
+        return Explanations(mistakes, maps)
+
+    @property
+    def _costly(self) -> bool:
+        return any(model.costly for model in self.models.values())
 
     def _model(self, index: int) -> FittedMethod | None:
         return self.models.get((self.predicted.folds or ())[index])
 
-    def _one_a_patient(self, indices: Sequence[int]) -> list[int]:
-        entries = self.predicted.entries
-        first: dict[str | None, int] = {}
-        for index in indices:
-            first.setdefault(entries[index].patient, index)
-        return list(first.values())
+    def _most_telling(self, label: int) -> list[int]:
+        """The scan that speaks most for their class, of each of some of its patients."""
+        entries, classes = self.predicted.entries, self.predicted.classes
+        own = self._one_a_patient(
+            self.predicted.probabilities[:, label],
+            [e.label == classes[label] and bool(self._model(i)) for i, e in enumerate(entries)],
+        )
+        most = FEW_MAPS if self._costly else max(FEW_MAPS, _IN_COHORT_MAPS // len(classes))
+        return [own[at] for at in spread(len(own), most)]
 
-    def _mistakes(self) -> list[Mistake]:
-        predicted = self.predicted
-        called, confidence = predicted.probabilities.argmax(1), predicted.probabilities.max(1)
-        wrong = [
-            index
-            for index in np.argsort(-confidence, kind="stable").tolist()
-            if predicted.classes[called[index]] != predicted.entries[index].label
-        ]
-        mistakes: list[Mistake] = []
-        for index in self._one_a_patient(wrong)[:_MISTAKES]:
-            entry, model = predicted.entries[index], self._model(index)
-            if model and model.costly and len(mistakes) >= FEW_MAPS:
-                model = None
-            why = explain(model, entry, called[index]).peak_slice() if model else None
-            mistakes.append(
-                Mistake(entry, predicted.classes[called[index]], confidence[index], why)
-            )
-        return mistakes
-
-    def _class_map(self, label: int) -> Explanation | None:
-        """The mean over each of some patients' most telling scan."""
-        predicted = self.predicted
-        own = [
-            index
-            for index in np.argsort(-predicted.probabilities[:, label], kind="stable").tolist()
-            if predicted.entries[index].label == predicted.classes[label] and self._model(index)
-        ]
-        own = self._one_a_patient(own)
-        costly = any(model.costly for model in self.models.values())
-        most = FEW_MAPS if costly else max(FEW_MAPS, _IN_COHORT_MAPS // len(predicted.classes))
-        chosen = [own[at] for at in spread(len(own), most)]
-        parts = [
-            explain(model, predicted.entries[index], label)
-            for index in chosen
-            if (model := self._model(index))
-        ]
-        return Explanation.mean(parts) if parts else None
+    def _one_a_patient(self, merits: np.ndarray, eligible: Sequence[bool]) -> list[int]:
+        """Each patient's best eligible scan, the best of all first."""
+        best: dict[str | None, int] = {}
+        for index in np.argsort(-merits, kind="stable").tolist():
+            if eligible[index]:
+                best.setdefault(self.predicted.entries[index].patient, index)
+        return list(best.values())

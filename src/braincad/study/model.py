@@ -17,6 +17,7 @@ from braincad.methods.model_file import ModelRecord, read_model, write_model
 from braincad.report.verdict import about_model
 from braincad.results.outlines import Outline
 from braincad.results.predictions import Predicted
+from braincad.runtime.workers import map_tasks
 from braincad.scans.scan import Mask
 from braincad.study.measuring import measure_drawn, unpack_mask
 from braincad.study.prediction import Prediction
@@ -24,6 +25,8 @@ from braincad.study.reading import Surveyed, read_scans
 from braincad.validation.intervals import Estimate
 
 Scans = Cohort | str | Path | Sequence[str | Path]
+
+_BATCH = 256  # slices for one task
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,7 +131,12 @@ class Model:
         read = read_scans(
             scans, ahead=ahead, contrasts=record.contrasts, skip_bad=skip_bad, jobs=jobs
         )
-        return read, record.fitted.predict(read.scan_set().with_features(steps, jobs=jobs))
+        if not steps:  # such a method streams the scans itself, on every core
+            return read, record.fitted.predict(read.scan_set())
+        scored = map_tasks(
+            record.fitted.predict, read.scan_sets(_BATCH), jobs=jobs, title="Scoring"
+        )
+        return read, Output(np.concatenate([each.probabilities for each in scored]))
 
     def _unfamiliar(self, read: Surveyed, jobs: int | None) -> np.ndarray:
         seen = self.record.training

@@ -18,9 +18,9 @@ from braincad.results.file_names import file_stems
 from braincad.results.outlines import Outline
 from braincad.results.predictions import Predicted, known_columns
 from braincad.runtime.output import Content, csv_text
-from braincad.runtime.workers import map_batches
+from braincad.runtime.workers import map_if_slow
 from braincad.scans.writing import encode_values
-from braincad.study.explaining import FEW_MAPS, explain
+from braincad.study.explaining import FEW_MAPS, explain_all
 from braincad.study.measuring import outline_files
 from braincad.study.result import Result, data_frame
 
@@ -59,12 +59,13 @@ class Prediction(Result):
         from braincad.report.prediction import prediction_report
 
         entries, labels = self.predicted.entries, self.predicted.probabilities.argmax(axis=1)
-        pictured = FEW_MAPS if self.model.fitted.costly else _PICTURED
-        pictures = {
-            index: heatmap(explain(self.model.fitted, entries[index], labels[index]))
-            for index in self.predicted.most_doubtful()[:pictured].tolist()
-        }
-        return prediction_report(self.model, self.predicted, pictures, self.outlines, self.findings)
+        fitted = self.model.fitted
+        shown = self.predicted.most_doubtful()[: FEW_MAPS if fitted.costly else _PICTURED].tolist()
+        maps = explain_all([(fitted, entries[at], labels[at]) for at in shown], jobs=self.jobs)
+        pictures = dict(zip(shown, map(heatmap, maps), strict=True))
+        return prediction_report(
+            self.model, self.predicted, pictures, self.outlines, self.findings, jobs=self.jobs
+        )
 
     def files(self, folder: Path) -> Iterator[tuple[str, Content]]:
         yield "predictions.csv", csv_text(known_columns(self.predicted.scan_rows()))
@@ -73,7 +74,7 @@ class Prediction(Result):
         entries = [self.predicted.entries[index] for index in self.mapped]
         tasks = list(zip(entries, self.predicted.probabilities[self.mapped].argmax(1), strict=True))
         work = partial(_map_file, self.model.fitted)
-        maps = map_batches(work, tasks, size=8, jobs=self.jobs, title="Drawing maps")
+        maps = map_if_slow(work, tasks, jobs=self.jobs, title="Saving maps")
         for stem, (suffix, content) in zip(file_stems(entries), maps, strict=True):
             yield f"maps/{stem}{suffix}", content
 

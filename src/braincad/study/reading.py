@@ -7,6 +7,7 @@ import numpy as np
 
 from braincad.cohort.cohort import Cohort, Finding
 from braincad.errors import InputError, ScanError, listing
+from braincad.features.crop import MOST_SLICES
 from braincad.features.extraction import Case, Step, run_step, run_strictly
 from braincad.features.scanset import ScanSet
 from braincad.features.survey import SURVEY, Survey
@@ -30,6 +31,13 @@ class Surveyed:
     def scan_set(self) -> ScanSet:
         survey = self.survey
         return ScanSet(self.cases, survey.shapes, survey.margins, np.arange(len(self.cohort)))
+
+    def scan_sets(self, slices: int) -> list[ScanSet]:
+        """Parts that stand alone, of about as many standard `slices` each."""
+        each = min(int(self.survey.shapes[:, 0].max()), MOST_SLICES)
+        count = len(self.cohort)
+        parts = np.array_split(np.arange(count), -(-count * each // slices))
+        return [self.take(indices).scan_set() for indices in parts]
 
     def stacked(self, step: Step, *, jobs: int | None) -> np.ndarray:
         """What a step that was cached `ahead` gives, with a row for each scan."""

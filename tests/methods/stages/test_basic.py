@@ -8,7 +8,6 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import SVC
 from stage_samples import assert_same_up_to_sign, blobs, fitted, sample_of
 
-from braincad.errors import InputError
 from braincad.estimators.solvers.principal_axes import principal_axes
 from braincad.methods.catalogue import CLASSIFIERS, REDUCERS
 from braincad.methods.stage import Choice
@@ -43,12 +42,6 @@ def test_svm_matches_libsvm_along_its_path(kernel, reference, classes):
             libsvm = SVC(C=settings["C"] / scale, gamma=gamma, tol=1e-6, **reference)
             libsvm.fit(sample.rows, sample.labels == label, sample.weights)
             assert scores[:, label] == pytest.approx(libsvm.decision_function(unseen), abs=0.03)
-
-
-def test_a_kernel_matrix_too_large_is_refused_at_once():
-    sample = sample_of(np.zeros((20_002, 2)), np.arange(20_002) % 2)
-    with pytest.raises(InputError, match="Use rf"):
-        fitted(CLASSIFIERS["svm"], sample)
 
 
 @pytest.mark.parametrize("shape", [(90, 16), (20, 300)])

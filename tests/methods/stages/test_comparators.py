@@ -9,12 +9,14 @@ from stage_samples import blobs, fitted, sample_of
 
 from braincad.errors import InputError
 from braincad.features.view import View
+from braincad.methods import catalogue
 from braincad.methods.stage import Choice
-from braincad.methods.stages.comparators import CLASSIFIERS, FEATURES, REDUCERS
 from braincad.methods.stages.gepsvm import GEPSVM
 from braincad.scans.scan import Scan
 
-LEARNERS = {stage.name: stage for stage in REDUCERS + CLASSIFIERS}
+FEATURES = [catalogue.FEATURES[name] for name in ("texture", "dwpt", "ripplet")]
+REDUCERS = [stage for name, stage in catalogue.REDUCERS.items() if name not in ("none", "fisher")]
+LEARNERS = {stage.name: stage for stage in [*REDUCERS, *catalogue.CLASSIFIERS.values()]}
 
 
 @pytest.mark.parametrize("stage", REDUCERS, ids=lambda stage: stage.name)
@@ -44,7 +46,6 @@ def test_tiny_and_degenerate_samples_give_finite_outputs(name):
 @pytest.mark.parametrize(
     ("name", "shape", "message"),
     [
-        *((name, (10_001, 2), "Use drkpls or pca") for name in ("kpca", "kpls", "isomap", "lle")),
         *((name, (10, 16), "Use them with pixels or dwt") for name in ("mpca", "mlda")),
         ("gepsvm", (10, 4096), "Put a reducer such as pca before it"),
     ],
@@ -76,6 +77,6 @@ def test_features_give_a_row_with_each_contrast(stage):
 
 
 def test_importing_the_stages_loads_no_heavy_library():
-    code = "import sys, braincad.methods.stages.comparators; print(*sys.modules)"
+    code = "import sys, braincad.methods.catalogue; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"sklearn", "numba", "skimage", "pywt"} & set(loaded)

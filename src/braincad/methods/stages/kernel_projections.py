@@ -10,11 +10,11 @@ import numpy as np
 
 from braincad.methods.stage import Fitted, Learner, Parameter, Sample, Scorer, Settings, Trial
 from braincad.methods.stages.reducing import (
+    MOST_PAIRWISE_ROWS,
     apart_from,
     components,
     count,
     largest,
-    require_pairwise_room,
     weighted_indicators,
 )
 from braincad.predictors.kernels import Kernel, KernelExpansion
@@ -40,7 +40,6 @@ def _compared(sample: Sample, kernel: Kernel, rows: np.ndarray, order: str) -> n
 def _kpca(sample: Sample, settings: Settings, size: int) -> Fitted:
     from sklearn.decomposition import KernelPCA
 
-    require_pairwise_room(sample, "kpca")
     kernel = _kernel(sample, settings)
     gram = kernel.finish(_compared(sample, kernel, sample.rows, "given")).astype(float)
     means = gram.mean(axis=0)
@@ -56,7 +55,6 @@ def _kpca(sample: Sample, settings: Settings, size: int) -> Fitted:
 def _kpls(sample: Sample, settings: Settings, size: int) -> Fitted:
     from braincad.estimators.solvers.pls import kernel_pls
 
-    require_pairwise_room(sample, "kpls")
     kernel = _kernel(sample, settings)
     gram = kernel.finish(_compared(sample, kernel, sample.rows, "given"))
     return Fitted(kernel_pls(kernel, sample.rows, gram, weighted_indicators(sample), size))
@@ -140,6 +138,7 @@ KPCA = Learner(
     paper="dr-kpls",
     parameters={**_kernel_parameters(1.0), "components": components(10, 20, 50)},
     fit=functools.partial(_fit_paths, _kpca),
+    most_rows=MOST_PAIRWISE_ROWS,
 )
 
 KPLS = Learner(
@@ -148,6 +147,7 @@ KPLS = Learner(
     paper="dr-kpls",
     parameters={**_kernel_parameters(1.0, 0.5), "components": components(5, 20)},
     fit=functools.partial(_fit_paths, _kpls),
+    most_rows=MOST_PAIRWISE_ROWS,
 )
 
 DRKPLS = Learner(

@@ -67,6 +67,3 @@ FISHER = Learner(
     },
     fit=_fit_fisher,
 )
-
-FEATURES = (HOG, TISSUE, LOCAL)
-REDUCERS = (FISHER,)

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from braincad.errors import InputError
 from braincad.methods.stage import Fitted, Learner, Parameter, Sample, Settings
+from braincad.methods.stages.reducing import MOST_PAIRWISE_ROWS
 from braincad.predictors.kernels import Kernel, KernelExpansion
 
 Path = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -28,14 +28,7 @@ def _solve_lssvm(gram: np.ndarray, sample: Sample, costs: Sequence[float]) -> Pa
     return lssvm_path(gram, targets, sample.weights, costs)
 
 
-def _fit(
-    solve: Solver, precision: type, most_rows: int, sample: Sample, grid: Sequence[Settings]
-) -> list[Fitted]:
-    if len(sample.rows) > most_rows:
-        raise InputError(
-            f"{len(sample.rows):,} training rows are more than the {most_rows:,} whose kernel "
-            "matrix this classifier can hold in memory. Use rf, knn or nb as the classifier."
-        )
+def _fit(solve: Solver, precision: type, sample: Sample, grid: Sequence[Settings]) -> list[Fitted]:
     rows: np.ndarray = sample.rows.astype(precision, copy=False)
     variance = float(np.mean(np.square(rows).sum(axis=1))) or 1.0
     wanted = [(_kernel(settings, variance), settings["C"]) for settings in grid]
@@ -79,7 +72,8 @@ SVM = Learner(
     summary="support vector machine, one class against all",
     paper="pca-vs-svm",
     parameters=_parameters("linear", "quadratic", "polynomial", "rbf"),
-    fit=partial(_fit, _solve_svm, np.float32, 20_000),
+    fit=partial(_fit, _solve_svm, np.float32),
+    most_rows=2 * MOST_PAIRWISE_ROWS,
 )
 
 LSSVM = Learner(
@@ -87,5 +81,6 @@ LSSVM = Learner(
     summary="least-squares support vector machine",
     paper="dwt-pca-classifiers",
     parameters=_parameters("linear", "polynomial", "rbf"),
-    fit=partial(_fit, _solve_lssvm, np.float64, 10_000),
+    fit=partial(_fit, _solve_lssvm, np.float64),
+    most_rows=MOST_PAIRWISE_ROWS,
 )

@@ -8,13 +8,13 @@ import numpy as np
 
 from braincad.methods.stage import Fitted, Learner, Sample, Settings
 from braincad.methods.stages.reducing import (
+    MOST_PAIRWISE_ROWS,
     apart_from,
     components,
     count,
     largest,
     principal,
     projection,
-    require_pairwise_room,
 )
 from braincad.predictors.kernels import squared_distances
 from braincad.predictors.linear import Affine
@@ -92,8 +92,6 @@ def _sde(points: np.ndarray, settings: Settings, most: int, seed: int) -> tuple[
 
 
 def _fit(embed: Embedder, sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
-    if embed is not _sde:
-        require_pairwise_room(sample, embed.__name__.lstrip("_"))
     axes, points = principal(sample)
     most = largest(grid, "components")
     for settings in grid:
@@ -114,6 +112,7 @@ ISOMAP = Learner(
         "components": components(5, 10, 20),
     },
     fit=functools.partial(_fit, _isomap),
+    most_rows=MOST_PAIRWISE_ROWS,
 )
 
 LLE = Learner(
@@ -125,6 +124,7 @@ LLE = Learner(
         "components": components(5, 10, 20),
     },
     fit=functools.partial(_fit, _lle),
+    most_rows=MOST_PAIRWISE_ROWS,
 )
 
 SDE = Learner(

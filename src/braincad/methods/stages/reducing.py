@@ -1,4 +1,4 @@
-"""What several reducers have in common."""
+"""What several learners have in common."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from braincad.errors import InputError
 from braincad.methods.stage import Parameter, Sample, Settings
 from braincad.predictors.linear import Affine
 
@@ -28,14 +27,6 @@ def largest(grid: Sequence[Settings], name: str) -> int:
 def apart_from(settings: Settings, name: str) -> tuple[tuple[str, Any], ...]:
     """A key for the fit that serves every value of one setting."""
     return tuple(item for item in settings.items() if item[0] != name)
-
-
-def require_pairwise_room(sample: Sample, name: str) -> None:
-    if len(sample.rows) > MOST_PAIRWISE_ROWS:
-        raise InputError(
-            f"{name} compares every pair of training slices, and {len(sample.rows):,} are more "
-            f"than its limit of {MOST_PAIRWISE_ROWS:,}. Use drkpls or pca, which do not."
-        )
 
 
 def projection(axes: np.ndarray) -> Affine:
