@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+Shape = Sequence[int] | np.ndarray
+
 
 def along_axes(matrices: Sequence[np.ndarray], array: np.ndarray) -> np.ndarray:
     """Apply one (new length, old length) matrix to each of the array's last axes."""
@@ -34,14 +36,19 @@ def coarse_shape(shape: np.ndarray, spacing: np.ndarray, step: float) -> np.ndar
     return np.minimum(np.ceil(shape * spacing / step - 1e-6), shape).astype(int)
 
 
-def resize(array: np.ndarray, shape: Sequence[int] | np.ndarray) -> np.ndarray:
+def resize(array: np.ndarray, shape: Shape) -> np.ndarray:
     """Resample linearly to float32, averaging along the axes that shrink."""
+    return along_axes(resizing(array.shape, shape), np.ascontiguousarray(array, np.float32))
+
+
+def resizing(old: Shape, new: Shape) -> list[np.ndarray]:
+    """The matrices with which `along_axes` resizes."""
     matrices = []
-    for length, count in zip(array.shape, shape, strict=True):
+    for length, count in zip(old, new, strict=True):
         distances = np.abs(np.subtract.outer(_centres(length, count), np.arange(length)))
         weights = np.maximum(1 - distances / max(1, length / count), 0)
         matrices.append((weights / weights.sum(1, keepdims=True)).astype(np.float32))
-    return along_axes(matrices, np.ascontiguousarray(array, np.float32))
+    return matrices
 
 
 def _centres(length: int, count: int) -> np.ndarray:

@@ -1,10 +1,15 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from scipy import ndimage
 
-from braincad.imaging.outlining import rays
+from braincad.imaging.outlining import boxes, rays
 from braincad.imaging.outlining.classic import fuzzy_centres
+from braincad.imaging.outlining.grid import CoarseGrid
 from braincad.imaging.outlining.regions import fill_holes
+from braincad.imaging.windows import resize
 
 
 def test_chances_match_exact_inference_on_the_circle():
@@ -30,3 +35,20 @@ def test_holes_are_filled_slice_by_slice(seed):
     mask = np.random.default_rng(seed).random((3, 12, 15)) < 0.6
     assert (fill_holes(mask) == [ndimage.binary_fill_holes(plane) for plane in mask]).all()
     assert (fill_holes(mask[0]) == ndimage.binary_fill_holes(mask[0])).all()
+
+
+@pytest.mark.parametrize("shape", [(13, 9, 7), (45, 4, 22)])
+def test_a_coarse_grid_resizes_as_whole_arrays_do(shape):
+    area, part = np.s_[3:48, 2:30, 5:27], np.s_[20:29, 6:30, 9:15]
+    volume = boxes.paste(np.random.default_rng(0).random((9, 24, 6)), part, (50, 32, 30))
+    grid, coarse = CoarseGrid(area, np.array(shape)), resize(volume[area], shape)
+    for box in (area, part):
+        np.testing.assert_allclose(grid.shrink(volume.__getitem__, box), coarse, atol=1e-6)
+    fine = boxes.paste(resize(coarse, boxes.lengths(area)), area, volume.shape)
+    np.testing.assert_allclose(grid.enlarge(coarse, part), fine[part], atol=1e-6)
+    assert grid.reach(coarse > 0) == boxes.bounding_box(fine > 0)
+
+
+def test_numba_is_not_loaded_before_a_kernel_is_needed():
+    script = "import sys, braincad.imaging.outlining.outline; sys.exit('numba' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -46,6 +46,20 @@ def within(box: Box, outer: Box) -> Box:
     )
 
 
+def shifted(box: Box, outer: Box) -> Box:
+    """The inverse of `within`."""
+    return tuple(
+        slice(side.start + origin.start, side.stop + origin.start)
+        for side, origin in zip(box, outer, strict=True)
+    )
+
+
+def union(one: Box, other: Box) -> Box:
+    return tuple(
+        slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other, strict=True)
+    )
+
+
 def offsets(box: Box, area: Box) -> list[np.ndarray]:
     """Open-grid coordinates of the voxels in `area`, where the walls of `box` lie at -1 and 1."""
     grids = np.ix_(*(np.arange(side.start, side.stop) for side in area))

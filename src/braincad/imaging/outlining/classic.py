@@ -5,8 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from braincad.imaging.contour import lgdf_contour
-from braincad.imaging.diffusion import anisotropic_diffusion
 from braincad.imaging.outlining import boxes
 from braincad.imaging.outlining.boxes import Box
 from braincad.imaging.outlining.likeness import unit_range
@@ -22,6 +20,9 @@ _RADII = {2: (0.45, 0.75, 1.15), 3: (0.3, 0.6, 1.05)}
 
 def outline_by_lgdf(image: np.ndarray, spacing: np.ndarray, box: Box) -> np.ndarray:
     """Diffusion, then the contour, started from an ellipse."""
+    from braincad.imaging.contour import lgdf_contour
+    from braincad.imaging.diffusion import anisotropic_diffusion
+
     area = boxes.loosen(box, 0.08, image.shape)
     levels = unit_range(image[area], image[area])
     levels = anisotropic_diffusion(

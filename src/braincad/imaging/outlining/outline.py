@@ -1,4 +1,4 @@
-"""From a scan and a prompt to a mask."""
+"""From a scan and a prompt to a mask. Numba is loaded only by the methods that use it."""
 
 import numpy as np
 
@@ -7,10 +7,8 @@ from braincad.imaging.head import darken_backdrop
 from braincad.imaging.outlining import boxes, classic, solids
 from braincad.imaging.outlining.boxes import Box
 from braincad.imaging.outlining.choices import check_method
-from braincad.imaging.outlining.point import outline_at_point
 from braincad.imaging.outlining.prompts import Prompt
-from braincad.imaging.outlining.rays import outline_by_rays
-from braincad.imaging.outlining.regions import as_slices, standing_out
+from braincad.imaging.outlining.regions import Region, as_slices, standing_out
 from braincad.imaging.outlining.search import search_lesion
 from braincad.scans.scan import Mask, Scan
 
@@ -36,12 +34,13 @@ def outline_lesion(
     box = boxes.bounding_box(as_slices(prompt.paint(scan), scan)) if prompt else None
     is_point = prompt is not None and prompt.kind == "point"
     stacks = [darken_backdrop(slices[:, index]) for index in _contrasts(scan, contrast)]
-    masks = [_outline(stack, spacing, box, is_point, method) for stack in stacks]
-    best = np.argmax(list(map(standing_out, stacks, masks))) if len(masks) > 1 else 0
+    found = [_outline(stack, spacing, box, is_point, method) for stack in stacks]
+    best = found[0]
+    if len(found) > 1:
+        masks = (boxes.paste(each.voxels, each.box, stacks[0].shape) for each in found)
+        best = found[np.argmax(list(map(standing_out, stacks, masks)))]
     voxels = np.zeros(scan.shape, bool)
-    if masks[best].any():
-        found = boxes.bounding_box(masks[best])  # turning a whole volume's axes is slow
-        as_slices(voxels, scan)[found] = masks[best][found]
+    as_slices(voxels, scan)[best.box] = best.voxels
     return Mask(voxels, scan.affine)
 
 
@@ -56,7 +55,7 @@ def _contrasts(scan: Scan, chosen: int | None) -> range:
 
 def _outline(
     stack: np.ndarray, spacing: np.ndarray, box: Box | None, is_point: bool, method: str
-) -> np.ndarray:
+) -> Region:
     is_picture = len(stack) == 1
     if box is None:
         found = _unprompted(stack, spacing)
@@ -64,45 +63,51 @@ def _outline(
         found = _from_one_slice(stack, spacing, box, is_point)
     else:
         return _in_box(stack, spacing, box, method)
-    if method == "auto" or not found.any():
+    if method == "auto" or not found.voxels.any():
         return found
-    return _in_box(stack, spacing, _box_around(found), method)  # the others need a whole box
+    return _in_box(stack, spacing, _box_around(found, stack), method)  # the others need a box
 
 
-def _in_box(stack: np.ndarray, spacing: np.ndarray, box: Box, method: str) -> np.ndarray:
-    if len(stack) > 1:
-        return _CLASSIC.get(method, solids.outline_solid)(stack, spacing, box)
+def _in_box(stack: np.ndarray, spacing: np.ndarray, box: Box, method: str) -> Region:
     if method == "auto":
-        return outline_by_rays(stack[0], box[1:])[np.newaxis]
-    return _CLASSIC[method](stack[0], spacing[1:], box[1:])[np.newaxis]
+        is_picture = len(stack) == 1
+        return _in_slice(stack, box) if is_picture else solids.outline_solid(stack, spacing, box)
+    if len(stack) > 1:
+        return Region(_CLASSIC[method](stack, spacing, box)[box], box)
+    return Region(_CLASSIC[method](stack[0], spacing[1:], box[1:])[np.newaxis][box], box)
 
 
-def _unprompted(stack: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    rough = search_lesion(stack, spacing)
-    if not rough.any():
+def _in_slice(stack: np.ndarray, box: Box, is_point: bool = False) -> Region:
+    """Outline by rays, in the one slice that `box` lies in."""
+    from braincad.imaging.outlining.point import outline_at_point
+    from braincad.imaging.outlining.rays import outline_by_rays
+
+    outline = outline_at_point if is_point else outline_by_rays
+    flat = Region.of(outline(stack[box[0].start], box[1:]))
+    return Region(flat.voxels[np.newaxis], (box[0], *flat.box))
+
+
+def _unprompted(stack: np.ndarray, spacing: np.ndarray) -> Region:
+    rough = Region.of(search_lesion(stack, spacing))
+    if not rough.voxels.any():
         return rough
     if len(stack) == 1:
-        return _in_box(stack, spacing, _box_around(rough), "auto")
-    return solids.complete_solid(stack, spacing, _box_around(rough), rough, trust=1)
+        return _in_box(stack, spacing, _box_around(rough, stack), "auto")
+    return solids.complete_solid(stack, spacing, _box_around(rough, stack), rough, trust=1)
 
 
-def _from_one_slice(stack: np.ndarray, spacing: np.ndarray, box: Box, is_point: bool) -> np.ndarray:
+def _from_one_slice(stack: np.ndarray, spacing: np.ndarray, box: Box, is_point: bool) -> Region:
     """Outline in the prompt's own slice, and grow from there."""
     # A point lies in three slices, of which that with the finest pixels shows most.
     thin = np.flatnonzero(boxes.lengths(box) == 1).tolist()
     across = 0 if len(stack) == 1 else max(thin, key=lambda axis: spacing[axis].round(2))
     order = [across, *(axis for axis in range(3) if axis != across)]
-    turned, level, plane = (
-        stack.transpose(order),
-        box[across].start,
-        tuple(box[a] for a in order[1:]),
-    )
-    known = np.zeros(turned.shape, bool)
-    known[level] = (outline_at_point if is_point else outline_by_rays)(turned[level], plane)
+    turned, turned_box = stack.transpose(order), tuple(box[axis] for axis in order)
+    known = _in_slice(turned, turned_box, is_point)
     if len(turned) > 1:
         known = solids.grow_from_slice(turned, spacing[order], known)
-    return known.transpose(np.argsort(order))
+    return known.transposed(np.argsort(order).tolist())
 
 
-def _box_around(mask: np.ndarray) -> Box:
-    return boxes.loosen(boxes.bounding_box(mask), _SLACK, mask.shape)
+def _box_around(region: Region, stack: np.ndarray) -> Box:
+    return boxes.loosen(region.tight().box, _SLACK, stack.shape)

@@ -1,12 +1,40 @@
 """Turning and tidying masks, and judging how well one stands out."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import ndimage
 
 from braincad.imaging.outlining import boxes
+from braincad.imaging.outlining.boxes import Box
 from braincad.scans.scan import Scan
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A mask that is empty outside `box`. A whole volume's is slow to make and to search."""
+
+    voxels: np.ndarray  # those of the box
+    box: Box
+
+    @classmethod
+    def of(cls, mask: np.ndarray) -> "Region":
+        return cls(mask, tuple(slice(0, length) for length in mask.shape)).tight()
+
+    def tight(self) -> "Region":
+        """In its bounding box, if it is not empty."""
+        if not self.voxels.any():
+            return self
+        box = boxes.bounding_box(self.voxels)
+        return Region(self.voxels[box], boxes.shifted(box, self.box))
+
+    def over(self, outer: Box) -> np.ndarray:
+        """The voxels of a box that holds its own."""
+        return boxes.paste(self.voxels, boxes.within(self.box, outer), tuple(boxes.lengths(outer)))
+
+    def transposed(self, order: Sequence[int]) -> "Region":
+        return Region(self.voxels.transpose(order), tuple(self.box[axis] for axis in order))
 
 
 def as_slices(voxels: np.ndarray, scan: Scan) -> np.ndarray:
@@ -29,10 +57,9 @@ def fill_holes(mask: np.ndarray) -> np.ndarray:
     in_plane = np.zeros((3,) * mask.ndim, bool)
     in_plane[(1,) * (mask.ndim - 2)] = ndimage.generate_binary_structure(2, 1)
     # Labelling the background once is many times faster than ndimage.binary_fill_holes.
-    labels, count = ndimage.label(~mask, in_plane)
-    filled = np.ones(count + 1, bool)
-    filled[labels[..., [0, -1], :]] = filled[labels[..., [0, -1]]] = False
-    return mask | filled[labels]
+    frame = [(0, 0)] * (mask.ndim - 2) + [(1, 1)] * 2  # joins all that is outside in a slice
+    labels, _ = ndimage.label(np.pad(~mask, frame, constant_values=True), in_plane)
+    return labels[..., 1:-1, 1:-1] != labels[..., :1, :1]
 
 
 def solid_part(mask: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
