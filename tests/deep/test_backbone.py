@@ -22,9 +22,21 @@ def test_a_token_lies_where_its_patch_does_and_comes_back_from_the_cache(tmp_pat
     spotted = blank.copy()
     spotted[0, 28:42, 70:84] = 255
     change = (backbone.tokens(spotted, None) - backbone.tokens(blank, None)).norm(dim=-1)
-    assert np.unravel_index(change.argmax(), change.shape) == (2, 5)
+    assert np.unravel_index(int(change.argmax()), change.shape) == (2, 5)
     for picture in (blank, spotted, blank, spotted):
         assert backbone.tokens(picture, Cache(tmp_path)).equal(backbone.tokens(picture, None))
+
+
+def test_tokens_do_not_outgrow_the_caches_limit_during_a_run(tmp_path, monkeypatch):
+    monkeypatch.setattr("braincad.deep.backbone._BETWEEN_BOUNDS", 1)
+    backbone, cache = load_backbone(find_weights(), CPU), Cache(tmp_path)
+    first, *others = np.random.default_rng(0).integers(0, 256, (8, 1, 28, 28), np.uint8)
+    backbone.tokens(first, cache)
+    one = cache.size()
+    monkeypatch.setenv("BRAINCAD_CACHE_GB", str(3 * one / 1e9))
+    for picture in others:
+        backbone.tokens(picture, cache)
+    assert cache.size() <= 4 * one
 
 
 @pytest.mark.parametrize("contrasts", [2, 4])

@@ -159,3 +159,10 @@ def test_it_refuses_a_cohort_with_no_lesion_to_learn_from(cohort):
         braincad.train(changed(cohort, mask=lambda _: None), BRIEF, jobs=1)
     with pytest.raises(InputError, match="empty"):
         braincad.train(changed(cohort, mask=lambda _: cohort.entries[0].mask), BRIEF, jobs=1)
+
+
+def test_too_many_scans_are_refused_before_any_training(cohort, monkeypatch):
+    monkeypatch.setattr("braincad.methods.lesion_guided._MOST_SCANS", 15)
+    monkeypatch.delattr("braincad.deep.learning.fit_decoder")
+    with pytest.raises(InputError, match=r"holds 15 training scans .* there are 16"):
+        braincad.train(cohort, BRIEF, jobs=1)

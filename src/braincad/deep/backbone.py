@@ -20,6 +20,7 @@ from braincad.runtime.cache import Arrays, Cache
 PATCH = 14  # pixels
 _VERSION = 1  # raise it whenever `Backbone.tokens` comes to give other numbers
 _DEPTHS = (0.25, 0.5, 0.75, 1.0)  # early layers see edges and texture, and late ones anatomy
+_BETWEEN_BOUNDS = 128  # new pictures, on average, from one check of the cache's size to the next
 _IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the mean and spread it was trained on
 
 
@@ -40,17 +41,24 @@ class Backbone:
 
         Pictures pass one at a time, as rounding would otherwise depend on the rest of a batch.
         """
-        if cache:
-            content = picture.shape, hashlib.sha256(picture.tobytes()).hexdigest()
-            key = "tokens", _VERSION, self.sha256, self.device, content
-            packed = cache.get(key, lambda: self._packed(picture))
-        else:
-            packed = self._packed(picture)
+        packed = self._cached(picture, cache) if cache else self._packed(picture)
         steps, scale = (
             torch.from_numpy(packed[part]).to(self.device.name).to(self.device.dtype)
             for part in ("steps", "scale")
         )
         return steps.mul_(scale).unflatten(0, (picture.shape[1] // PATCH, -1))
+
+    def _cached(self, picture: np.ndarray, cache: Cache) -> Arrays:
+        digest = hashlib.sha256(picture.tobytes()).hexdigest()
+
+        def compute() -> Arrays:
+            # A volume's tokens take 100 MB, so a run cannot leave the bound to the next one.
+            if int(digest, 16) % _BETWEEN_BOUNDS == 0:
+                cache.bound()
+            return self._packed(picture)
+
+        key = "tokens", _VERSION, self.sha256, self.device, (picture.shape, digest)
+        return cache.get(key, compute)
 
     def _packed(self, picture: np.ndarray) -> Arrays:
         """A byte a number, with a scale for each feature, since a few are far larger than most."""

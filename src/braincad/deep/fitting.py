@@ -9,6 +9,7 @@ from braincad.deep.backbone import Backbone
 from braincad.deep.network import Decoder, class_head, class_loss, outline_loss
 from braincad.deep.tiles import Tiles
 from braincad.runtime.cache import Cache
+from braincad.runtime.progress import track
 
 _BATCH = 16
 _RATE = 3e-3
@@ -36,16 +37,16 @@ def fit_decoder(
     steps = max(least_steps, round(epochs * len(tiles) / _BATCH))
     optimiser = torch.optim.AdamW(both.parameters(), _RATE, weight_decay=_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, _RATE, steps, pct_start=0.11)
-    for batch in map(tiles.take, _batches(len(tiles), steps, rng)):
+    batches = map(tiles.take, _batches(len(tiles), steps, rng))
+    for batch in track(batches, "Learning to outline" if edges else "Learning to find", steps):
         tokens = torch.stack([backbone.tokens(picture, cache) for picture in batch["picture"]])
         pictures, masks, labels = (
-            torch.from_numpy(batch[part].copy()).to(device.name)
-            for part in ("picture", "mask", "label")
+            torch.from_numpy(batch[part].copy()) for part in ("picture", "mask", "label")
         )
+        masks, labels = masks.to(device.name) / 255, labels.to(device.name)
         with device.autocast():
             logits, context = decoder(tokens, pictures)
             scores = head(context).float()
-        masks = masks / 255
         loss = outline_loss(logits, masks) + _CLASS_WEIGHT * class_loss(scores, masks, labels)
         optimiser.zero_grad()
         loss.backward()

@@ -18,6 +18,7 @@ from braincad.deep.windows import Stack
 from braincad.errors import InputError
 from braincad.imaging.outlining.regions import as_slices, main_part
 from braincad.runtime.cache import Arrays, Cache
+from braincad.runtime.progress import track
 from braincad.scans.source import MaskSource, ScanSource
 
 _MOST_SLICES = 24  # of a volume with a lesion, and as many without: neighbours add little
@@ -68,7 +69,7 @@ def learn(
         finder = fit(tiles, edges=False)
     lens, rows = Lens(backbone, finder, WHOLE, Cache()), []
     with repeatable(seed), new_tiles(CLOSE, contrasts) as tiles:
-        for example in examples:
+        for example in track(examples, "Finding lesions", len(examples)):
             stack, mask = example.read()
             survey = looking.survey(lens, stack)
             rows.append(survey.row)

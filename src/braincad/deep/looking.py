@@ -52,7 +52,7 @@ class Lens:
         pair, device = np.stack([picture, picture[..., ::-1]]), self.backbone.device
         tokens = torch.stack([self.backbone.tokens(each, self.cache) for each in pair])
         with torch.no_grad(), device.autocast():
-            logits, _ = self.decoder(tokens, torch.from_numpy(pair).to(device.name))
+            logits, _ = self.decoder(tokens, torch.from_numpy(pair))
         chances, tokens = logits[:, 0].sigmoid().cpu(), tokens.float().cpu()
         return (chances[0] + chances[1].flip(1)) / 2, (tokens[0] + tokens[1].flip(1)) / 2
 

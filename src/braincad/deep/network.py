@@ -33,9 +33,10 @@ class Edges(nn.Module):
         self.logits = nn.Conv2d(16, 4, 1)
 
     def forward(self, context: torch.Tensor, pictures: torch.Tensor) -> torch.Tensor:
+        # On the CPU, since Apple's GPUs average only by whole factors.
         pixels = functional.interpolate(pictures / 85 - 1, DETAIL * context.shape[-1], mode="area")
         pixels = functional.pixel_unshuffle(pixels, 2).contiguous(memory_format=torch.channels_last)
-        fine = self.fine(pixels)
+        fine = self.fine(pixels.to(context.device))
         middle = self.middle_out(self.middle(fine) + _doubled(self.into_middle(context)))
         fine = self.fine_out(fine + _doubled(self.into_fine(middle)))
         return functional.pixel_shuffle(self.logits(fine), 2)
@@ -71,7 +72,10 @@ class Decoder(nn.Module):
     def forward(
         self, tokens: torch.Tensor, pictures: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """The lesion's logits, (batch, 1, rows, columns), and what it made of each patch."""
+        """The lesion's logits, (batch, 1, rows, columns), and what it made of each patch.
+
+        `pictures` are bytes, and stay on the CPU.
+        """
         if self.training:  # whole features are dropped: far fewer random numbers than patches need
             kept = functional.dropout(torch.ones(len(tokens), 1, 1, tokens.shape[-1]), _DROPOUT)
             tokens = tokens * kept.to(tokens)

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from braincad.deep.backbone import PATCH
 from braincad.deep.network import DETAIL
 from braincad.deep.windows import Window
+from braincad.runtime.output import writing_to
 
 
 class Tiles:
@@ -33,8 +35,9 @@ class Tiles:
     ) -> None:
         parts = window.cut(planes, self._size), window.cut(mask[np.newaxis], self._detail)
         picture, target = (part[..., ::-1] if mirror else part for part in parts)
-        self._file.seek(self._count * self._record.itemsize)
-        self._file.write(np.array((picture, target, label), self._record).tobytes())
+        with writing_to(Path(tempfile.gettempdir())):
+            self._file.seek(self._count * self._record.itemsize)
+            self._file.write(np.array((picture, target, label), self._record).tobytes())
         self._count += 1
 
     def take(self, indices: np.ndarray) -> np.ndarray:

@@ -7,10 +7,9 @@ import numpy as np
 from PIL import Image
 
 from braincad.features.view import View
-from braincad.imaging.head import darken_backdrop, find_head
+from braincad.imaging.head import darken_backdrop, find_head, scaled
 from braincad.scans.scan import Scan
 
-_CEILING = 3.0  # times the median of the tissue
 _LOOSENESS = 1.5  # a close-up's side, in lengths of the lesion,
 _SURROUND = 0.12  # plus this share of the head's, so that a speck is seen in its setting
 
@@ -55,8 +54,7 @@ class Stack:
         pixels = np.empty(slices.shape, np.float32)
         for contrast, stack in enumerate(map(darken_backdrop, slices.swapaxes(0, 1))):
             head = find_head(stack)
-            ceiling = _CEILING * (head.median - head.background) or 1
-            pixels[:, contrast] = ((stack - head.background) / ceiling).clip(0, 1)
+            pixels[:, contrast] = scaled(stack, head.background, head.median)
         return cls(pixels, np.array(spacing[::-1]), View(scan).head_box)
 
     @property

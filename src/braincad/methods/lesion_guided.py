@@ -22,11 +22,13 @@ from braincad.predictors.linear import Affine
 from braincad.predictors.predictor import Chain, Predictor
 from braincad.predictors.probabilities import Softmax
 from braincad.runtime.cache import Arrays
+from braincad.runtime.progress import track
 
 if TYPE_CHECKING:
     from braincad.deep.outliner import Outliner
 
 _CLASSIFIER = Choice(LSSVM, {"gamma": (0.25,), "C": (10.0,)})
+_MOST_SCANS = 10_000  # the classifier's limit, which it would tell only after hours of training
 _MAP_SIZE = 128
 
 
@@ -42,7 +44,7 @@ class LesionModel(FittedMethod, kind="lesion-guided"):
 
     def predict(self, scans: ScanSet) -> Output:
         outliner, rows, outlines = self._outliner(), [], []
-        for case in scans.own_cases:
+        for case in track(scans.own_cases, "Outlining" if len(scans) > 1 else None, len(scans)):
             row, mask = outliner.read(case.source.read())
             rows.append(row)
             outlines.append(np.packbits(mask))
@@ -94,11 +96,7 @@ class LesionGuided(Method):
         return ()
 
     def fit(self, training: Training) -> tuple[LesionModel, Account]:
-        if not any(training.masks):
-            raise InputError(
-                "lesion-guided learns from masks, and no training scan has one. Add a column "
-                "`mask` to the table, or use a method that needs none, such as dinov2+pca+svm."
-            )
+        _check(training)
         weights = find_weights()
         from braincad.deep.learning import Example, learn
 
@@ -129,6 +127,19 @@ class LesionGuided(Method):
             "standardisation",
             _CLASSIFIER.describe(),
         ]
+
+
+def _check(training: Training) -> None:
+    if not any(training.masks):
+        raise InputError(
+            "lesion-guided learns from masks, and no training scan has one. Add a column "
+            "`mask` to the table, or use a method that needs none, such as dinov2+pca+svm."
+        )
+    if len(training.priors) > 1 and len(training.scans) > _MOST_SCANS:
+        raise InputError(
+            f"lesion-guided's classifier holds {_MOST_SCANS:,} training scans in memory, and there "
+            f"are {len(training.scans):,}. Keep fewer slices of each patient, or use auto."
+        )
 
 
 def _fit_classifier(rows: np.ndarray, training: Training) -> tuple[Predictor, Predictor]:
