@@ -205,6 +205,19 @@ def test_no_mask_is_overwritten_and_work_goes_on_another_day(connect, cohort_tab
     assert (tmp_path / "data/truth.png").read_bytes() == truth
 
 
+def test_an_open_page_can_save_a_dropped_scan_after_a_restart(connect, tmp_path):
+    for seed in (0, 1):
+        lesion_picture(tmp_path / f"{seed}.png", seed)
+    same, other = ({"head.png": (tmp_path / f"{seed}.png").read_bytes()} for seed in (0, 1))
+    (scan,) = drop(connect(), same)["scans"]
+    client, address = connect(), f"/api/scans/{scan['id']}/mask"
+    drop(client, other)
+    assert "Drop it again" in client.post(address, json={"runs": [0, 2]}).json()["error"]
+    drop(client, same)
+    saved = client.post(address, json={"runs": [0, 2]}).json()["saved"]
+    assert np.count_nonzero(Image.open(saved)) == 2
+
+
 def test_a_damaged_mask_does_not_hide_its_scan(connect, cohort_table, tmp_path):
     (tmp_path / "data/truth.png").write_bytes(b"junk")
     client = connect(cohort_table)

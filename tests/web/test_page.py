@@ -164,7 +164,10 @@ def test_a_models_finding_map_and_outline(visit, model, simulated, tmp_path):
 
     noise = np.random.default_rng(0).integers(0, 255, (144, 144), np.uint8)
     Image.fromarray(noise).save(tmp_path / "noise.png")
+    expect(page.get_by_text("outlines no lesion")).to_be_hidden()
+    truth.voxels[:] = False
     page.set_input_files("#files", tmp_path / "noise.png")
+    expect(page.get_by_text("outlines no lesion")).to_be_visible()
     expect(page.locator("#unfamiliar")).to_be_visible()
 
 
@@ -223,6 +226,43 @@ def test_a_cohort_is_outlined_by_keyboard_and_no_work_is_lost_unasked(visit, tmp
         page.close(run_before_unload=True)
     assert asked.value.type == "beforeunload"
     asked.value.accept()
+
+
+def test_saving_waits_for_an_outline_that_is_on_its_way(visit, tmp_path):
+    lesion_picture(path := tmp_path / "head.png")
+    page, held = visit(path), []
+    wait_for_scan(page)
+    page.get_by_role("button", name="Save as having no lesion").click()
+    expect(page.locator("#saved")).to_contain_text("head_mask.png")
+    page.route("**/outline", lambda route: held.append(route))
+    drag(page, BOX[:2], BOX[2:])
+    press(page, "Control+s")
+    while not held:
+        page.wait_for_timeout(10)
+    held[0].continue_()
+    assert saved_picture(page, tmp_path / "out/masks/head_mask_2.png").any()
+
+
+def test_overlapping_edits_are_undone_and_redone_exactly(visit):
+    script = """async () => {
+        const { Mask } = await import("./mask.js");
+        const [mask, seen] = [new Mask(20, [2, 4, 16, 4]), []];
+        const steps = [
+            () => mask.replace([0, 3, 5, 6]),
+            () => mask.add([1, 6, 19, 1]),
+            () => [8, 9].forEach((index) => mask.set(index, 0)),
+            ...Array(3).fill(() => mask.undo()),
+            ...Array(3).fill(() => mask.redo()),
+        ];
+        for (const step of steps) {
+            step();
+            seen.push([mask.runs(), mask.count]);
+        }
+        return seen;
+    }"""
+    edits = [[0, 3, 5, 6], [0, 11, 19, 1], [0, 8, 10, 1, 19, 1]]
+    expected = [*edits, edits[1], edits[0], [2, 4, 16, 4], *edits]
+    assert visit().evaluate(script) == [[runs, sum(runs[1::2])] for runs in expected]
 
 
 def test_one_click_loads_an_example(visit):

@@ -132,13 +132,13 @@ def _window(stack: np.ndarray) -> tuple[float, float]:
 
 
 def _runs(mask: np.ndarray) -> list[int]:
-    levels = np.flatnonzero(mask.any(axis=(1, 2)))
-    if not levels.size:
-        return []
-    filled = mask[levels[0] : levels[-1] + 1].ravel()
-    edges = np.flatnonzero(np.diff(filled, prepend=False, append=False))
-    starts = edges[::2] + levels[0] * mask[0].size
-    return np.column_stack([starts, edges[1::2] - edges[::2]]).ravel().tolist()
+    """Only the rows that hold any of the mask are searched."""
+    lines = mask.reshape(-1, mask.shape[2])
+    filled = np.flatnonzero(lines.any(axis=1))
+    padded = np.pad(lines[filled], ((0, 0), (1, 1)))
+    row, column = np.divmod(np.flatnonzero(np.diff(padded.ravel())), padded.shape[1])
+    edges = filled[row] * mask.shape[2] + column
+    return np.column_stack([edges[::2], edges[1::2] - edges[::2]]).ravel().tolist()
 
 
 def warm_up() -> None:

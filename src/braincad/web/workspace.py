@@ -72,7 +72,10 @@ class Workspace:
 
     def item(self, id: str) -> Item:
         if id not in self.items:
-            raise InputError("The viewer no longer has this scan. Reload the page.")
+            raise InputError(
+                "The viewer was restarted without this scan. Drop it again or give the same "
+                "--scans, and this page can still save your outline."
+            )
         return self.items[id]
 
     def readable(self, text: str) -> str:
@@ -130,12 +133,16 @@ class Workspace:
         return list(cohort.entries), cohort.findings
 
     def _add(self, entries: Sequence[Entry], *, lasting: bool) -> list[Item]:
-        # An id made from the files cannot come to mean another scan after a restart.
-        ids = [hashlib.sha256(repr(entry.source).encode()).hexdigest()[:16] for entry in entries]
-        return [
-            self.items.setdefault(id, Item(id, entry, lasting))
-            for id, entry in zip(ids, entries, strict=True)
-        ]
+        items = [Item(self._identify(entry, lasting), entry, lasting) for entry in entries]
+        return [self.items.setdefault(item.id, item) for item in items]
+
+    def _identify(self, entry: Entry, lasting: bool) -> str:
+        """An id that means the same scan after a restart, so that an open page can still save."""
+        identity: object = entry.source
+        if not lasting:  # its folder is a new one each time
+            files = entry.source.files + (entry.mask.files if entry.mask else ())
+            identity = self.readable(entry.image), entry.source.recipe, list(map(_digest, files))
+        return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
 
     def _read(self, id: str) -> Display:
         return Display.read(self.item(id).entry.source)
@@ -145,6 +152,11 @@ class Workspace:
             raise InputError("No model is loaded. Start the viewer with a model's file.")
         entry = self.item(id).entry
         return self.model.examine(Case(entry.source, entry.box))
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _named_by_series(entry: Entry) -> Entry:

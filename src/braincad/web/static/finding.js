@@ -50,6 +50,7 @@ const show = onChange((model, finding, hasScan) => {
   byId("probabilities").replaceChildren(...ranked.map((p) => probabilityRow(p, finding.predicted)));
   byId("map-row").hidden = !finding?.map?.some(Boolean);
   byId("proposal-row").hidden = !finding?.outline?.count;
+  byId("no-proposal").hidden = finding?.outline?.count !== 0;
 });
 
 watch(() => show(state.model, state.finding, state.scan !== null));

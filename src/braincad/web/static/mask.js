@@ -1,4 +1,5 @@
-// A mask over the flattened scan. An edit is the voxels that it flipped, so undoing flips them.
+// A mask over the flattened scan. An edit is the spans that it flipped, so undoing flips them.
+// A span is the [start, stop] of some voxels that are all alike.
 
 export class Mask {
   count = 0;
@@ -7,8 +8,8 @@ export class Mask {
   #undone = [];
   #open = []; // flipped by the stroke under way
   #saved; // the last edit when the mask was saved
-  #first = Infinity; // all set voxels lie between these, which spares scanning a whole volume
-  #last = -1;
+  #start = Infinity; // all set voxels lie between these, which spares scanning a whole volume
+  #stop = 0;
 
   constructor(size, runs = []) {
     this.voxels = new Uint8Array(size);
@@ -30,14 +31,12 @@ export class Mask {
 
   /** Part of an edit, which `commit` ends. */
   set(index, value) {
-    if (this.voxels[index] === value) return;
-    this.#flip(index);
-    this.#open.push(index);
+    if (this.voxels[index] !== value) this.#change([index, index + 1]);
   }
 
   commit() {
     if (!this.#open.length) return;
-    this.#done.push(Uint32Array.from(this.#open));
+    this.#done.push(this.#open);
     this.#open = [];
     this.#undone.length = 0;
   }
@@ -48,7 +47,7 @@ export class Mask {
   }
 
   replace(runs) {
-    this.#fill(this.runs(), 0);
+    for (const span of this.#filled()) this.#change(span);
     this.add(runs);
   }
 
@@ -62,15 +61,7 @@ export class Mask {
 
   /** [start, length, start, length, ...] */
   runs() {
-    const runs = [];
-    const part = this.voxels.subarray(0, this.#last + 1);
-    for (let start = part.indexOf(1, this.#first); start >= 0; ) {
-      const after = part.indexOf(0, start);
-      const stop = after < 0 ? part.length : after;
-      runs.push(start, stop - start);
-      start = part.indexOf(1, stop);
-    }
-    return runs;
+    return this.#filled().flatMap(([start, stop]) => [start, stop - start]);
   }
 
   /** Hand the runs to `write`. Edits made while it works still count as unsaved. */
@@ -81,23 +72,46 @@ export class Mask {
     this.#saved = edit;
   }
 
-  #fill(runs, value = 1) {
-    for (let run = 0; run < runs.length; run += 2) {
-      for (let step = 0; step < runs[run + 1]; step++) this.set(runs[run] + step, value);
+  #filled() {
+    return this.#spans(1, this.#start, this.#stop);
+  }
+
+  /** The spans of `value` from `start` to `stop`. */
+  #spans(value, start, stop) {
+    const [spans, part] = [[], this.voxels.subarray(0, stop)];
+    for (let from = part.indexOf(value, start); from >= 0; ) {
+      const after = part.indexOf(1 - value, from);
+      const to = after < 0 ? stop : after;
+      spans.push([from, to]);
+      from = part.indexOf(value, to);
     }
+    return spans;
+  }
+
+  #fill(runs) {
+    for (let run = 0; run < runs.length; run += 2) {
+      for (const span of this.#spans(0, runs[run], runs[run] + runs[run + 1])) this.#change(span);
+    }
+  }
+
+  #change(span) {
+    this.#flip(span);
+    this.#open.push(span);
   }
 
   #move(from, to) {
     this.commit();
     if (!from.length) return;
-    to.push(from.pop());
-    for (const index of to.at(-1)) this.#flip(index);
+    to.push(from.pop().reverse()); // its spans may overlap, so they are retraced in order
+    for (const span of to.at(-1)) this.#flip(span);
   }
 
-  #flip(index) {
-    this.count += (this.voxels[index] ^= 1) ? 1 : -1;
-    this.#first = Math.min(this.#first, index);
-    this.#last = Math.max(this.#last, index);
+  #flip([start, stop]) {
+    const value = 1 - this.voxels[start];
+    this.voxels.fill(value, start, stop);
+    this.count += value ? stop - start : start - stop;
+    this.#start = Math.min(this.#start, start);
+    this.#stop = Math.max(this.#stop, stop);
     this.version++;
   }
 }

@@ -1,6 +1,7 @@
 // The outline's size, its history and where it was saved.
 
 import { byId, number, setText } from "./dom.js";
+import { settled } from "./outlining.js";
 import { isVolume } from "./planes.js";
 import { save } from "./saving.js";
 import { state, update, watch } from "./state.js";
@@ -52,7 +53,12 @@ const edit = (change) => () => {
 export const undo = edit((mask) => mask.undo());
 export const redo = edit((mask) => mask.redo());
 export const clear = edit((mask) => mask.replace([]));
-export const saveChanges = () => canSave() && save();
+
+/** An outline that is still on its way counts as a change. */
+export async function saveChanges() {
+  await settled();
+  if (canSave()) save();
+}
 
 byId("undo").onclick = undo;
 byId("redo").onclick = redo;

@@ -12,7 +12,6 @@ let saving = null;
 export function save() {
   const { row, mask } = state;
   saving ??= attempt("Saving…", async () => {
-    await settled();
     const write = async (runs) => Object.assign(row, await post(`scans/${row.id}/mask`, { runs }));
     await mask.save(write);
     update();
@@ -32,7 +31,8 @@ export async function mayLeave() {
   dialog.showModal();
   // The event of an earlier closing may arrive while it is open again.
   await new Promise((resolve) => (dialog.onclose = () => dialog.open || resolve()));
-  return dialog.returnValue === "save" ? save() : dialog.returnValue === "discard";
+  if (dialog.returnValue !== "save") return dialog.returnValue === "discard";
+  return (await save()) && mayLeave(); // it may have been edited while it was being saved
 }
 
 addEventListener("beforeunload", (event) => {
