@@ -13,11 +13,11 @@ export function outline(prompt, plane, cursor, add) {
   const { row, scan, mask, method, box } = state;
   const request = { ...prompt, method, contrast: scan.contrast };
   const work = async () => {
-    // Growing through a volume takes longer, so the drawn slice is shown meanwhile.
-    const slice = prompt.stop && isVolume(scan) && inSlice(row, scan, plane, request);
-    const whole = post(`scans/${row.id}/outline`, request);
-    await Promise.allSettled([slice && slice.then((preview) => update({ preview })), whole]);
-    const { runs } = await whole;
+    // Growing through a volume takes longer, so the drawn slice comes first.
+    if (prompt.stop && isVolume(scan)) {
+      update({ preview: await inSlice(row, scan, plane, request) });
+    }
+    const { runs } = await post(`scans/${row.id}/outline`, request);
     if (!runs.length) return tell("Nothing stands out there. Try a box or the brush.", "warning");
     if (add) mask.add(runs);
     else mask.replace(runs);
