@@ -1,74 +1,31 @@
-"""`evaluate` with `auto` at two sizes, on simulated slices and on aligned volumes of 1 mm.
+"""`evaluate` with `auto` at three sizes, on simulated slices and on aligned volumes of 1 mm.
 
 python benchmarks/scale.py [slices] [volumes]
 """
 
 import sys
-from functools import partial
 
-import nibabel
-import numpy as np
-from nilearn.datasets import load_mni152_template
-from PIL import Image
 from processes import cold_cache, run_braincad
-from scipy import ndimage
+from simulation import write_cohort, write_slices, write_volume
 
-from braincad.cohort.simulated import CLASSES, simulate_patient
-from braincad.runtime.output import csv_text
-from braincad.runtime.workers import map_batches
-
-
-def write_slices(folder, number):
-    label, rows = CLASSES[number % 3], []
-    for index, (pixels, _) in enumerate(simulate_patient(label, 10, np.random.default_rng(number))):
-        name = f"{number}-{index}.png"
-        Image.fromarray(pixels.astype(np.uint8)).save(folder / name, compress_level=1)
-        rows.append({"image": name, "label": label, "patient": number})
-    return rows
-
-
-def write_volume(folder, number):
-    """The template with a texture of its own, and in every second patient a bright ball."""
-    rng, template = np.random.default_rng(number), load_mni152_template()
-    voxels, affine = template.get_fdata(dtype=np.float32), template.affine
-    texture = ndimage.gaussian_filter(rng.standard_normal((50, 59, 48), np.float32), 0.7)
-    for axis, length in enumerate(voxels.shape):
-        texture = texture.repeat(4, axis).take(range(length), axis)
-    voxels = voxels * (1 + 0.3 * texture)
-    if number % 2:
-        x, y, z = rng.integers([60, 70, 70], [110, 130, 100])
-        ball = np.linalg.norm(np.indices((25, 25, 25)) - 12, axis=0) < 12
-        voxels[x : x + 25, y : y + 25, z : z + 25][ball] = 1.3
-    name = f"{number}.nii"
-    nibabel.Nifti1Image((150 * voxels).clip(0, 255).astype(np.uint8), affine).to_filename(
-        folder / name
-    )
-    return [{"image": name, "label": ("healthy", "tumour")[number % 2], "patient": number}]
+COHORTS = {  # how to write a patient, their scans, and the numbers of patients
+    "slices": (write_slices, 10, (300, 1000, 3000)),
+    "volumes": (write_volume, 1, (50, 200, 500)),
+}
 
 
 def main(kinds):
-    print("| Cohort | Seconds | Peak GB |\n|---|---|---|")
+    print("| Cohort | Seconds | Milliseconds a scan | Peak GB |\n|---|---|---|---|")
     for kind in kinds:
-        write, sizes = {
-            "slices": (write_slices, (300, 3000)),
-            "volumes": (write_volume, (100, 500)),
-        }[kind]
+        write, each, sizes = COHORTS[kind]
         for patients in sizes:
             with cold_cache() as folder:
-                parts = map_batches(partial(write, folder), range(patients), size=25, jobs=None)
-                rows = [row for part in parts for row in part]
-                (folder / "scans.csv").write_text(csv_text(rows))
-                command = [
-                    "evaluate",
-                    folder / "scans.csv",
-                    "--repeats",
-                    1,
-                    "--out",
-                    folder / "out",
-                ]
-                seconds, memory, _ = run_braincad(*command)
-            print(f"| {len(rows):,} {kind} | {seconds:.0f} | {memory:.1f} |", flush=True)
+                command = ["evaluate", write_cohort(folder, write, patients), "--repeats", 1]
+                seconds, memory, _ = run_braincad(*command, "--out", folder / "out")
+            scans = each * patients
+            figures = f"{seconds:.0f} | {1000 * seconds / scans:.1f} | {memory:.1f}"
+            print(f"| {scans:,} {kind} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["slices", "volumes"])
+    main(sys.argv[1:] or COHORTS)

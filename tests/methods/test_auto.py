@@ -131,6 +131,10 @@ def test_a_lesion_in_two_slices_of_a_second_contrast_is_found(tmp_path, monkeypa
     model = braincad.train(training, "auto", jobs=1)
     assert model.record.contrasts == 2
     assert accuracy(model, test) == 1
+    _, _, evidence = next(iter(maps_of((model, test), "ill")))
+    mapped = np.flatnonzero(evidence.any(axis=(1, 2)))
+    assert len(mapped) == 3
+    assert {3, 4} < set(mapped)
 
 
 @pytest.mark.parametrize("slices", [1, 3])

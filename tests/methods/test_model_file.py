@@ -13,8 +13,10 @@ import pytest
 import safetensors.numpy
 from cohorts import QUICK, easy_cohort, probabilities
 from sklearn.linear_model import LogisticRegression
+from typer.testing import CliRunner
 
 import braincad
+from braincad.cli.app import app
 from braincad.errors import InputError
 from braincad.methods import catalogue, model_file
 
@@ -103,26 +105,43 @@ def places(node):
             yield from places(value)
 
 
-@pytest.mark.parametrize("method", [QUICK, "dwt:level=5+none+j48", "texture+ttest+knn", "auto"])
-def test_a_mangled_recipe_with_a_true_checksum_is_refused_or_works(method, table, tmp_path):
-    path = tmp_path / "model"
-    braincad.train(table, method, jobs=1).save(path)
+def opened(path):
     with safetensors.safe_open(path, "numpy") as file:
         header = json.loads(file.metadata()["braincad"])
-    original, rng = safetensors.numpy.load(path.read_bytes()), random.Random(0)
-    odd = [None, -1, 0, 10**9, float("nan"), "x", [], [1], {}, {"array": "0"}, {"fields": {}}]
+    return json.loads(header["recipe"]), safetensors.numpy.load(path.read_bytes())
+
+
+def save_with_a_true_checksum(path, recipe, arrays):
+    text = json.dumps(recipe)
+    header = {"format": 1, "recipe": text, "sha256": model_file._checksum(text, arrays)}
+    safetensors.numpy.save_file(arrays, path, {"braincad": json.dumps(header)})
+
+
+ODD_VALUES = [None, True, -1, 0, 1000, 10**9, 10**30, 1e308, float("nan"), "x", [], [1], ["a", "a"]]
+ODD_VALUES += [{}, {"array": "0"}, {"fields": {}}]
+ODD_ARRAYS = [
+    *(lambda a: a[:-1], lambda a: a[:0], lambda a: a[np.newaxis], lambda a: a.ravel()),
+    *(lambda a: 0 * a, lambda a: a.astype(bool)),
+    lambda a: np.append(a.flat[:-1], np.nan).reshape(a.shape),
+]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("method", [QUICK, "dwt:level=5+none+j48", "texture+ttest+knn", "auto"])
+def test_a_mangled_recipe_with_a_true_checksum_is_refused_or_works(method, table, tmp_path):
+    """Set FUZZ_ROUNDS for a longer run."""
+    original, path, rng = tmp_path / "original", tmp_path / "model", random.Random(0)
+    braincad.train(table, method, jobs=1).save(original)
     refused = 0
     for _ in range(int(os.environ.get("FUZZ_ROUNDS", "80"))):
-        recipe, arrays = json.loads(header["recipe"]), dict(original)
+        recipe, arrays = opened(original)
         if rng.random() < 0.7:
             node, key = rng.choice(list(places(recipe)))
-            node[key] = rng.choice(odd)
+            node[key] = rng.choice(ODD_VALUES)
         else:
             name = rng.choice(sorted(arrays))
-            arrays[name] = rng.choice([arrays[name][:-1], 0 * arrays[name], arrays[name].ravel()])
-        text = json.dumps(recipe)
-        mangled = header | {"recipe": text, "sha256": model_file._checksum(text, arrays)}
-        safetensors.numpy.save_file(arrays, path, {"braincad": json.dumps(mangled)})
+            arrays[name] = rng.choice(ODD_ARRAYS)(arrays[name])
+        save_with_a_true_checksum(path, recipe, arrays)
         try:
             result = braincad.load_model(path).predict(table.parent / "0-0.png", jobs=1)
         except InputError:
@@ -131,6 +150,31 @@ def test_a_mangled_recipe_with_a_true_checksum_is_refused_or_works(method, table
             assert probabilities(result.predictions).sum() == pytest.approx(1)
             assert "braincad" in result.report()
     assert refused > 40
+
+
+@pytest.mark.parametrize(
+    ("model", "field", "mangle"),
+    [
+        ("auto", "centre", lambda array: array[np.newaxis]),  # only a map trips over this
+        ("auto", "block", lambda block: 10**30),
+        ("svm", "classes", lambda names: [names[0]] * len(names)),
+        ("svm", "side", lambda side: True),
+    ],
+)
+def test_damage_that_leaves_the_probes_scores_alone_is_refused(model, field, mangle, tmp_path):
+    recipe, arrays = opened(MODELS / f"format-1-{model}.braincad")
+    node = next(node for node, key in places(recipe) if key == field)
+    node, key = (arrays, node[field]["array"]) if isinstance(node[field], dict) else (node, field)
+    node[key] = mangle(node[key])
+    save_with_a_true_checksum(tmp_path / "model", recipe, arrays)
+    with pytest.raises(InputError, match="damaged"):
+        braincad.load_model(tmp_path / "model")
+
+
+def test_train_refuses_a_place_that_it_cannot_write_before_it_reads_the_data(tmp_path):
+    (tmp_path / "file").touch()
+    command = ["train", "absent.csv", "--out", str(tmp_path / "file" / "model")]
+    assert "Cannot write" in CliRunner().invoke(app, command).stderr
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

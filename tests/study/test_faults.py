@@ -20,6 +20,7 @@ from braincad.cli.app import app
 from braincad.methods.catalogue import parse_method
 from braincad.methods.method import Method
 from braincad.methods.pipeline import Pipeline
+from braincad.runtime.cache import Cache
 from braincad.runtime.workers import map_tasks
 
 
@@ -100,6 +101,12 @@ braincad.evaluate({str(simulated_table)!r}, {QUICK!r}, jobs=2)
     assert len(children.split()) > 2
     assert scratch
     assert not (tmp_path / scratch).exists()
+
+
+def test_workers_follow_the_cache_when_it_moves(tmp_path, monkeypatch):
+    for name in ("one", "two"):
+        monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / name))
+        assert set(map_tasks(lambda _: Cache().folder, range(4), jobs=2)) == {tmp_path / name}
 
 
 def test_a_worker_that_is_killed_gives_advice(simulated_table, tmp_path, monkeypatch):

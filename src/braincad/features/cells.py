@@ -11,6 +11,8 @@ SIDE = SIZE // CELL
 
 def block_means(pictures: np.ndarray, block: int) -> np.ndarray:
     """Over the last two axes."""
+    if pictures.shape[-1] % block:
+        raise ValueError(f"blocks of {block} do not tile a side of {pictures.shape[-1]}")
     rows = functools.reduce(np.add, (pictures[..., at::block, :] for at in range(block)))
     return functools.reduce(np.add, (rows[..., at::block] for at in range(block))) / block**2
 

@@ -55,7 +55,7 @@ def run_step(
 
     The steps `ahead` are only cached, which spares reading the scans again for them.
     """
-    work = partial(_run_batch, [step, *ahead], Cache())
+    work = partial(_run_batch, [step, *ahead])
     for results in map_tasks(work, list(_batches(cases)), jobs=jobs, title=title):
         yield from results
 
@@ -102,10 +102,9 @@ def file_bytes(source: ScanSource) -> int:
         return 0  # reading the scan reports it
 
 
-def _run_batch(
-    steps: Sequence[Step], cache: Cache, cases: Sequence[Case]
-) -> list[Arrays | ScanError]:
+def _run_batch(steps: Sequence[Step], cases: Sequence[Case]) -> list[Arrays | ScanError]:
     results: list[Arrays | ScanError] = []
+    cache = Cache()
     for case in cases:
         try:
             results.append(_run_case(steps, cache, case)[0])

@@ -1,6 +1,6 @@
 """`auto`: a few experts, blended by how well each does on training patients that it did not see."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -9,7 +9,7 @@ import numpy as np
 from braincad.features.cells import blur
 from braincad.features.extraction import Step
 from braincad.features.frame import Frame
-from braincad.features.scanset import FeatureRows
+from braincad.features.scanset import BEST_SLICES, FeatureRows
 from braincad.features.view import View
 from braincad.methods.experts import RECIPES
 from braincad.methods.method import Account, Method
@@ -36,14 +36,23 @@ class BlendModel(RowModel, kind="blended-rows"):
     def explain(self, view: View, label: int) -> np.ndarray:
         """For `label` rather than the likeliest other class.
 
-        Against all the others, a map of atrophy would mostly show that there is no tumour.
+        Against all the others, a map of atrophy would mostly show that there is no tumour. Of a
+        volume, only the slices that make its score are mapped: the rest would show their anatomy.
         """
         rows = self.rows(view)
-        others = self._probabilities(FeatureRows(rows, np.zeros(len(rows), int)))[0]
+        scores = self.scores(rows)
+        others = self.calibration(FeatureRows(rows, np.zeros(len(rows), int)).pool(scores))[0]
         others[label] = -1
         classes = np.eye(len(others))
-        shares = self.scorer.attribute(rows, classes[label] - classes[others.argmax()])
-        return blur(shares.astype(np.float32), _SMOOTHING)
+        counted = np.argsort(-scores[:, label], kind="stable")[:BEST_SLICES]
+        shares = self.scorer.attribute(rows[counted], classes[label] - classes[others.argmax()])
+        maps = np.zeros((len(rows), *shares.shape[1:]), np.float32)
+        maps[counted] = shares
+        return blur(maps, _SMOOTHING)
+
+    def probe(self, view: View, saved: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        self.explain(view, 0)  # it reads parts that scoring does not
+        return super().probe(view, saved)
 
 
 @dataclass(frozen=True)

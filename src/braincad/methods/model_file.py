@@ -16,7 +16,7 @@ from braincad.methods.method import FittedMethod
 from braincad.methods.packing import built, pack, unpack
 from braincad.methods.provenance import Provenance
 from braincad.predictors.predictor import Predictor
-from braincad.runtime.output import write_file, writing_to
+from braincad.runtime.output import check_writable, write_file, writing_to
 from braincad.scans.scan import Scan
 from braincad.version import VERSION
 
@@ -52,7 +52,8 @@ def write_model(record: ModelRecord, path: Path) -> None:
 
 
 def check_model_path(path: Path) -> None:
-    """Refuse a path that holds anything but an earlier model."""
+    """Refuse a path that cannot be written, or that holds anything but an earlier model."""
+    check_writable(path.parent)
     if path.exists() or path.is_symlink():
         try:
             _header(path)
@@ -76,7 +77,8 @@ def read_model(path: Path) -> ModelRecord:
         parts = unpack(header["recipe"], arrays)
         probe = parts.pop("probe")
         record = built(ModelRecord, parts)
-        _check_probe(record, probe)
+        with np.errstate(all="ignore"):  # an overflow fails the probe, and needs no warning too
+            _check_probe(record, probe)
     except InputError:
         raise  # such as a missing extra, which is no fault of the file
     except Exception as error:  # the probe runs whatever the file describes
@@ -124,6 +126,8 @@ def _probe(record: ModelRecord, saved: dict[str, np.ndarray]) -> dict[str, np.nd
 def _check_probe(record: ModelRecord, saved: dict[str, np.ndarray]) -> None:
     if not 1 <= record.contrasts <= _MOST_CONTRASTS:
         raise ValueError(f"it takes {record.contrasts} contrasts")
+    if len(set(record.classes)) < len(record.classes):
+        raise ValueError("it names a class twice")
     now = _probe(record, saved)
     for name in now:
         expected = saved[name]

@@ -99,4 +99,6 @@ def _is_of(value: object, wanted: Any) -> bool:
         return any(_is_of(value, part) for part in parts)
     if origin in (tuple, list):
         return isinstance(value, tuple) and all(_is_of(each, parts[0]) for each in value)
-    return origin is Any or isinstance(value, (int, float) if origin is float else origin)
+    if origin in (int, float):
+        return type(value) in (int, origin)
+    return origin is Any or isinstance(value, origin)

@@ -37,12 +37,14 @@ def size_limit() -> float:
 
 @dataclass(frozen=True)
 class Cache:
-    """Made by the main process and handed to workers, whose environment may be out of date.
-
-    Entries are written in one step and carry a checksum, so runs can share a cache without locks.
-    """
+    """Entries are written in one step and carry a checksum, so runs can share one without locks."""
 
     folder: Path = field(default_factory=lambda: _folder().absolute())
+
+    def adopt(self) -> None:
+        """Make it the cache of this worker, whose own environment may be another or out of date."""
+        if Cache() != self:
+            os.environ["BRAINCAD_CACHE"] = str(self.folder)
 
     def get(self, key: object, compute: Callable[[], Arrays]) -> Arrays:
         """The arrays stored under `repr(key)`, computed and stored if absent or damaged."""

@@ -1,7 +1,6 @@
 """Run tasks on a Dask cluster whose workers see the same scans and the same cache folder."""
 
 import io
-import os
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -19,6 +18,7 @@ from braincad.runtime.output import writing_to
 from braincad.runtime.scratch import scratch_folder
 
 _SHARED_BYTES = 2**20  # larger arrays go through a file, once for all tasks
+_Saved = dict[int, tuple[str, np.ndarray]]  # by id; each array is kept, lest another take its id
 
 current_client: ContextVar[Any] = ContextVar("dask_client", default=None)
 
@@ -51,11 +51,11 @@ def use_scheduler(address: str | None) -> Iterator[None]:
 
 def map_on_cluster(client: Any, work: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
     """No task depends on what a worker holds, so Dask can rerun those of a worker that dies."""
-    cache = Cache().folder
-    with scratch_folder(cache) as folder:
-        saved: dict[int, str] = {}
+    cache = Cache()
+    with scratch_folder(cache.folder) as folder:
+        saved: _Saved = {}
         payloads = (_pack((work, task), folder, saved) for task in tasks)
-        futures = deque(client.submit(_run, each, str(cache), pure=False) for each in payloads)
+        futures = deque(client.submit(_run, each, cache.folder, pure=False) for each in payloads)
         try:
             while futures:
                 yield futures.popleft().result()
@@ -63,7 +63,7 @@ def map_on_cluster(client: Any, work: Callable[[Any], Any], tasks: Sequence[Any]
             client.cancel(list(futures))
 
 
-def _pack(job: object, folder: Path, saved: dict[int, str]) -> bytes:
+def _pack(job: object, folder: Path, saved: _Saved) -> bytes:
     import cloudpickle
 
     class Packer(cloudpickle.Pickler):
@@ -71,10 +71,10 @@ def _pack(job: object, folder: Path, saved: dict[int, str]) -> bytes:
             if not isinstance(value, np.ndarray) or value.nbytes < _SHARED_BYTES:
                 return None
             if id(value) not in saved:
-                saved[id(value)] = str(folder / f"{len(saved)}.npy")
+                saved[id(value)] = str(folder / f"{len(saved)}.npy"), value
                 with writing_to(folder):
-                    np.save(saved[id(value)], value, allow_pickle=False)
-            return saved[id(value)]
+                    np.save(saved[id(value)][0], value, allow_pickle=False)
+            return saved[id(value)][0]
 
     payload = io.BytesIO()
     Packer(payload).dump(job)
@@ -86,13 +86,13 @@ class _Unpacker(pickle.Unpickler):
         return np.load(path, mmap_mode="r")
 
 
-def _run(payload: bytes, cache: str) -> Any:
-    if not Path(cache).is_dir():
+def _run(payload: bytes, cache: Path) -> Any:
+    if not cache.is_dir():
         raise InputError(
             f"A worker cannot see the cache, {cache}. Set BRAINCAD_CACHE to a folder that all "
             "the machines share."
         )
-    os.environ["BRAINCAD_CACHE"] = cache
+    Cache(cache).adopt()
     work, task = _Unpacker(io.BytesIO(payload)).load()
     with threadpool_limits(1):
         return work(task)

@@ -43,6 +43,13 @@ def writing_to(path: Path) -> Iterator[None]:
         ) from error
 
 
+def check_writable(folder: Path) -> None:
+    """Refuse a folder in which no file could be made, without making the folder."""
+    with writing_to(folder):
+        existing = next(each for each in (folder / "_").parents if each.exists())
+        tempfile.TemporaryFile(dir=existing).close()
+
+
 class OutputFolder:
     """A folder of results. A manifest in it records which files are braincad's own.
 
@@ -55,9 +62,8 @@ class OutputFolder:
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse if these files cannot be written. Commands ask before they start their work."""
+        check_writable(self.path)
         with writing_to(self.path):
-            existing = next(folder for folder in (self.path / "_").parents if folder.exists())
-            tempfile.TemporaryFile(dir=existing).close()
             self._refuse_foreign(names, self._own_files())
 
     def write(

@@ -15,6 +15,7 @@ import joblib
 import psutil
 from threadpoolctl import threadpool_limits
 
+from braincad.runtime.cache import Cache
 from braincad.runtime.cluster import current_client, map_on_cluster
 from braincad.runtime.progress import track
 
@@ -54,7 +55,13 @@ def _start(
         "loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)
     ):
         parallel = joblib.Parallel(jobs or joblib.cpu_count(), return_as="generator")
-        return parallel(map(joblib.delayed(work), tasks))
+        cache = Cache()
+        return parallel(joblib.delayed(_run)(cache, work, task) for task in tasks)
+
+
+def _run(cache: Cache, work: Callable[[Task], Result], task: Task) -> Result:
+    cache.adopt()
+    return work(task)
 
 
 def _end_with(parent: int) -> None:

@@ -45,7 +45,7 @@ def digest(*parts: object) -> str:
     return whole.hexdigest()
 
 
-def remembered(store: Cache, key: str | None, compute: Callable[[], Any]) -> Any:
+def remembered(key: str | None, compute: Callable[[], Any]) -> Any:
     """What `compute` gives, which must be something that a model file could hold."""
     if key is None:
         return compute()
@@ -54,7 +54,7 @@ def remembered(store: Cache, key: str | None, compute: Callable[[], Any]) -> Any
         text, arrays = pack(compute())
         return arrays | {"json": np.frombuffer(text.encode(), np.uint8)}
 
-    arrays = store.get(("fold", key), packed)
+    arrays = Cache().get(("fold", key), packed)
     return unpack(arrays["json"].tobytes().decode(), arrays)
 
 

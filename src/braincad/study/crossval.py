@@ -12,7 +12,6 @@ import numpy as np
 
 from braincad.methods.method import Account, FittedMethod, Method, Output
 from braincad.methods.training import Training
-from braincad.runtime.cache import Cache
 from braincad.runtime.workers import map_tasks
 from braincad.study.checkpoints import digest, files_key, method_key, remembered
 from braincad.study.confounds import predict_without
@@ -70,7 +69,6 @@ class _Task:
     test: np.ndarray
     confounds: tuple[np.ndarray, ...]
     keep_model: bool
-    cache: Cache
     key: str | None  # under which the finished fold is kept
 
 
@@ -108,9 +106,7 @@ def _tasks(run: Run, files: str) -> Iterator[_Task]:
         for fold, split in enumerate(splits):
             keep = repeat == 0 and fold < run.models
             key = method and digest(whole, split.train, split.test, keep)
-            yield _Task(
-                run.method, cohort.take(split.train), split.test, run.confounds, keep, Cache(), key
-            )
+            yield _Task(run.method, cohort.take(split.train), split.test, run.confounds, keep, key)
 
 
 def _outcome(plan: Plan, repeats: list[list[_Done]]) -> Outcome:
@@ -131,7 +127,7 @@ def _outcome(plan: Plan, repeats: list[list[_Done]]) -> Outcome:
 
 
 def _run(task: _Task) -> _Done:
-    return _Done(*remembered(task.cache, task.key, partial(_fit_and_predict, task)))
+    return _Done(*remembered(task.key, partial(_fit_and_predict, task)))
 
 
 def _fit_and_predict(task: _Task) -> _Done:

@@ -136,7 +136,13 @@ class Model:
         scored = map_tasks(
             record.fitted.predict, read.scan_sets(_BATCH), jobs=jobs, title="Scoring"
         )
-        return read, Output(np.concatenate([each.probabilities for each in scored]))
+        probabilities = np.concatenate([each.probabilities for each in scored])
+        if len(unscored := np.flatnonzero(np.isnan(probabilities).any(axis=1))):
+            raise InputError(
+                f"The model gives no number for {read.cohort.entries[unscored[0]].image}, so it "
+                "is damaged. Copy it again from its source, or train it anew."
+            )
+        return read, Output(probabilities)
 
     def _unfamiliar(self, read: Surveyed, jobs: int | None) -> np.ndarray:
         seen = self.record.training

@@ -62,10 +62,12 @@ def about_classes(screened: Screened) -> Iterator[Finding]:
     if changing.any():
         entries = screened.cohort.entries
         patients = sorted({str(entries[index].patient) for index in np.flatnonzero(changing)})
+        estimated = any(entries[index].estimated for index in np.flatnonzero(changing))
         yield Finding(
             "note",
-            f"{len(np.unique(screened.groups[changing]))} patient(s) have scans under more than "
-            "one label. They stay on one side of each fold, and are scored once for each label.",
+            f"{len(np.unique(screened.groups[changing]))} {'estimated ' * estimated}patient(s) "
+            f"have scans under more than one label{', so may be several people' * estimated}. "
+            "They stay on one side of each fold, and are scored once for each label.",
             tuple(patients),
         )
 
