@@ -13,6 +13,7 @@ import braincad
 from braincad.errors import InputError
 from braincad.features.view import View
 from braincad.methods.lesion_guided import LesionGuided
+from braincad.methods.stages.machines import LSSVM
 from braincad.runtime.output import csv_text
 from braincad.scans.source import MaskSource
 from braincad.study.checkpoints import method_key
@@ -162,7 +163,7 @@ def test_it_refuses_a_cohort_with_no_lesion_to_learn_from(cohort):
 
 
 def test_too_many_scans_are_refused_before_any_training(cohort, monkeypatch):
-    monkeypatch.setattr("braincad.methods.lesion_guided._MOST_SCANS", 15)
+    monkeypatch.setattr("braincad.methods.lesion_guided.LSSVM", replace(LSSVM, most_rows=15))
     monkeypatch.delattr("braincad.deep.learning.fit_decoder")
     with pytest.raises(InputError, match=r"holds 15 training scans .* there are 16"):
         braincad.train(cohort, BRIEF, jobs=1)

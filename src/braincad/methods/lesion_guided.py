@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from braincad.deep.outliner import Outliner
 
 _CLASSIFIER = Choice(LSSVM, {"gamma": (0.25,), "C": (10.0,)})
-_MOST_SCANS = 10_000  # the classifier's limit, which it would tell only after hours of training
 _MAP_SIZE = 128
 
 
@@ -135,10 +134,10 @@ def _check(training: Training) -> None:
             "lesion-guided learns from masks, and no training scan has one. Add a column "
             "`mask` to the table, or use a method that needs none, such as dinov2+pca+svm."
         )
-    if len(training.priors) > 1 and len(training.scans) > _MOST_SCANS:
+    if len(training.priors) > 1 and len(training.scans) > LSSVM.most_rows:
         raise InputError(
-            f"lesion-guided's classifier holds {_MOST_SCANS:,} training scans in memory, and there "
-            f"are {len(training.scans):,}. Keep fewer slices of each patient, or use auto."
+            f"lesion-guided's classifier holds {LSSVM.most_rows:,} training scans in memory, and "
+            f"there are {len(training.scans):,}. Keep fewer slices of each patient, or use auto."
         )
 
 

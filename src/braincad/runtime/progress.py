@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import islice
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -26,4 +27,16 @@ def track(items: Iterable[Item], title: str | None, total: int) -> Iterable[Item
     from rich import console, progress
 
     stderr = console.Console(stderr=True)
-    return progress.track(items, f"{title:<22}", total, console=stderr, refresh_per_second=4)
+    label = f"{title:<22}"
+    return progress.track(_quietly(items), label, total, console=stderr, refresh_per_second=4)
+
+
+def _quietly(items: Iterable[Item]) -> Iterator[Item]:
+    """The work that makes each item shows no bar of its own."""
+    source = iter(items)
+    while True:
+        with show_progress(False):
+            following = list(islice(source, 1))
+        if not following:
+            return
+        yield following[0]

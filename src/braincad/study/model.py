@@ -26,7 +26,8 @@ from braincad.validation.intervals import Estimate
 
 Scans = Cohort | str | Path | Sequence[str | Path]
 
-_BATCH = 256  # slices for one task
+# Slices for one task: with their features at hand, and for a method that has all its work ahead.
+_BATCH, _BATCH_UNEXTRACTED = 256, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,18 +132,16 @@ class Model:
         read = read_scans(
             scans, ahead=ahead, contrasts=record.contrasts, skip_bad=skip_bad, jobs=jobs
         )
-        if not steps:  # such a method streams the scans itself, on every core
-            return read, record.fitted.predict(read.scan_set())
-        scored = map_tasks(
-            record.fitted.predict, read.scan_sets(_BATCH), jobs=jobs, title="Scoring"
-        )
+        parts = read.scan_sets(_BATCH if steps else _BATCH_UNEXTRACTED)
+        scored = list(map_tasks(record.fitted.predict, parts, jobs=jobs, title="Scoring"))
         probabilities = np.concatenate([each.probabilities for each in scored])
         if len(unscored := np.flatnonzero(np.isnan(probabilities).any(axis=1))):
             raise InputError(
                 f"The model gives no number for {read.cohort.entries[unscored[0]].image}, so it "
                 "is damaged. Copy it again from its source, or train it anew."
             )
-        return read, Output(probabilities)
+        outlines = [outline for each in scored for outline in each.outlines or ()]
+        return read, Output(probabilities, outlines)
 
     def _unfamiliar(self, read: Surveyed, jobs: int | None) -> np.ndarray:
         seen = self.record.training
