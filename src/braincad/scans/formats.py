@@ -1,9 +1,11 @@
 """Which files hold scans, and how large one may be."""
 
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from braincad.errors import ScanError
@@ -38,6 +40,11 @@ VOLUMES = {
 FORMATS = PICTURES | VOLUMES | {".mat": "MATLAB", ".dcm": "DICOM", ".ima": "DICOM"}
 
 
+# Unlike Path's methods, these do not raise on a name that is too long or a folder that is locked.
+is_file, is_folder = os.path.isfile, os.path.isdir
+
+
+@lru_cache(64)  # each name is asked about several times in a row
 def split_name(name: str) -> tuple[str, str]:
     """A file's name without its suffix, and that suffix in lower case if it is a scan's."""
     lower = name.lower()
@@ -50,7 +57,7 @@ def format_of(path: Path) -> str | None:
     """The format's name, or None. DICOM files often lack a suffix, so their signature counts."""
     if suffix := split_name(path.name)[1]:
         return FORMATS[suffix]
-    if not path.is_file():
+    if not is_file(path):
         return None
     with reading(path), path.open("rb") as file:
         return "DICOM" if file.read(132)[128:] == b"DICM" else None
@@ -63,11 +70,12 @@ def with_companions(path: Path) -> tuple[Path, ...]:
         given = path.name[len(stem) :]
         kinds = (".HDR", ".IMG") if given[:4].isupper() else (".hdr", ".img")
         pair = (path.with_name(stem + kind + given[4:]) for kind in kinds)
-        return tuple(file for file in pair if file == path or file.is_file())
+        return tuple(file for file in pair if file == path or is_file(file))
     if suffix in (".mhd", ".nhdr"):
-        with reading(path), path.open(errors="surrogateescape") as file:
+        # What is wrong with a header is told when its scan is read.
+        with suppress(OSError, ValueError), path.open(errors="surrogateescape") as file:
             named = re.search(r"(?im)^(?:ElementDataFile *=|data ?file:) *(.+)", file.read(2**16))
-            if named and (data := path.parent / named[1].strip()).is_file():
+            if named and is_file(data := path.parent / named[1].strip()):
                 return path, data
     return (path,)
 
@@ -103,6 +111,6 @@ def reading(path: Path) -> Iterator[None]:
     except Exception as error:  # decoders raise anything from struct.error to RuntimeError
         told = re.sub(r"Exception thrown in .*|\S+\.[ch]xx:\d+:", "", str(error))  # ITK's sources
         cause = " ".join(told.split())[:300].rstrip(".") or type(error).__name__
-        if path.is_file() and not path.stat().st_size:
+        if is_file(path) and not path.stat().st_size:
             cause = "the file is empty"
         raise ScanError(f"{path} cannot be read: {cause}. Replace or remove it.") from error

@@ -10,6 +10,7 @@ from braincad.scans.formats import check_size, reading
 from braincad.scans.scan import Scan
 
 _LABELS = {1: "meningioma", 2: "glioma", 3: "pituitary"}
+_MOST_CODES = 1000
 
 
 def read_matlab(path: Path, field: str = "image") -> Scan:
@@ -21,6 +22,8 @@ def read_matlab(path: Path, field: str = "image") -> Scan:
 def matlab_facts(path: Path) -> tuple[str | None, str | None, bool]:
     """The file's label and patient id, and whether it holds a mask."""
     with _struct(path) as struct:
+        if any(struct[name].size > _MOST_CODES for name in ("label", "PID") if name in struct):
+            raise ValueError("its label or PID is a large array")
         label = _LABELS.get(int(struct["label"][()].item())) if "label" in struct else None
         codes = struct["PID"][()].ravel() if "PID" in struct else ()
         return label, "".join(map(chr, codes)).strip("\0 ") or None, "tumorMask" in struct

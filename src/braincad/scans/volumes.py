@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from braincad.errors import ScanError
-from braincad.scans.formats import check_size, format_of, shape_text
+from braincad.scans.formats import check_size, format_of, reading, shape_text
 from braincad.scans.scan import Scan
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
@@ -60,7 +60,11 @@ def lacks_orientation(header: Path) -> bool:
     """Whether a .hdr file is plain Analyze, and not half of a NIfTI pair."""
     import nibabel
 
-    return not nibabel.Nifti1Pair.path_maybe_image(header)[0]
+    try:
+        with reading(header):
+            return not nibabel.Nifti1Pair.path_maybe_image(header)[0]
+    except ScanError:  # the cause is told when the scan is read
+        return True
 
 
 def _three_axes(path: Path, shape: Sequence[int]) -> tuple[int, ...]:
