@@ -46,6 +46,15 @@ def report_table(table: Path, rows: int, repeats: int) -> None:
     report(task, lambda: load_cohort(table), "`csv`, and a check of each path", plain, repeats)
 
 
+def report_folders(root: Path, count: int) -> None:
+    for index in range(count):
+        folder = root / "abc"[index // 10 % 3] / f"patient{index // 10}"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"slice_{index % 10}.png").touch()
+    task = f"Load {count:,} files in class and patient folders"
+    report(task, lambda: load_cohort(root), "`Path.rglob`, sorted", lambda: sorted(root.rglob("*")))
+
+
 def main(data: Path) -> None:
     print("| Task | braincad | Peer | Peer's time |\n|---|---|---|---|")
     table = data / "figshare-tumours/scans.csv"
@@ -57,6 +66,7 @@ def main(data: Path) -> None:
             lines = (f"{e.source.files[0]},{e.label},{n // 10},{n % 90}\n" for n, e in rows)
             Path(folder, "long.csv").write_text("image,label,patient,age\n" + "".join(lines))
             report_table(Path(folder, "long.csv"), count, repeats=1)
+        report_folders(Path(folder, "classes"), 30_000)
 
     sources = [entry.source for entry in entries]
     report(

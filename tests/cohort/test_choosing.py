@@ -87,6 +87,16 @@ def test_files_named_one_by_one(root):
     assert depths(load_scans(files[:1], series="T1")) == [1]
 
 
+def test_each_folder_of_one_series_that_is_named_is_kept(root):
+    folders = [root / "a/T1", root / "a/FLAIR"]
+    assert depths(load_scans(folders)) == [2, 4]
+    assert depths(load_scans([file for folder in folders for file in folder.iterdir()])) == [2, 4]
+    assert depths(load_scans([root / "a/T1 post", root / "b", root / "c"])) == [3, 3, 3]
+    picked = load_scans(folders, series="T1")
+    assert depths(picked) == [2]
+    assert reported(picked, "row or folder lacks") == (folders[1].as_posix(),)
+
+
 def test_an_embedded_localiser_is_dropped_and_a_damaged_file_kept_for_listing(tmp_path):
     write_series(tmp_path / "x", VOXELS[:1], directions=CORONAL, ImageType=["DERIVED", "LOCALIZER"])
     next((tmp_path / "x").iterdir()).rename(tmp_path / "x/overview")

@@ -1,4 +1,8 @@
+import gc
+import os
+import sys
 import tempfile
+from itertools import permutations
 from pathlib import Path
 
 import nibabel
@@ -20,7 +24,7 @@ from scan_files import (
 )
 
 from braincad.cohort.loading import load_cohort, load_scans
-from braincad.errors import InputError
+from braincad.errors import InputError, ScanError
 
 
 def patients_by_image(root, *names):
@@ -43,6 +47,45 @@ def test_class_folders_without_clutter(tmp_path):
     assert column(cohort, "patient") == [None] * 3
     assert mask_names(cohort) == [None, None, "1_mask.png"]
     assert_loads_back(cohort, tmp_path / "out")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs pipes, and names that are not UTF-8")
+def test_odd_directory_entries(tmp_path):
+    tree(tmp_path, "no/1.png", "yes/1.png", f"yes/{'t1_' * 80}!/1.png")
+    os.mkfifo(tmp_path / "no/pipe.dcm")
+    (tmp_path / "no/loop").symlink_to("loop")
+    (tmp_path / "no/gone.mhd").symlink_to("nowhere")
+    (tmp_path / "no/cut.hdr.gz").write_bytes(b"\x1f\x8b\x08" + b"junk" * 99)
+    cohort = load_cohort(tmp_path)
+    assert column(cohort, "image")[:4] == ["no/1.png", "no/cut.hdr.gz", "no/gone.mhd", "yes/1.png"]
+    for source in column(cohort, "source")[1:3]:
+        with pytest.raises(ScanError):
+            source.read()
+    with pytest.raises(InputError, match=r"caf.*not UTF-8"):
+        load_cohort(tree(tmp_path, os.fsdecode(b"no/caf\xe9.png")))
+    assert gc.isenabled()
+
+
+def test_endless_trees_are_refused(tmp_path):
+    with pytest.raises(InputError, match="over 100 deep"):
+        load_scans([tree(tmp_path / "deep", "a/" * 101 + "1.png")])
+    root = tree(tmp_path / "linked", *(f"{name}/1.png" for name in "abcdefg"))
+    for one, other in permutations(list(root.iterdir()), 2):
+        (one / other.name).symlink_to(other)
+    with pytest.raises(InputError, match="over and over"):
+        load_scans([root])
+
+
+def test_two_slices_of_one_number_are_both_kept(tmp_path):
+    cohort = load_scans([tree(tmp_path, *(f"TCGA_a/TCGA_a_{n}.tif" for n in ("1", "01", "2")))])
+    assert len(cohort) == 3 and reported(cohort, "missing or repeated")
+
+
+def test_a_wildcard_stacks_by_either_end_of_the_names(tmp_path):
+    tree(tmp_path, *(f"{n}_{who}.png" for n in (1, 2, 10) for who in "ab"))
+    cohort = load_scans([table(tmp_path / "t.csv", "image", "*_b.png", "1_*")])
+    stacks = [[file.stem for file in source.files] for source in column(cohort, "source")]
+    assert stacks == [["1_b", "2_b", "10_b"], ["1_a", "1_b"]]
 
 
 def test_training_and_testing_are_pooled(tmp_path):
@@ -260,6 +303,8 @@ FOLDERS = st.sampled_from(
         "axial",
         "0",
         "TCGA_a",
+        " é ",
+        "x.png",
     ]
 )
 STEMS = st.sampled_from(

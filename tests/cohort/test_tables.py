@@ -1,5 +1,6 @@
 import csv
 import io
+import zipfile
 
 import openpyxl
 import pytest
@@ -7,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scan_files import assert_loads_back, column, reported, table, tree
 
+from braincad.cohort import rosters
 from braincad.cohort import table as table_module
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.loading import load_cohort
-from braincad.errors import InputError
+from braincad.errors import InputError, ScanError
 from braincad.scans.source import ScanSource
 
 ROWS = [
@@ -72,6 +74,7 @@ def test_ids_and_labels_stay_text(folder):
         CLEAN.replace("glioma", "Glioma\N{NO-BREAK SPACE}", 1),
         CLEAN.replace("61.5", '"61,5"').replace("0.5", '"0,5"'),
         CLEAN.replace("506,,", "506,N/A,"),
+        CLEAN.replace("506,,", "506,\u200b,"),
         CLEAN.replace("506,,", "506,#DIV/0!,"),
         CLEAN.replace("glioma", "glioma.", 1),
         CLEAN.replace("glioma", "\uff47lioma\u200b", 1).replace("70", "\uff17\uff10"),
@@ -99,6 +102,8 @@ def test_ways_of_saving_give_the_same_cohort(folder, text, label):
         (CLEAN.replace("61.5", '"1,234"'), "row 2: age is '1,234'.*thousands"),
         (DECIMAL_COMMAS.replace("61,5", "1.234"), "row 2: age is '1.234'.*thousands"),
         (CLEAN.replace("b.png", "x.png").replace("c.png", "y.png"), r"x.png \(row 3\), s/y.png"),
+        (CLEAN.replace("cdr", "covariate:age"), "two covariates called"),
+        (CLEAN.replace("None", "x" * 200_000), "row 3.*huge cell"),
         (CLEAN.replace("s/b.png", ""), "row 3: the image is blank"),
         ("image,label\ns/a.png,\n", "blank in every row"),
         ("image,label,mask\ns/a.png,x,m.png\n", r"m.png \(row 2\)"),
@@ -139,6 +144,59 @@ def test_blank_labels_are_listed_or_kept(folder):
 def test_thousands_set_off_by_spaces_are_numbers(folder):
     cohort = load(folder, DECIMAL_COMMAS.replace("61,5", "1\N{NO-BREAK SPACE}344,5"))
     assert cohort.entries[0].covariates["age"] == 1344.5
+
+
+@pytest.mark.parametrize("ages", [('"1,344.5"', '"1,454"'), ('"1.344,5"', "1.454")])
+def test_one_cell_shows_which_mark_sets_off_thousands(folder, ages):
+    text = CLEAN.replace("61.5", ages[0]).replace("70", ages[1])
+    assert [each["age"] for each in column(load(folder, text), "covariates")] == [
+        1344.5,
+        1454,
+        None,
+    ]
+    assert load(folder, text, where=["label=None"]).entries[0].covariates["age"] == 1454
+
+
+def test_rows_that_are_left_out_still_show_the_decimal_mark(folder):
+    with pytest.raises(InputError, match="thousands"):
+        load(folder, DECIMAL_COMMAS.replace("70", "1.234"), where=["label=None"])
+
+
+def test_a_row_that_holds_a_heading_is_not_the_header(folder):
+    cohort = load(folder, ",id,label\n0,a,patient\n1,b,control\n", images=folder)
+    assert column(cohort, "label") == ["patient", "control"]
+
+
+def test_paths_below_images_stay_paths_beside_an_odd_row(folder):
+    with pytest.raises(InputError, match="row 5: the image is blank"):
+        load(folder, CLEAN + ",total\n", images=folder)
+
+
+@pytest.mark.parametrize("name", ["x.mhd", "x" * 300 + ".hdr", "x" * 300 + ".nhdr", "\0.hdr"])
+def test_a_missing_header_file_is_listed_when_it_is_read(folder, name):
+    cohort = load(folder, f"{CLEAN}{name},glioma\n")
+    with pytest.raises(ScanError):
+        cohort.entries[-1].source.read()
+
+
+def test_long_cells_and_many_columns_are_read(folder):
+    """Each of these would take minutes if its cost grew with the square of its size."""
+    digits = "1" * 130_000 + "x"
+    cohort = load(folder, CLEAN.replace("70", digits).replace("None", f"'-{digits}"))
+    assert cohort.entries[1].covariates["age"] == digits
+    values = {f"c{index}": (1000 + index) / 1000 for index in range(8000)}
+    row = ",".join(f"{value:.3f}" for value in values.values())
+    text = f"image,label,{','.join(values)}\ns/a.png,x,{row}"
+    assert load(folder, text, covariates=list(values)).entries[0].covariates == values
+
+
+def test_too_many_cells_or_scans_are_refused(folder, monkeypatch):
+    header = "image,label," + ",".join(f"c{index}" for index in range(11_000))
+    with pytest.raises(InputError, match="cells, and the limit is 100,000,000"):
+        load(folder, header + "\ns/a.png,x" * 10_000)
+    monkeypatch.setattr(rosters, "MOST_SCANS", 5)
+    with pytest.raises(InputError, match="hold 6 scans together"):
+        load(folder, "image,label\ns,x\ns,y\n")
 
 
 def test_na_is_a_class_among_words_and_blank_among_numbers(folder):
@@ -184,10 +242,22 @@ def test_every_column_of_the_contract(folder):
         (["label!=GLIOMA"], ["NA"]),
         (["label=glioma", "cdr>0.5"], ["506"]),
         (["age="], ["506"]),
+        (["patient=506"], ["506"]),
+        (["patient!=0506"], ["NA", "506"]),
     ],
 )
 def test_where(folder, where, kept):
     assert column(load(folder, where=where), "patient") == kept
+
+
+def test_where_takes_a_cell_with_a_comma_whole_and_reports_values_that_no_row_has(folder):
+    assert column(load(folder, DECIMAL_COMMAS, where=["cdr=0,5"]), "patient") == ["0506"]
+    assert reported(load(folder, where=["label!=gloima"]), "No row has the label gloima") == ()
+
+
+def test_merge_joins_every_spelling_of_a_label(folder):
+    text = "image,label\ns/a.png,1\ns/b.png,1.0\ns/c.png,ill\n"
+    assert load(folder, text, merge=["Ill=1"]).classes == ["Ill"]
 
 
 def test_merge(folder):
@@ -207,6 +277,7 @@ def test_merge(folder):
         ({"where": ["label=gloima"]}, "No row.*None, glioma"),
         ({"merge": ["tumour=gloima"]}, "joins no labels"),
         ({"merge": ["a=glioma", "b=glioma"]}, "both a and b"),
+        ({"images": "x" * 300}, "is no folder"),
         ({"patient": "who"}, "no column 'who'"),
         ({"covariates": ["sex"]}, "no column 'sex'"),
     ],
@@ -231,6 +302,29 @@ def test_workbook_sheets(folder):
     assert len(load_cohort(path, sheet="new")) == 3
     with pytest.raises(InputError, match="workbook"):
         load_cohort(table(folder / "text.xlsx", CLEAN))
+
+
+def test_open_document_sheet(folder):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell.format, r))}</table:table-row>" for r in ROWS
+    )
+    with zipfile.ZipFile(folder / "t.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f'<table:table table:name="Scans">{rows}</table:table>')
+    assert facts(load_cohort(folder / "t.ods")) == facts(load(folder))
+
+
+def test_a_far_stray_cell_is_refused_but_a_far_format_is_not(folder):
+    book = openpyxl.load_workbook(workbook(folder / "t.xlsx", Scans=ROWS))
+    book["Scans"]["AB900000"].number_format = "0.00"
+    book.save(folder / "t.xlsx")
+    assert len(load_cohort(folder / "t.xlsx")) == 3
+    book["Scans"]["AB900000"] = "x"
+    book.save(folder / "t.xlsx")
+    with pytest.raises(InputError, match="column AB and row 900,000"):
+        load_cohort(folder / "t.xlsx")
 
 
 def test_an_id_merged_down_a_workbook_counts_in_each_row(folder):
@@ -269,6 +363,7 @@ HEADINGS = [
 ]
 ODD = ["", "s", "s/*.png", "s/a.png|s/b.png", "s?series=1", "s/a.png?orientation=x", "*", "|", "\0"]
 ODD += ["s/a.png?labels=", "1", "2,5", "1.234", "1e999", "-1", "NA", "train", "'=", "²", "x" * 300]
+ODD += ["1,234.5", "x.mhd", "x" * 300 + ".hdr", "\0.hdr.gz", "s/*", "a\rb", "image"]
 CELLS = st.sampled_from(["s/a.png", "s/b.png", "1", "2"] * 4 + ODD) | st.text(
     "ab1 ,;\"'\n?=*", max_size=4
 )

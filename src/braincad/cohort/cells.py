@@ -11,6 +11,9 @@ seg.nii.gz?labels=1,4      the values of a mask that are lesion
 
 import os
 import re
+import sys
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import cache
@@ -21,16 +24,17 @@ from braincad.cohort import naming
 from braincad.cohort.cohort import Finding
 from braincad.cohort.folders import (
     find_in_folder,
+    folder_names,
     named_file,
-    scan_files,
     series_source,
     with_header,
 )
 from braincad.cohort.found import Found
 from braincad.cohort.pairing import as_mask
 from braincad.cohort.table import Table
+from braincad.cohort.walking import scan_files
 from braincad.errors import InputError, listing
-from braincad.scans.formats import PICTURES, format_of, split_name
+from braincad.scans.formats import PICTURES, format_of, is_file, is_folder, split_name
 from braincad.scans.grids import check_orientation
 from braincad.scans.series import Series, find_series
 from braincad.scans.source import MaskSource, ScanSource
@@ -69,14 +73,38 @@ def mask_values(labels: Sequence[int] | str) -> tuple[int, ...]:
     return tuple(sorted({int(value) for value in text.split(",")}))
 
 
+class _Names:
+    """The names of a folder's scans, sorted from each end so that wildcards are quick to match."""
+
+    def __init__(self, folder: Path) -> None:
+        self._forwards = sorted(file.name for file in scan_files(folder))
+        self._backwards = sorted(name[::-1] for name in self._forwards)
+
+    def fitting(self, start: str, end: str) -> list[str]:
+        """Those that fit `start*end`, in the order of their numbers."""
+        starts, ends = _starting(self._forwards, start), _starting(self._backwards, end[::-1])
+        if len(starts) <= len(ends):
+            names = [self._forwards[index] for index in starts]
+        else:
+            names = [self._backwards[index][::-1] for index in ends]
+        fit = (name for name in names if name.startswith(start) and name.endswith(end, len(start)))
+        return sorted(fit, key=naming.natural_key)
+
+
+def _starting(names: list[str], start: str) -> range:
+    return range(bisect_left(names, start), bisect_left(names, start + chr(sys.maxunicode)))
+
+
 class CellReader:
     """Finds what the cells of one table name."""
 
     def __init__(self, folder: Path, findings: list[Finding]) -> None:
         self._folder = str(folder)
         self._findings = findings
-        # Many rows may name series or stacks in one folder.
-        self._files_in = cache(scan_files)
+        # Many rows may name one folder, or files, series or stacks in it.
+        self._parent = cache(lambda cell: Path(self._path(cell)))
+        self._scans_in = cache(self._folder_scans)
+        self._names_in = cache(_Names)
         self._series_in = cache(self._find_series)
 
     def read_column(
@@ -114,15 +142,12 @@ class CellReader:
         if file := self._file(cell):
             return [with_header(named_file(file, cell))]
         plain = _OPTION.sub("", cell)
-        if "|" in cell or "?series=" in cell or "*" in cell or self._file(plain):
+        several = ("|" in cell or "*" in cell) and not is_folder(self._path(plain))
+        if several or "?series=" in cell or self._file(plain):
             parts = [self._contrast(part.strip()) for part in cell.split("|")]
             source = ScanSource.of_contrasts([part.source for part in parts])
             return [replace(parts[0], image=cell, source=source)]
-        scans = find_in_folder(self._directory(plain), self._findings)
-        if not scans:
-            raise InputError(f"the folder {plain} holds no scan. Correct the path.")
-        orientation, alone = _orientation(cell), len(scans) == 1
-        return [within_folder(scan, plain, orientation=orientation, alone=alone) for scan in scans]
+        return self._scans_in(plain, _orientation(cell))
 
     def absent_scan(self, cell: str) -> list[Found]:
         """Reading it fails, so it is listed, or skipped, with the other unusable scans."""
@@ -136,17 +161,26 @@ class CellReader:
         return mask if labels is None else replace(mask, labels=mask_values(labels))
 
     def _path(self, cell: str) -> str:
-        return os.path.normpath(os.path.join(self._folder, cell))  # noqa: PTH118, for speed
+        return os.path.normpath(os.path.join(self._folder, cell))  # noqa: PTH118
 
     def _file(self, cell: str) -> Path | None:
         for spelling in (cell, cell.replace("\\", "/")):
-            if os.path.isfile(path := self._path(spelling)):  # noqa: PTH113, which never raises
-                return Path(path)
+            parent, slash, name = spelling.rstrip("/").rpartition("/")
+            folder = self._parent(parent + slash)  # far quicker than parsing every path whole
+            if is_file(os.path.join(folder, name)):  # noqa: PTH118
+                return folder / name
         return None
+
+    def _folder_scans(self, cell: str, orientation: str | None) -> list[Found]:
+        scans = find_in_folder(self._directory(cell), self._findings)
+        if not scans:
+            raise InputError(f"the folder {cell} holds no scan. Correct the path.")
+        alone = len(scans) == 1
+        return [within_folder(scan, cell, orientation=orientation, alone=alone) for scan in scans]
 
     def _directory(self, cell: str) -> Path:
         for spelling in (cell, cell.replace("\\", "/")):
-            if os.path.isdir(path := self._path(spelling)):  # noqa: PTH112, which never raises
+            if is_folder(path := self._path(spelling)):
                 return Path(path)
         raise FileNotFoundError(cell)
 
@@ -167,10 +201,9 @@ class CellReader:
         before, _, after = pattern.partition("*")
         wants_masks = naming.masked_name(split_name(pattern)[0]) is not None
         files = [
-            file
-            for file in self._files_in(folder)
-            if file.name.startswith(before) and file.name[len(before) :].endswith(after)
-            if wants_masks == (naming.masked_name(split_name(file.name)[0]) is not None)
+            folder / name
+            for name in self._names_in(folder).fitting(before, after)
+            if wants_masks == (naming.masked_name(split_name(name)[0]) is not None)
         ]
         if not files:
             raise FileNotFoundError(cell)
@@ -182,7 +215,7 @@ class CellReader:
 
     def _series(self, cell: str, uid: str | None) -> Found:
         folder = self._directory(cell)
-        series = [each for each in self._series_in(folder) if uid in (None, each.uid)]
+        series = self._series_in(folder).get(uid, [])
         series = [each for each in series if not each.localiser] or series
         if len(series) != 1:
             raise InputError(
@@ -190,19 +223,20 @@ class CellReader:
                 "where one is needed. Name the folder alone, and pick with --series."
             )
         source = series_source(series[0])
-        return Found(cell, source, _folders(cell), "", patient=series[0].patient)
+        return Found(cell, source, folder_names(cell), "", patient=series[0].patient)
 
-    def _find_series(self, folder: Path) -> list[Series]:
-        return find_series(file for file in self._files_in(folder) if format_of(file) == "DICOM")
+    def _find_series(self, folder: Path) -> dict[str | None, list[Series]]:
+        """A folder's series by their UID, and all of them under None."""
+        every = find_series(file for file in scan_files(folder) if format_of(file) == "DICOM")
+        by_uid = defaultdict[str | None, list[Series]](list, {None: every})
+        for series in every:
+            by_uid[series.uid].append(series)
+        return by_uid
 
 
 def _orientation(cell: str) -> str | None:
     code = dict(_OPTION.findall(cell)).get("orientation")
     return None if code is None else check_orientation(code)
-
-
-def _folders(cell: str) -> tuple[str, ...]:
-    return tuple(filter(None, cell.replace("\\", "/").split("/")))
 
 
 def within_folder(
@@ -220,7 +254,7 @@ def within_folder(
     return replace(
         scan,
         image=image,
-        folders=(*_folders(folder), *scan.folders),
+        folders=(*folder_names(folder), *scan.folders),
         source=replace(scan.source, orientation=orientation),
         contrasts=contrasts,
     )

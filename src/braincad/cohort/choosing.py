@@ -1,9 +1,10 @@
 """Choosing among each patient's DICOM series, and among each session's contrasts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from braincad.cohort import naming
 from braincad.cohort.cohort import Finding
@@ -19,19 +20,19 @@ class Choice:
     pattern: str | None  # makes the same choice among other scans
 
 
-def choose(
-    scans: Sequence[Found],
-    owners: Sequence[str],
-    cases: Sequence[object],
-    pattern: str | None,
-    findings: list[Finding],
-) -> Choice:
-    """Keep what `pattern` names. Without one, choose only if some case offers a choice.
+class Offer(NamedTuple):
+    """A scan that may or may not be wanted."""
 
-    `owners` name each scan's patient in messages. A case is a patient, or a row of a table.
-    """
-    series = _choose_series(scans, owners, cases, pattern, findings)
-    contrasts = _choose_contrasts(series.scans, cases, pattern, findings)
+    scan: Found
+    owner: str  # its patient, as messages name them
+    case: Hashable  # equal for scans that may stand in for one another
+    origin: Hashable  # equal for those of one folder or file, if several were named; else None
+
+
+def choose(offers: Sequence[Offer], pattern: str | None, findings: list[Finding]) -> Choice:
+    """Keep what `pattern` names. Without one, choose only if some case offers a choice."""
+    series = _choose_series(offers, pattern, findings)
+    contrasts = _choose_contrasts(series.scans, [each.case for each in offers], pattern, findings)
     return Choice(contrasts.scans, series.pattern or contrasts.pattern)
 
 
@@ -39,35 +40,54 @@ def _title(series: Series) -> str:
     return series.description or "unnamed"
 
 
-def _choose_series(
-    scans: Sequence[Found],
-    owners: Sequence[str],
-    cases: Sequence[object],
-    pattern: str | None,
-    findings: list[Finding],
-) -> Choice:
+def _choose_series(offers: Sequence[Offer], pattern: str | None, findings: list[Finding]) -> Choice:
     offered = {
-        index: scan.series
-        for index, scan in enumerate(scans)
-        if scan.series and scan.series.description is not None
+        index: series
+        for index, offer in enumerate(offers)
+        if (series := offer.scan.series) and series.description is not None
     }
     usable = {index: series for index, series in offered.items() if not series.localiser}
-    if dropped := [scans[index].image for index in offered if index not in usable]:
+    if dropped := [offers[index].scan.image for index in offered if index not in usable]:
         findings.append(Finding("note", f"Localisers left out: {len(dropped):,}.", tuple(dropped)))
-    patients: dict[str, set[str]] = defaultdict(set)
-    for index, series in usable.items():
-        patients[_title(series)].add(owners[index])
-    kinds = {(cases[index], _title(series).casefold()) for index, series in usable.items()}
     kept = set(usable)
-    if usable and (pattern or len(kinds) > len({case for case, _ in kinds})):
-        kept, pattern = _pick(usable, patients, pattern, findings)
-    elif len(patients) > 1:
+    if usable and (pattern or _sole(usable, lambda index: offers[index].case) != kept):
+        # Whoever names the folder of one series wants that series.
+        alone = set() if pattern else _sole(usable, lambda index: offers[index].origin)
+        rivals = {i: s for i, s in usable.items() if i not in alone or offers[i].origin is None}
+        kept, pattern = _pick(rivals, _patients(rivals, offers), pattern, findings)
+        kept |= usable.keys() - rivals.keys()
+    elif len(patients := _patients(usable, offers)) > 1:
         findings.append(Finding("note", "The DICOM series differ by name.", _overview(patients)))
-    if lacking := {owners[index] for index in offered} - {owners[index] for index in kept}:
-        text = f"Patients left out for lack of the series: {len(lacking):,}."
-        findings.append(Finding("warning", text, tuple(sorted(lacking))))
-    chosen = [None if i in offered and i not in kept else scan for i, scan in enumerate(scans)]
+    left = offered.keys() - kept
+    _report_lacking([offers[i] for i in sorted(left)], [offers[i] for i in kept], findings)
+    chosen = [None if index in left else offer.scan for index, offer in enumerate(offers)]
     return Choice(chosen, pattern if usable else None)
+
+
+def _patients(usable: dict[int, Series], offers: Sequence[Offer]) -> dict[str, set[str]]:
+    """Who has each series."""
+    patients = defaultdict(set)
+    for index, series in usable.items():
+        patients[_title(series)].add(offers[index].owner)
+    return patients
+
+
+def _sole(usable: dict[int, Series], group: Callable[[int], Hashable]) -> set[int]:
+    """The series whose group has none of another name."""
+    titles = defaultdict(set)
+    for index, series in usable.items():
+        titles[group(index)].add(_title(series).casefold())
+    return {index for index in usable if len(titles[group(index)]) == 1}
+
+
+def _report_lacking(left: list[Offer], kept: list[Offer], findings: list[Finding]) -> None:
+    owners, cases = {offer.owner for offer in kept}, {offer.case for offer in kept}
+    if patients := sorted({offer.owner for offer in left} - owners):
+        text = f"Patients left out for lack of the series: {len(patients):,}."
+        findings.append(Finding("warning", text, tuple(patients)))
+    if scans := [o.scan.image for o in left if o.owner in owners and o.case not in cases]:
+        text = f"Scans left out because their row or folder lacks the series: {len(scans):,}."
+        findings.append(Finding("warning", text, tuple(scans)))
 
 
 def _pick(
@@ -119,9 +139,9 @@ def _usual_series(usable: dict[int, Series], patients: dict[str, set[str]]) -> s
 def _matching(usable: dict[int, Series], pattern: str) -> set[int]:
     """Each alternative is a whole description or number if any series has it, else a part."""
     kept: set[int] = set()
+    titles = {index: _title(series).casefold() for index, series in usable.items()}
     for wanted in _alternatives(pattern):
         exact = wanted.strip('"')
-        titles = {index: _title(series).casefold() for index, series in usable.items()}
         whole = {i for i, title in titles.items() if exact in (title, usable[i].number)}
         if not whole and exact == wanted:
             glob = wanted.replace("[", "[[]")

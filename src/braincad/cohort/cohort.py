@@ -16,7 +16,7 @@ class Finding:
     items: tuple[str, ...] = ()  # the files, rows or ids concerned
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Entry:
     """One scan of a cohort. What is not known is None."""
 

@@ -4,9 +4,11 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from braincad.cohort.cohort import Finding
+from braincad.cohort.numerals import UNCLEAR, to_number, without_separators
 from braincad.cohort.table import Table
 from braincad.errors import InputError
 
@@ -15,31 +17,14 @@ BOX_COLUMNS = ("x0", "y0", "x1", "y1", "z0", "z1")
 # "NA" and "None" may be somebody's id or a class, so they are blank only among numbers.
 _BLANKS = {"", "n/a", "nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 _BLANK_NUMBERS = _BLANKS | {"na", "none", "null", "inf", "-inf", *".-?\N{EN DASH}\N{EM DASH}"}
-_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
-_SPACED_THOUSANDS = re.compile(r"[-+]?\d{1,3}( \d{3})+([.,]\d+)?")
 _INVISIBLE = re.compile(r"[\0\u00ad\u200b\u200e\u200f\ufeff]")
-_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
+@lru_cache(1024)
 def name_key(name: str) -> str:
     """What stays of a name without its case, spacing, invisible marks and final full stop."""
     name = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name))
     return " ".join(name.split()).casefold().removesuffix(".")
-
-
-def value_key(cell: str) -> float | str:
-    """Equal for cells that mean the same, such as 1 and 1.0, or Glioma and glioma."""
-    number = to_number(cell)
-    return name_key(cell) if number is None else number
-
-
-def to_number(cell: str) -> float | None:
-    cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
-    if _SPACED_THOUSANDS.fullmatch(cell):
-        cell = cell.replace(" ", "")
-    if _NUMBER.fullmatch(cell) and math.isfinite(number := float(cell.replace(",", "."))):
-        return number
-    return None
 
 
 def names(cells: Sequence[str]) -> list[str | None]:
@@ -59,7 +44,7 @@ def categories(cells: Sequence[str]) -> list[str | None]:
     distinct = set(cells)
     numeric = {cell for cell in distinct if to_number(cell) is not None}
     if not numeric or any(
-        cell.casefold() not in _BLANK_NUMBERS - {"none"} for cell in distinct - numeric
+        name_key(cell) not in _BLANK_NUMBERS - {"none"} for cell in distinct - numeric
     ):
         return names(cells)
     usual = {to_number(cell): _plain_number(cell) for cell in sorted(numeric)}
@@ -74,33 +59,39 @@ def _plain_number(cell: str) -> str:
 def numbers(table: Table, heading: str) -> list[float | None]:
     """A column that must hold numbers or blanks."""
     cells = table.columns[heading]
-    if words := _words(cells):
+    values = _values(table, heading)
+    if words := _words(values):
         row = next(row for row, cell in enumerate(cells) if cell in words)
         raise InputError(
             f"{table.place(row)}: {heading} is {cells[row]!r}, where a number is needed. Write "
             "it without units or thousands separators, or leave it blank."
         )
-    _check_separators(table, heading)
-    values = {cell: to_number(cell) for cell in set(cells)}
+    _check_separators(table, heading, values)
     return [values[cell] for cell in cells]
 
 
-def _words(cells: Sequence[str]) -> set[str]:
+def _values(table: Table, heading: str) -> dict[str, float | None]:
+    plain = without_separators(set(table.whole.columns[heading]))
+    return {cell: to_number(plain[cell]) for cell in set(table.columns[heading])}
+
+
+def _words(values: Mapping[str, float | None]) -> set[str]:
+    """The cells that are neither numbers nor blank."""
     return {
         cell
-        for cell in set(cells)
-        if to_number(cell) is None and cell.casefold() not in _BLANK_NUMBERS
+        for cell, number in values.items()
+        if number is None and name_key(cell) not in _BLANK_NUMBERS
     }
 
 
-def _check_separators(table: Table, heading: str) -> None:
+def _check_separators(table: Table, heading: str, values: Mapping[str, float | None]) -> None:
     """Refuse 1,234 or 1.234 where the table does not show that the mark is its decimal one."""
     cells = table.columns[heading]
     for mark in ",.":
-        marked = [cell for cell in set(cells) if mark in cell and to_number(cell) is not None]
-        if not marked or not all(map(_THOUSANDS.fullmatch, marked)):
+        marked = [c for c, n in values.items() if mark in c and n is not None and n == to_number(c)]
+        if not marked or not all(map(UNCLEAR.fullmatch, marked)):
             continue
-        decimal = _decimal_marks(table)
+        decimal = table.decimal_marks
         if decimal == {mark} or (mark == "." and "," not in decimal):
             continue
         raise InputError(
@@ -110,22 +101,14 @@ def _check_separators(table: Table, heading: str) -> None:
         )
 
 
-def _decimal_marks(table: Table) -> set[str]:
-    distinct = {cell for cells in table.columns.values() for cell in cells}
-    plain = [
-        cell for cell in distinct if _NUMBER.fullmatch(cell) and not _THOUSANDS.fullmatch(cell)
-    ]
-    return {mark for mark in ",." if any(mark in cell for cell in plain)}
-
-
 def covariate(table: Table, heading: str, findings: list[Finding]) -> Sequence[float | str | None]:
     """A column as all numbers if it can be, and else as all text."""
     cells = table.columns[heading]
-    words = _words(cells)
-    if not words:
-        return numbers(table, heading)
     counts = Counter(cells)
-    numeric = sum(count for cell, count in counts.items() if to_number(cell) is not None)
+    values = _values(table, heading)
+    if not (words := _words(values)):
+        return numbers(table, heading)
+    numeric = sum(count for cell, count in counts.items() if values[cell] is not None)
     if numeric > sum(counts[word] for word in words):
         text = (
             f"The column {heading} is mostly numbers, but counts as text because of other "

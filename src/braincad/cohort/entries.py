@@ -6,8 +6,8 @@ from pathlib import Path
 from braincad.cohort import columns
 from braincad.cohort.cells import CellReader, spell
 from braincad.cohort.cohort import Cohort, Entry, Finding
-from braincad.cohort.found import Found
 from braincad.cohort.naming import SPLITS
+from braincad.cohort.rosters import Roster
 from braincad.cohort.table import Table, heading_key
 from braincad.errors import InputError
 from braincad.scans.source import MaskSource
@@ -20,17 +20,10 @@ _PREFIX = "covariate:"  # before a covariate whose name has another meaning
 
 
 def make_entries(
-    table: Table,
-    scans: Sequence[Found],
-    labels: Sequence[str | None],
-    patients: Sequence[str | None],
-    *,
-    reader: CellReader,
-    used: Sequence[str | None],
-    covariates: Sequence[str] | None,
-    findings: list[Finding],
+    roster: Roster, covariates: Sequence[str] | None, findings: list[Finding]
 ) -> list[Entry]:
-    """One entry for each row of `table`. The columns in `used` are no covariates."""
+    """One entry for each scan, with what the other columns of its row say."""
+    table, reader = roster.table.take(roster.rows), CellReader(roster.folder, findings)
     folds = columns.categories(table.cells(table.find("fold")))
     splits = [cell.casefold() for cell in table.cells(table.find("split"))]
     is_split = set(splits) <= {"", *SPLITS}
@@ -38,25 +31,25 @@ def make_entries(
     roles = [name for name in _ROLES if name != "label" and (is_split or name != "split")]
     if sum(bool(table.find(name)) for name in columns.BOX_COLUMNS) > 1:
         roles += columns.BOX_COLUMNS
-    headings = _covariate_headings(table, {*used, *map(table.find, roles)}, covariates)
-    values = {
-        heading.removeprefix(_PREFIX): columns.covariate(table, heading, findings)
-        for heading in headings
-    }
+    headings = _covariate_headings(table, {*roster.used, *map(table.find, roles)}, covariates)
+    named = {heading.removeprefix(_PREFIX).strip() or heading: heading for heading in headings}
+    if hidden := set(headings) - set(named.values()):
+        raise InputError(f"{table.name} has two covariates called {min(hidden)}. Rename one.")
+    values = {name: columns.covariate(table, heading, findings) for name, heading in named.items()}
     return [
         Entry(
             scan.image,
             scan.source,
-            labels[row],
-            patients[row],
-            estimated[row] and patients[row] is not None,
+            roster.labels[row],
+            roster.patients[row],
+            estimated[row] and roster.patients[row] is not None,
             folds[row],
             SPLITS.get(splits[row]) if is_split else None,
             masks[row] or scan.mask,
             boxes[row],
             {name: column[row] for name, column in values.items()},
         )
-        for row, scan in enumerate(scans)
+        for row, scan in enumerate(roster.scans)
     ]
 
 
@@ -80,7 +73,9 @@ def _estimated(table: Table) -> list[bool]:
 
 
 def _masks(table: Table, reader: CellReader) -> list[MaskSource | None]:
-    cells = table.cells(table.find("mask"))
+    if not (heading := table.find("mask")):
+        return [None] * len(table)
+    cells = table.columns[heading]
     masks = reader.read_column(table, cells, reader.mask, blank=("", "na", "n/a", "nan", "none"))
     for row in range(1, len(table)):
         if masks[row] and table.numbers[row] == table.numbers[row - 1]:

@@ -18,7 +18,8 @@ def join_sheet(
     table: Table, heading: str, scans: Sequence[Found], findings: list[Finding]
 ) -> dict[int, list[Found]]:
     """The scans of each row that has some. Scans that no row names become a finding."""
-    rows = _rows_by_id(table, heading)
+    ids = _ids(table, heading)
+    rows = _rows_by_id(table, heading, ids)
     if not rows:
         raise InputError(f"{table.name}: {heading} is blank in every row. Pick another with --id.")
     matches = _heed_headers(scans, _match(scans, rows.keys()), rows.keys(), heading)
@@ -37,7 +38,7 @@ def join_sheet(
     if strays:
         text = f"Scans left out because no {heading} in the sheet names them: {len(strays):,}."
         findings.append(Finding("warning", text, tuple(scan.image for scan in strays)))
-    repeats = {row: rows[key] for row, key in enumerate(_ids(table, heading)) if key}
+    repeats = {row: rows[key] for row, key in enumerate(ids) if key}
     return {**{row: [] for row, first in repeats.items() if first in joined}, **joined}
 
 
@@ -46,9 +47,9 @@ def _ids(table: Table, heading: str) -> list[Key]:
     return [naming.words(split_name(cell)[0]) for cell in cells]
 
 
-def _rows_by_id(table: Table, heading: str) -> dict[Key, int]:
+def _rows_by_id(table: Table, heading: str, ids: Sequence[Key]) -> dict[Key, int]:
     rows: dict[Key, int] = {}
-    for row, key in enumerate(_ids(table, heading)):
+    for row, key in enumerate(ids):
         first = rows.setdefault(key, row) if key else row
         if first != row and any(cells[first] != cells[row] for cells in table.columns.values()):
             raise InputError(
@@ -66,13 +67,13 @@ def _names(scan: Found, depth: int) -> list[str]:
     return [*folders, scan.patient or "", stem]
 
 
-def _candidates(name: str) -> Iterator[Key]:
-    """The runs of whole words in a name, longest first.
+def _candidates(name: str, lengths: Collection[int]) -> Iterator[Key]:
+    """The runs of so many whole words in a name, longest first.
 
     A bare number counts only at the start, since later it is likelier a slice or a date.
     """
     words = naming.words(name)
-    for length in range(len(words), 0, -1):
+    for length in sorted(lengths, reverse=True):
         for start in range(len(words) - length + 1):
             run = words[start : start + length]
             if start == 0 or not run[0].isdigit() or (start == 1 and naming.person_in(name)):
@@ -85,10 +86,10 @@ def _match(scans: Sequence[Found], ids: Collection[Key]) -> list[Key | None]:
     A place further in wins only if it tells more ids apart and each stays within one outer id.
     So visits within patients win, and the slice 3/1.png never goes to patient 1.
     """
-    depth = max(len(scan.folders) for scan in scans)
+    depth, lengths = max(len(scan.folders) for scan in scans), set(map(len, ids))
     places = list(zip(*(_names(scan, depth) for scan in scans), strict=True))
     found = {
-        name: next((run for run in _candidates(name) if run in ids), None)
+        name: next((run for run in _candidates(name, lengths) if run in ids), None)
         for name in {name for place in places for name in place}
     }
     options = [[found[name] for name in place] for place in places]
@@ -133,9 +134,10 @@ def _check_zeros(
         return tuple(re.sub(r"(?<!\d)0+(?=\d)", "", word) for word in key)
 
     rows = {bare(key): row for key, row in unmatched.items()}
+    lengths = set(map(len, rows))
     for scan in strays if rows else ():
         for name in _names(scan, 0):
-            for run in _candidates(name):
+            for run in _candidates(name, lengths):
                 if bare(run) in rows and run not in unmatched:
                     row = rows[bare(run)]
                     raise InputError(

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import takewhile
 
 from braincad.cohort import naming
@@ -32,10 +33,11 @@ def read_layout(scans: Sequence[Found]) -> Layout:
     for candidate in map(_unwrapped, _class_levels(paths)):
         if _are_classes(candidate, scans):
             labels = [path[0] if path else "" for path in candidate]
-            below = [
-                tuple(f for f in path if name_key(f) != name_key(path[0])) for path in candidate
-            ]
-            return Layout(labels, splits, below)
+            below = {
+                path: tuple(f for f in path if name_key(f) != name_key(path[0]))
+                for path in set(candidate)
+            }
+            return Layout(labels, splits, [below[path] for path in candidate])
     return Layout([""] * len(scans), splits, paths)
 
 
@@ -46,6 +48,7 @@ def below_common(paths: Sequence[Folders]) -> list[Folders]:
     return [path[shared:] for path in paths]
 
 
+@lru_cache(1024)
 def _split(folders: Folders) -> str:
     for folder in folders:
         name = re.sub(r"[-_ ]?(set|data)$", "", folder.casefold())
@@ -73,7 +76,8 @@ def _unwrapped(paths: list[Folders]) -> list[Folders]:
     wrappers = {
         top
         for top, names in inside.items()
-        if len(names) > 1 and names <= inside.keys() - {top} and not any(map(str.isdigit, names))
+        if len(names) > 1 and top not in names and names <= inside.keys()
+        if not any(map(str.isdigit, names))
     }
     return [path[1:] if path and path[0] in wrappers else path for path in paths]
 

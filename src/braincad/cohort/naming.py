@@ -1,6 +1,7 @@
 """What the names of files and folders tell: people, contrasts, masks and halves of a split."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 SPLITS: dict[str, Literal["train", "test"]] = {
@@ -20,6 +21,7 @@ _VISIT = re.compile(
     r"(?i)(?<=[a-z0-9])(?:[-_ ](?:MR|ses-?|session|visit)[-_ ]?\d+|_ses-[a-z0-9]+|_MR_d\d+)$"
     r"|(?<=^\d)\.0$|(?<=\d\d)\.0$"  # a data frame with a gap turns the id 12 into 12.0
 )
+_NUMBERED_VISIT = re.compile(r"(?i)(TCGA_\w\w_\w{4})_\d{8}|(BraTS-\w+-\d+)-\d{3}")
 _CONTRAST_NAMES = {  # in the order of a scan's channels
     "t1": r"t1[wn]?(?:[-_]?pre)?",
     "t1ce": r"t1w?[-_]?(?:c|ce|gd|post)",
@@ -45,24 +47,30 @@ _MASK_FOLDER = re.compile(
 )
 _VIEW = re.compile(r"(?i)(?<![a-z])(?:axial|coronal|sagg?itt?al|transvers|augment)[a-z]*")
 _IMAGE_WORD = r"images?|imgs?|scans?|volumes?|slices?"
-_GENERIC_FOLDER = re.compile(
-    rf"(?i)(?:(?:{_IMAGE_WORD}|images(?:tr|ts)|data|dataset|files|mri?|anat|raw|original"
+_GENERIC_WORD = re.compile(
+    rf"(?i)(?:{_CONTRAST_NAMES['t1ce']}|{_CONTRAST_NAMES['flair']}|{_IMAGE_WORD}"
+    r"|images(?:tr|ts)|data|dataset|files|mri?|anat|raw|original"
     r"|(?:pre)?processed|augmented|aug|cropped|resized|png|jpe?g|tiff?|nii|nifti|dicom|dcm|[23]d"
     r"|axial|ax|coronal|cor|sagittal|sag|transverse|tra|view|plane|batch|part|fold|set|site|series"
     rf"|ses|session|visit|baseline|follow.?up|pre|post|{'|'.join(_CONTRAST_NAMES.values())})"
-    r"(?![a-z])[-_ ]?\d*[-_ ]?)+"
+    r"(?![a-z])"
 )
+_NUMBERING = re.compile(r"[-_ ]?\d*[-_ ]?")
+_DIGITS = re.compile(r"([0-9]+)")
+_WORD = re.compile(r"[^\W_]+")
 
 
 def words(name: str) -> tuple[str, ...]:
     """A name's runs of letters and digits, in lower case."""
-    return tuple(re.findall(r"[^\W_]+", name.casefold()))
+    return tuple(_WORD.findall(name.casefold()))
 
 
-def natural_key(name: str) -> tuple[list[str], str]:
+@lru_cache(1024)
+def natural_key(name: str) -> tuple[tuple[str, ...], str]:
     """Sorts slice_2 before slice_10."""
-    pieces = re.split(r"([0-9]+)", name.casefold())
-    return [piece.zfill(40) if index % 2 else piece for index, piece in enumerate(pieces)], name
+    pieces = _DIGITS.split(name.casefold())
+    pieces[1::2] = [digits.zfill(40) for digits in pieces[1::2]]
+    return tuple(pieces), name
 
 
 def person_in(name: str, *, folder: bool = False) -> str | None:
@@ -71,9 +79,10 @@ def person_in(name: str, *, folder: bool = False) -> str | None:
     return match[0] if match else None
 
 
+@lru_cache(1024)
 def without_visit(identifier: str) -> str:
     """OAS1_0061_MR2 is a visit of OAS1_0061."""
-    if match := re.fullmatch(r"(?i)(TCGA_\w\w_\w{4})_\d{8}|(BraTS-\w+-\d+)-\d{3}", identifier):
+    if match := _NUMBERED_VISIT.fullmatch(identifier):
         return match[1] or match[2]
     return _VISIT.sub("", identifier)
 
@@ -102,13 +111,15 @@ def is_head_mask(stem: str) -> bool:
     return bool(_HEAD_MASK.search(stem))
 
 
+@lru_cache(1024)
 def is_mask_folder(name: str) -> bool:
     return bool(_MASK_FOLDER.fullmatch(name))
 
 
 def is_generic(folder: str) -> bool:
     """Whether a folder is named for a view, format or the like, and so for no one person."""
-    return bool(_GENERIC_FOLDER.fullmatch(folder))
+    before, *after = _GENERIC_WORD.split(folder)
+    return bool(after) and not before and all(map(_NUMBERING.fullmatch, after))
 
 
 def without_view(folder: str) -> str:

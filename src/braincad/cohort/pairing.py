@@ -21,9 +21,11 @@ def pair_masks(
     findings: list[Finding],
 ) -> list[Found]:
     """The scans that `join` makes of the files that are no masks, with the masks that fit."""
-    files = [file for file in files if not _outlines_head(file)]
-    masks = [file for file in files if _is_mask(file)]
-    scans = join([file for file in files if not _is_mask(file)])
+    masks, others = list[Found](), list[Found]()
+    for file in files:
+        if not _outlines_head(file):
+            (masks if _is_mask(file) else others).append(file)
+    scans = join(others)
     if not masks:
         return scans
     by_key = defaultdict(list)
@@ -49,15 +51,13 @@ def pair_masks(
 
 
 def _outlines_head(file: Found) -> bool:
-    return file.source.format in VOLUMES.values() and naming.is_head_mask(file.name)
+    return naming.is_head_mask(file.name) and file.source.format in VOLUMES.values()
 
 
 def _is_mask(file: Found) -> bool:
-    if file.source.format in ("DICOM", "MATLAB"):
-        return False
-    return naming.masked_name(file.name) is not None or any(
-        map(naming.is_mask_folder, file.folders)
-    )
+    marked = naming.masked_name(file.name) is not None
+    marked = marked or any(map(naming.is_mask_folder, file.folders))
+    return marked and file.source.format not in ("DICOM", "MATLAB")
 
 
 def _keys(file: Found, name: str | None, *, mask: bool) -> Iterator[tuple[object, ...]]:

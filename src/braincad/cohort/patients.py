@@ -1,6 +1,7 @@
 """Whose scan is it? Ids from headers, names and folders, joined wherever they overlap."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from braincad.cohort import naming
 from braincad.cohort.cohort import Finding
@@ -63,6 +64,7 @@ def _named(scans: Sequence[Found]) -> list[str]:
     return [in_folder[scan.folders] or naming.person_in(scan.name) or shared for scan in scans]
 
 
+@lru_cache(1024)
 def _patient_folder(folders: Folders) -> str:
     bare = (naming.without_view(folder) for folder in folders if not naming.is_generic(folder))
     return naming.without_visit(next((n for n in bare if n and not naming.is_generic(n)), ""))

@@ -3,21 +3,24 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
+from typing import Literal
 
 from braincad.cohort.cells import CellReader, within_folder
 from braincad.cohort.cohort import Finding
 from braincad.cohort.columns import categories
 from braincad.cohort.conditions import merge_labels, rows_where
-from braincad.cohort.folders import find_in_folder
+from braincad.cohort.folders import check_name, find_among, find_in_folder
 from braincad.cohort.found import Found
 from braincad.cohort.joining import join_sheet
 from braincad.cohort.layouts import Layout, read_layout
+from braincad.cohort.limits import MOST_SCANS
 from braincad.cohort.options import Options
 from braincad.cohort.patients import find_patients, given_patients
 from braincad.cohort.table import TABLES, Table, read_table
 from braincad.errors import InputError, listing
-from braincad.scans.formats import split_name
+from braincad.scans.formats import is_folder, split_name
 
 _PATIENT_COLUMNS = ("patient", "patient_id", "participant_id", "subject_id", "subject", "pid")
 _ID_COLUMNS = ("id", *_PATIENT_COLUMNS)
@@ -36,22 +39,37 @@ class Roster:
     patients: Sequence[str | None]
     folder: Path  # where the table's paths start
     used: Sequence[str | None]  # the headings of the label, patient and id
-    by_row: bool = False  # whether each row names its own files
+    kind: Literal["table", "sheet", "folder", "files"]  # in a table, each row names its own files
+
+    def with_scans(self, scans: Sequence[Found | None], patients: Sequence[str | None]) -> "Roster":
+        """The roster with other scans and patients, and without the items whose scan is None."""
+        return replace(
+            self,
+            rows=list(compress(self.rows, scans)),
+            scans=list(filter(None, scans)),
+            labels=list(compress(self.labels, scans)),
+            patients=list(compress(patients, scans)),
+        )
 
 
 def table_roster(path: Path, options: Options, findings: list[Finding]) -> Roster:
     """A table of paths, or with `images` or `id` a sheet of ids."""
     home = path.parent.resolve()
-    folder = Path(options.images).resolve() if options.images else home
-    if not folder.is_dir():
+    if not is_folder(options.images or home):
         raise InputError(f"--images {options.images} is no folder. Name the one with the scans.")
+    folder = Path(options.images or home).resolve()
     table = _read(path, options, ids=bool(options.images))
-    if options.id or not table.find("image"):
-        return _joined(table, _scans_in(folder, findings), home, options, findings)
-    if options.images and not all(split_name(cell)[1] for cell in table.cells(table.find("image"))):
-        options = replace(options, id="image")  # names without their suffix
-        return _joined(table, _scans_in(folder, findings), home, options, findings)
-    return _listed(table, folder, home, options, findings)
+    if not options.id and (image := table.find("image")):
+        if not options.images or _are_paths(table.columns[image]):
+            return _listed(table, folder, home, options, findings)
+        options = replace(options, id="image")
+    return _joined(table, _scans_in(folder, findings), home, options, findings)
+
+
+def _are_paths(cells: Sequence[str]) -> bool:
+    """Whether the cells name files, and are not names without their suffix."""
+    files = [cell for cell in cells if split_name(cell)[1]]
+    return len(files) == len(cells) or any("/" in cell or "\\" in cell for cell in files)
 
 
 def folder_roster(root: Path, options: Options, findings: list[Finding]) -> Roster:
@@ -61,10 +79,10 @@ def folder_roster(root: Path, options: Options, findings: list[Finding]) -> Rost
     layout = read_layout(scans)
     asked = options.picks_label or options.id or options.sheet
     if any(layout.labels) and not asked:
-        return layout_roster(str(root), scans, layout, options, findings)
+        return _from_layout(str(root), scans, layout, options, findings)
     sheet = _own_sheet(root, any_name=bool(asked or options.labelled))
     if sheet is None and not (asked or options.labelled):
-        return layout_roster(str(root), scans, layout, options, findings)
+        return _from_layout(str(root), scans, layout, options, findings)
     if sheet is None:
         raise InputError(
             f"{root} holds scans such as {scans[0].image}, but no "
@@ -87,11 +105,19 @@ def scans_roster(path: Path, options: Options, findings: list[Finding], *, alone
     if alone:
         scans = [replace(scan, folders=(root.name, *scan.folders)) for scan in scans]
     else:
+        check_name(str(path))
         scans = [within_folder(scan, path.as_posix()) for scan in scans]
-    return layout_roster(str(path), scans, layout, options, findings)
+    return _from_layout(str(path), scans, layout, options, findings)
 
 
-def layout_roster(
+def files_roster(paths: Sequence[Path], options: Options, findings: list[Finding]) -> Roster:
+    """Files named one by one."""
+    scans = find_among(paths, findings)
+    layout = Layout([scan.label or "" for scan in scans], [""] * len(scans), [()] * len(scans))
+    return replace(_from_layout("the files given", scans, layout, options, findings), kind="files")
+
+
+def _from_layout(
     name: str, scans: Sequence[Found], layout: Layout, options: Options, findings: list[Finding]
 ) -> Roster:
     patients = find_patients(scans, findings, folders=layout.folders)
@@ -108,7 +134,7 @@ def layout_roster(
     _note_shared_patients([(patients[row], labels[row]) for row in rows], findings)
     scans, labels = [scans[row] for row in rows], [labels[row] for row in rows]
     patients = [patients[row] for row in rows]
-    return Roster(table, rows, scans, labels, patients, Path(), ["label"])
+    return Roster(table, rows, scans, labels, patients, Path(), ["label"], "folder")
 
 
 def _note_shared_patients(
@@ -165,7 +191,7 @@ def _listed(
     image = table.require("image", "")
     label, patient = _label_column(table, options), _patient_column(table, options, findings)
     labels, kept = _labelled_rows(table, label, image, options, findings)
-    table = table.take(kept) if len(kept) < len(table) else table
+    table = table.take(kept)
     cells = table.columns[image]
     if "" in cells:
         raise InputError(
@@ -173,11 +199,16 @@ def _listed(
         )
     reader = CellReader(folder, findings)
     found = reader.read_column(table, cells, reader.scans, absent=reader.absent_scan)
+    if (count := sum(len(scans or ()) for scans in found)) > MOST_SCANS:
+        raise InputError(
+            f"The folders in {table.name} hold {count:,} scans together, and the limit is "
+            f"{MOST_SCANS:,}. Name each row's own folder."
+        )
     rows = [row for row, scans in enumerate(found) for _ in scans or ()]
     scans = [scan for each in found for scan in each or ()]
     patients = _patients(table, patient, rows) if patient else find_patients(scans, findings)
     labels = [labels[kept[row]] for row in rows]
-    return Roster(table, rows, scans, labels, patients, home, [label, patient], by_row=True)
+    return Roster(table, rows, scans, labels, patients, home, [label, patient], "table")
 
 
 def _joined(
@@ -202,7 +233,7 @@ def _joined(
         folders = None if people else read_layout(scans).folders
         patients = find_patients(scans, findings, ids=people, folders=folders)
     labels = [labels[row] for row in rows]
-    return Roster(table, rows, scans, labels, patients, home, [label, patient, key])
+    return Roster(table, rows, scans, labels, patients, home, [label, patient, key], "sheet")
 
 
 def _label_column(table: Table, options: Options) -> str | None:

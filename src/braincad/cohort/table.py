@@ -6,20 +6,21 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import cached_property
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 
+from braincad.cohort.limits import MOST_BYTES, MOST_CELLS, MOST_ROWS
+from braincad.cohort.numerals import decimal_marks
 from braincad.errors import InputError, listing
 
-MOST_ROWS = 1_000_000
-MOST_BYTES = 2**30
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLES = (".csv", ".tsv", *WORKBOOKS)
 
 _HEADER_WITHIN = 100  # rows
 _DELIMITERS = ",;\t|"
 _GUARDED = ("'=", "'+", "'-", "'@", "'\t", "'\r")
-_SIGNED_NUMBER = re.compile(r"[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+_SIGNED_NUMBER = re.compile(r"[+-](\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,27 @@ class Table:
     name: str
     columns: Mapping[str, Sequence[str]]
     numbers: Sequence[int]
+    taken_from: "Table | None" = None
 
     def __len__(self) -> int:
         return len(self.numbers)
 
     def find(self, *names: str) -> str | None:
         """The heading of the first of `names` that the table has, however it is cased or spaced."""
-        headings = {heading_key(heading): heading for heading in self.columns}
-        return next((headings[key] for key in map(heading_key, names) if key in headings), None)
+        return next(filter(None, map(self._headings.get, map(heading_key, names))), None)
+
+    @cached_property
+    def _headings(self) -> dict[str, str]:
+        return {heading_key(heading): heading for heading in self.columns}
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        return decimal_marks(chain.from_iterable(self.whole.columns.values()))
+
+    @property
+    def whole(self) -> "Table":
+        """With the rows that were left out, which still show how numbers are spelt."""
+        return self if self.taken_from is None else self.taken_from
 
     def require(self, name: str, remedy: str) -> str:
         if heading := self.find(name):
@@ -54,8 +68,10 @@ class Table:
         return f"{self.name}, row {self.numbers[row]}"
 
     def take(self, rows: Sequence[int]) -> "Table":
+        if list(rows) == list(range(len(self))):
+            return self
         columns = {heading: [cells[row] for row in rows] for heading, cells in self.columns.items()}
-        return Table(self.name, columns, [self.numbers[row] for row in rows])
+        return Table(self.name, columns, [self.numbers[row] for row in rows], self.whole)
 
 
 def heading_key(heading: str) -> str:
@@ -78,9 +94,10 @@ def read_table(path: Path, keys: Sequence[str], *, remedy: str, sheet: str | Non
     if not width:
         widest = max(rows[:_HEADER_WITHIN], key=_width, default=[])
         found = listing(filter(None, map(str.strip, widest)), 30)
-        what = f"has no column {keys[0]!r}. Its columns are {found}" if found else "is empty"
-        raise InputError(f"{path} {what}. {remedy}")
-    return _columns(str(path), rows, start)
+        if not found:
+            raise InputError(f"{path} is empty. Add a header, and a row for each scan.")
+        raise InputError(f"{path} has no column {keys[0]!r}. Its columns are {found}. {remedy}")
+    return _columns(path, rows, start)
 
 
 def _text_rows(path: Path, wanted: Collection[str]) -> list[list[str]]:
@@ -98,13 +115,15 @@ def _text_rows(path: Path, wanted: Collection[str]) -> list[list[str]]:
         width = _header(head, wanted)[0]
         return width, 0 if width else max(map(_width, head), default=0)
 
+    delimiter = max(_DELIMITERS, key=header_width)
+    _check_cells(path, text.count(delimiter))
     rows: list[list[str]] = []
     try:
-        rows.extend(_split(text, max(_DELIMITERS, key=header_width), strict=True))
+        rows.extend(_split(text, delimiter, strict=True))
     except csv.Error as error:
         raise InputError(
-            f"{path}, row {len(rows) + 1}, has a stray or unclosed quotation mark ({error}). "
-            "Correct it, or save the table again from a spreadsheet."
+            f"{path}, row {len(rows) + 1}, has a stray or unclosed quotation mark, or a huge cell "
+            f"({error}). Correct it, or save the table again from a spreadsheet."
         ) from error
     return rows
 
@@ -116,7 +135,7 @@ def _split(text: str, delimiter: str, *, strict: bool) -> Iterable[list[str]]:
 def _workbook_rows(path: Path, wanted: Collection[str], sheet: str | None) -> list[list[str]]:
     from braincad.cohort.workbook import read_workbook
 
-    sheets = read_workbook(path)
+    sheets = read_workbook(path, sheet)
     if sheet is not None:
         names = [name for name in sheets if name.casefold() == sheet.casefold()]
     else:
@@ -136,8 +155,17 @@ def _check_length(path: Path, lines: int) -> None:
         raise InputError(f"{path} has {lines:,} rows, and the limit is {MOST_ROWS:,}. Split it.")
 
 
+def _check_cells(path: Path, cells: int) -> None:
+    if cells > MOST_CELLS:
+        raise InputError(
+            f"{path} has {cells:,} cells, and the limit is {MOST_CELLS:,}. Delete the columns "
+            "that you do not need."
+        )
+
+
 def _width(row: Sequence[str]) -> int:
-    return sum(bool(cell.strip()) for cell in row)
+    """Up to the last filled cell. Blanks before it count, as above a data frame's index."""
+    return max((place for place, cell in enumerate(row, 1) if cell.strip()), default=0)
 
 
 def _header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[int, int]:
@@ -150,31 +178,28 @@ def _header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[int
     return max(candidates, key=lambda candidate: candidate[0], default=(0, 0))
 
 
-def _columns(name: str, rows: list[list[str]], start: int) -> Table:
+def _columns(path: Path, rows: list[list[str]], start: int) -> Table:
     header = _tidy(rows[start])
     counts = Counter(heading_key(heading) for heading in header if heading)
-    if twice := [heading for heading in header if counts[heading_key(heading)] > 1]:
-        raise InputError(f"{name} has columns of the same name: {listing(twice)}. Rename one.")
-    width = max(index for index, heading in enumerate(header) if heading) + 1
+    if twice := [heading for heading in header if heading and counts[heading_key(heading)] > 1]:
+        raise InputError(f"{path} has columns of the same name: {listing(twice)}. Rename one.")
     body, numbers = [], []
     for number, row in enumerate(islice(rows, start + 1, None), start + 2):
         if row == rows[start] or not "".join(row).strip():
             continue
-        if len(row) > len(header) and _width(row[len(header) :]):
+        if len(row) > len(header) and _width(row) > len(header):
             raise InputError(
-                f"{name}, row {number}, has {len(row)} cells under {len(header)} headings. Put "
+                f"{path}, row {number}, has {len(row)} cells under {len(header)} headings. Put "
                 "quotation marks around any cell that holds the separator, such as a decimal comma."
             )
-        body.append(row if len(row) == width else (row + [""] * width)[:width])
+        body.append(row)
         numbers.append(number)
     if not body:
-        raise InputError(f"{name} has a header but no rows. Add a row for each scan.")
-    columns = {
-        heading: _tidy([row[index] for row in body])
-        for index, heading in enumerate(header)
-        if heading
-    }
-    return Table(name, columns, numbers)
+        raise InputError(f"{path} has a header but no rows. Add a row for each scan.")
+    width = _width(header)
+    _check_cells(path, width * len(body))
+    columns = islice(zip_longest(header, *body, fillvalue=""), width)
+    return Table(str(path), {name: _tidy(cells) for name, *cells in columns if name}, numbers)
 
 
 def _tidy(cells: Iterable[str]) -> list[str]:
