@@ -67,6 +67,8 @@ class Fitted:
     predictor: Predictor
     size: float = 0.0  # a second objective: of two settings that score alike, the smaller wins
     details: Mapping[str, Any] = field(default_factory=dict)  # plain JSON, for the report
+    # Stands in for a reducer's predictor in tuning, with work that its other settings share.
+    shortcut: Callable[[np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 
 from braincad.features.scanset import FeatureRows
-from braincad.methods.stage import Choice, Learner, Sample, Settings, Trial
+from braincad.methods.stage import Choice, Fitted, Learner, Sample, Settings, Trial
 from braincad.methods.training import Training
 from braincad.predictors.kernels import apply_each
 from braincad.predictors.linear import Scaling
@@ -115,12 +115,16 @@ def _try(
     """
     results = []
     path = list(reducer.fit(sample, grid))
-    maps = [fitted.predictor for fitted in path]
     for fitted, rows, unseen in zip(
-        path, apply_each(maps, sample.rows), apply_each(maps, held.values), strict=True
+        path, _reduced(path, sample.rows), _reduced(path, held.values), strict=True
     ):
         trained = classifier.fit(with_rows(sample, rows), machines)
         rows = np.asarray(unseen, np.float32)
         scores = apply_each([machine.predictor for machine in trained], rows)
         results.append((np.stack([held.pool(each) for each in scores]), fitted.size))
     return results
+
+
+def _reduced(path: Sequence[Fitted], rows: np.ndarray) -> list[np.ndarray]:
+    quick = [fitted.shortcut(rows) for fitted in path if fitted.shortcut]
+    return quick or apply_each([fitted.predictor for fitted in path], rows)

@@ -19,7 +19,7 @@ from braincad.errors import InputError, listing
 Content = str | bytes
 
 _MANIFEST = ".braincad.json"
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|[+-]")  # or a lone sign
+_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]")  # or a lone sign
 
 
 def write_file(path: Path, content: bytes) -> None:

@@ -57,3 +57,12 @@ def test_the_search_finds_least_error_and_then_fewest_scans(fixed, sigma):
     best = DRKPLS.search(Choice(DRKPLS, fixed).grid, score, 0).reducer
     assert (best.get("sigma"), best["tol"], best["components"]) == (sigma, 0.8, 20)
     assert len(scored) == len(set(scored)) < len(Choice(DRKPLS).grid) / 3
+
+
+@pytest.mark.parametrize("stage", [KPCA, KPLS, DRKPLS], ids=lambda stage: stage.name)
+@pytest.mark.parametrize("kernel", ["rbf", "polynomial"])
+def test_the_shortcut_for_tuning_gives_what_the_predictor_does(stage, kernel):
+    sample = sample_of(*blobs())
+    result = fitted(stage, sample, kernel=kernel, components=3, tol=0.4)
+    for rows in (sample.rows, *(sample_of(*blobs(seed=seed)).rows for seed in (1, 2))):
+        np.testing.assert_allclose(result.shortcut(rows), result.predictor(rows), atol=1e-4)

@@ -20,9 +20,10 @@ from braincad.methods.stages.reducing import (
 from braincad.predictors.kernels import Kernel, KernelExpansion
 from braincad.validation.tabu import Cost, Point, tabu_search
 
-MOST_SHARED_ROWS = 4096  # past this, drkpls computes only the distances that it needs
+MOST_SHARED_ROWS = 4096  # past this, only the distances that are needed are computed
 
-Projector = Callable[[Sample, Settings, int], Fitted]
+# From (sample, settings, most components) to an expansion, and the rows that are its basis.
+Projector = Callable[[Sample, Settings, int], tuple[Fitted, np.ndarray | slice]]
 
 
 def _kernel(sample: Sample, settings: Settings) -> Kernel:
@@ -33,15 +34,17 @@ def _kernel(sample: Sample, settings: Settings) -> Kernel:
     return scaled_kernel(settings["kernel"], width, settings.get("degree", 1))
 
 
-def _compared(sample: Sample, kernel: Kernel, rows: np.ndarray, order: str) -> np.ndarray:
-    return sample.shared(("compared", kernel.name, order), lambda: kernel.compare(rows, rows))
+def _compared(sample: Sample, kernel: Kernel, rows: np.ndarray) -> np.ndarray:
+    """`rows` against the sample's. They are kept too, so that no others come to have their id."""
+    key = "compared", kernel.name, id(rows)
+    return sample.shared(key, lambda: (kernel.compare(rows, sample.rows), rows))[0]
 
 
-def _kpca(sample: Sample, settings: Settings, size: int) -> Fitted:
+def _kpca(sample: Sample, settings: Settings, size: int) -> tuple[Fitted, slice]:
     from sklearn.decomposition import KernelPCA
 
     kernel = _kernel(sample, settings)
-    gram = kernel.finish(_compared(sample, kernel, sample.rows, "given")).astype(float)
+    gram = kernel.finish(_compared(sample, kernel, sample.rows)).astype(float)
     means = gram.mean(axis=0)
     solver = "randomized" if len(gram) > 10 * size else "dense"
     model = KernelPCA(size, kernel="precomputed", eigen_solver=solver, random_state=sample.seed)
@@ -49,41 +52,55 @@ def _kpca(sample: Sample, settings: Settings, size: int) -> Fitted:
     rank = max(1, np.count_nonzero(values > 1e-5 * values[0]))
     weights = model.eigenvectors_[:, :rank] / np.sqrt(np.maximum(values[:rank], 1e-12))
     weights = (weights - weights.mean(axis=0)).astype(np.float32)
-    return Fitted(KernelExpansion(kernel, sample.rows, weights, -means @ weights))
+    return Fitted(KernelExpansion(kernel, sample.rows, weights, -means @ weights)), slice(None)
 
 
-def _kpls(sample: Sample, settings: Settings, size: int) -> Fitted:
+def _kpls(sample: Sample, settings: Settings, size: int) -> tuple[Fitted, slice]:
     from braincad.estimators.solvers.pls import kernel_pls
 
     kernel = _kernel(sample, settings)
-    gram = kernel.finish(_compared(sample, kernel, sample.rows, "given"))
-    return Fitted(kernel_pls(kernel, sample.rows, gram, weighted_indicators(sample), size))
+    gram = kernel.finish(_compared(sample, kernel, sample.rows))
+    predictor = kernel_pls(kernel, sample.rows, gram, weighted_indicators(sample), size)
+    return Fitted(predictor), slice(None)
 
 
-def _drkpls(sample: Sample, settings: Settings, size: int) -> Fitted:
+def _drkpls(sample: Sample, settings: Settings, size: int) -> tuple[Fitted, np.ndarray]:
     from braincad.estimators.solvers.downsizing import Gram, Span, downsized_pls
 
     kernel, total = _kernel(sample, settings), len(sample.rows)
     order = np.random.default_rng(sample.seed).permutation(total)
     rows = sample.shared("shuffled", lambda: sample.rows[order])
-    compared = _compared(sample, kernel, rows, "shuffled") if total <= MOST_SHARED_ROWS else None
+    compared = None
+    if total <= MOST_SHARED_ROWS:
+        whole = _compared(sample, kernel, sample.rows)
+        compared = sample.shared(("shuffled", kernel.name), lambda: whole[np.ix_(order, order)])
     span = Span(Gram(kernel, rows, compared), tol=settings["tol"], max_kept=settings["max_kept"])
     targets, kept = weighted_indicators(sample)[order], len(span.kept)
     predictor = downsized_pls(span, targets, size, kept_only=settings["fit_on"] == "kept")
-    return Fitted(predictor, kept / total, {"kept": kept, "rows": total})
+    return Fitted(predictor, kept / total, {"kept": kept, "rows": total}), order[span.kept]
 
 
 def _fit_paths(project: Projector, sample: Sample, grid: Sequence[Settings]) -> Iterator[Fitted]:
     """Fit once for each run of settings that differ only in their number of components."""
     for _, run in itertools.groupby(grid, lambda settings: apart_from(settings, "components")):
         path = list(run)
-        fitted = project(sample, path[0], min(largest(path, "components"), len(sample.rows) - 1))
+        most = min(largest(path, "components"), len(sample.rows) - 1)
+        fitted, basis = project(sample, path[0], most)
         whole = fitted.predictor
         assert isinstance(whole, KernelExpansion)
         for settings in path:
             size = settings["components"]
             leading = replace(whole, weights=whole.weights[:, :size], offset=whole.offset[:size])
-            yield replace(fitted, predictor=leading)
+            shared = len(sample.rows) <= MOST_SHARED_ROWS
+            shortcut = functools.partial(_expand, sample, leading, basis) if shared else None
+            yield replace(fitted, predictor=leading, shortcut=shortcut)
+
+
+def _expand(
+    sample: Sample, expansion: KernelExpansion, basis: np.ndarray | slice, rows: np.ndarray
+) -> np.ndarray:
+    compared = _compared(sample, expansion.kernel, rows)[:, basis]
+    return expansion.kernel.finish(compared) @ expansion.weights + expansion.offset
 
 
 def search_by_tabu(grid: Sequence[Settings], score: Scorer, seed: int) -> Trial:
