@@ -13,6 +13,7 @@ from pathlib import Path
 from processes import cold_cache, run_braincad, run_python
 from simulation import write_cohort, write_slices
 
+PEER = Path(__file__).parent / "peers/plain_sklearn.py"
 FAST = "dwt+pca+svm"
 TIMED = "import braincad, time; t = time.perf_counter(); {}; print(time.perf_counter() - t)"
 
@@ -27,7 +28,7 @@ def median_seconds(measure):
 
 
 def both(command, call):
-    whole = median_seconds(lambda out: run_braincad(*command, "--out", out)[0])
+    whole = command_seconds(*command)
     code = TIMED.format(f"braincad.{call}.save(%r)")
     inside = median_seconds(lambda out: float(run_python("-c", code % str(out))[2]))
     return f"{whole:.1f} / {inside:.1f}"
@@ -63,28 +64,41 @@ def on_cohorts(data):
         print(f"| {name} | {' | '.join(column[name] for column in columns)} |", flush=True)
 
 
-def on_figshare(data):
-    figshare = data / "figshare-tumours"
-    one = figshare / "images/0001.png"
+def command_seconds(*command):
+    return median_seconds(lambda out: run_braincad(*command, "--out", out)[0])
+
+
+def beside_the_plain_script(data):
+    table = data / "figshare-tumours/scans.csv"
+    one = table.parent / "images/0001.png"
+    print(f"\n| Seconds | Plain script | `{FAST}` | `auto` |\n|---|---|---|---|")
+    with cold_cache() as models:
+        times = [run_python(PEER, "train", table, models / "peer")[0]]
+        for method in (FAST, "auto"):
+            times.append(command_seconds("train", table, "--method", method))
+            run_braincad("train", table, "--method", method, "--out", models / method)
+        print_row("`train`, 3,064 slices", times)
+        for name, place in (("one slice", one), ("3,064 slices", one.parent)):
+            theirs = [PEER, "predict", models / "peer", place]
+            times = [median_seconds(lambda out, theirs=theirs: run_python(*theirs)[0])]
+            times += [command_seconds("predict", models / each, place) for each in (FAST, "auto")]
+            print_row(f"`predict`, {name}", times)
+
+
+def the_rest(data):
     print("\n| Command | Seconds |\n|---|---|")
     for command in ("--help", "methods", "cache"):
         seconds = statistics.median(run_python("-m", "braincad", command)[0] for _ in range(5))
         print(f"| `{command}` | {seconds:.2f} |")
-    commands = {
-        "`demo`": ["demo"],
-        "`segment`, one slice": ["segment", one, "--box", "133,81,190,129"],
-    }
-    with cold_cache() as models:
-        for method in (FAST, "auto"):
-            model = models / method
-            run_braincad("train", figshare / "scans.csv", "--method", method, "--out", model)
-            commands[f"`predict` with `{method}`, one slice"] = ["predict", model, one]
-            commands[f"`predict` with `{method}`, 3,064 slices"] = ["predict", model, one.parent]
-        for name, command in commands.items():
-            seconds = median_seconds(lambda out, c=command: run_braincad(*c, "--out", out)[0])
-            print(f"| {name} | {seconds:.1f} |", flush=True)
+    print_row("`demo`", [command_seconds("demo")])
+    one = data / "figshare-tumours/images/0001.png"
+    print_row("`segment`, one slice", [command_seconds("segment", one, "--box", "133,81,190,129")])
+
+
+def print_row(name, times):
+    print(f"| {name} | {' | '.join(f'{seconds:.1f}' for seconds in times)} |", flush=True)
 
 
 if __name__ == "__main__":
-    on_cohorts(Path(sys.argv[1]))
-    on_figshare(Path(sys.argv[1]))
+    for part in (beside_the_plain_script, the_rest, on_cohorts):
+        part(Path(sys.argv[1]))

@@ -12,7 +12,9 @@ from processes import cold_cache, run_braincad, run_python
 
 def main(data, methods):
     table = data / "figshare-tumours/scans.csv"
-    peer, memory, accuracy = run_python(Path(__file__).parent / "peers/plain_sklearn.py", table)
+    peer, memory, accuracy = run_python(
+        Path(__file__).parent / "peers/plain_sklearn.py", "evaluate", table
+    )
     print("| | Accuracy | Folds 3 to 5 | Seconds | Faster | Peak GB |\n|---|---|---|---|---|---|")
     print(f"| Plain scikit-learn script | {float(accuracy):.1%} | | {peer:.1f} | | {memory:.2f} |")
     for method in methods:

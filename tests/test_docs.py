@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from cohorts import easy_cohort
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -16,6 +17,8 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run_and_print(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    if page.name == "README.md":
+        easy_cohort(tmp_path, 6)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {})
     assert capsys.readouterr().out
 

@@ -1,11 +1,12 @@
 """DWT + PCA + SVM as one would write it with PyWavelets and scikit-learn alone.
 
-python benchmarks/peers/plain_sklearn.py DATA/figshare-tumours/scans.csv
+python benchmarks/peers/plain_sklearn.py evaluate TABLE | train TABLE MODEL | predict MODEL PLACE
 """
 
 import sys
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pywt
@@ -28,19 +29,36 @@ def features(path):
     return pywt.wavedec2(picture, "haar", level=3)[0].ravel()
 
 
-def main(path):
+def load(path):
     table = pd.read_csv(path)
     rows = np.array([features(path.parent / image) for image in table["image"]])
-    labels, patients = table["label"].to_numpy(), table["patient"].to_numpy()
+    return table, rows, table["label"].to_numpy(), table["patient"].to_numpy()
+
+
+def fit(rows, labels, patients):
+    pipeline = make_pipeline(StandardScaler(), PCA(random_state=0), SVC())
+    search = GridSearchCV(pipeline, GRID, cv=StratifiedGroupKFold(3), n_jobs=-1)
+    return search.fit(rows, labels, groups=patients)
+
+
+def evaluate(path):
+    table, rows, labels, patients = load(path)
     predicted = np.empty_like(labels)
     for fold in table["fold"].unique():
         test = (table["fold"] == fold).to_numpy()
-        pipeline = make_pipeline(StandardScaler(), PCA(random_state=0), SVC())
-        search = GridSearchCV(pipeline, GRID, cv=StratifiedGroupKFold(3), n_jobs=-1)
-        search.fit(rows[~test], labels[~test], groups=patients[~test])
-        predicted[test] = search.predict(rows[test])
+        predicted[test] = fit(rows[~test], labels[~test], patients[~test]).predict(rows[test])
     print(f"{np.mean(predicted == labels):.4f}")
 
 
+def train(path, model):
+    joblib.dump(fit(*load(path)[1:]), model)
+
+
+def predict(model, place):
+    files = sorted(place.iterdir()) if place.is_dir() else [place]
+    print(*joblib.load(model).predict(np.array([features(file) for file in files])))
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    command = {"evaluate": evaluate, "train": train, "predict": predict}[sys.argv[1]]
+    command(*map(Path, sys.argv[2:]))

@@ -11,7 +11,7 @@ from braincad.features.lesion import (
     sub_band_features,
 )
 from braincad.features.view import View
-from braincad.methods.stages.lesion import FEATURES
+from braincad.methods.stages.lesion import LESION_TEXTURES
 
 
 def test_statistics_match_scipy_and_scikit_image_and_ignore_the_outside():
@@ -45,7 +45,7 @@ def test_the_described_region_lies_on_the_lesion_in_the_views_slices():
     assert slices[region > 0.9].mean() == pytest.approx(1.7 / 3, rel=0.1)
 
 
-@pytest.mark.parametrize("stage", FEATURES, ids=lambda stage: stage.name)
+@pytest.mark.parametrize("stage", LESION_TEXTURES, ids=lambda stage: stage.name)
 @pytest.mark.parametrize("slices", [1, 30])
 def test_stages_describe_the_lesion_with_or_without_a_box(stage, slices):
     scan, truth = head_with_lesion(slices=slices)

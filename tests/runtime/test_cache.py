@@ -41,6 +41,8 @@ def test_the_least_recently_used_entries_go_first_and_no_other_file(tmp_path, mo
     assert "x" in cache.get(3, dict)
 
     monkeypatch.setenv("BRAINCAD_CACHE", str(cache.folder))
+    (cache.folder / "braincad-scratch-left").mkdir()
+    (cache.folder / "braincad-scratch-left/0.npy").touch()
     assert "0.00 GB" in CliRunner().invoke(app, ["cache", "--clear"]).stdout
     assert [path.name for path in cache.folder.glob("*/*")] == ["notes.txt"]
 

@@ -5,13 +5,14 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from cohorts import QUICK, changed, easy_cohort, evaluate
-from distributed import Client
+from distributed import Client, LocalCluster
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -179,3 +180,16 @@ def test_a_cluster_gives_the_same_results_though_a_worker_is_killed(
     assert survived.drop(columns="method").equals(local.predictions.drop(columns="method"))
     far, near = ((tmp_path / each / "predictions.csv").read_text() for each in ("far", "near"))
     assert far == near
+
+
+def test_a_scheduler_without_workers_is_announced_and_its_loss_is_explained(capsys):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": False}
+    with LocalCluster(n_workers=0, protocol="tcp", **options) as cluster:
+        with (
+            pytest.raises(braincad.InputError, match=r"was lost.*resume"),
+            braincad.show_progress(),
+            braincad.use_scheduler(cluster.scheduler_address),
+        ):
+            threading.Timer(0.3, cluster.close).start()
+            list(map_tasks(abs, [1, 2], jobs=None))
+        assert "no workers yet" in capsys.readouterr().err

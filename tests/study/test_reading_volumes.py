@@ -9,6 +9,7 @@ from braincad.cohort.cohort import Cohort, Entry
 from braincad.features.extraction import Case, Step, run_strictly, view_of
 from braincad.features.frame import Frame
 from braincad.features.pixels import pixel_features
+from braincad.features.survey import Survey
 from braincad.features.view import View
 from braincad.imaging.alignment import search
 from braincad.report.alignments import alignment_section
@@ -32,7 +33,7 @@ def surveyed(tmp_path_factory):
         path = folder / f"{number}.nii"
         nibabel.save(nibabel.Nifti1Image(scan.voxels[0], scan.affine), path)
         entries.append(Entry(name, ScanSource((path,))))
-    return read_scans(Cohort("volumes", tuple(entries)), skip_bad=False, jobs=2)
+    return read_scans(Cohort("volumes", tuple(entries)), Survey, skip_bad=False, jobs=2)
 
 
 def test_failed_and_partial_volumes_are_named(surveyed):
@@ -52,11 +53,12 @@ def test_a_workers_alignment_serves_every_step_and_equals_a_fresh_one(surveyed, 
 
 
 def test_the_report_shows_each_volume_with_failures_first(surveyed):
-    section = alignment_section(surveyed.cohort.entries, jobs=1)
+    section = alignment_section(surveyed.volumes, jobs=1)
     assert section.count("data:image/jpeg") == 3
     assert "2 of 3 volumes" in section
     assert section.index("&lt;ball&gt;") < section.index("not aligned") < section.index("<b>head")
 
 
 def test_pictures_have_no_alignment_section(simulated):
-    assert alignment_section(simulated.entries, jobs=1) == ""
+    volumes = read_scans(simulated, Survey, skip_bad=False, jobs=1).volumes
+    assert alignment_section(volumes, jobs=1) == ""

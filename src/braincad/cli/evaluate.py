@@ -9,7 +9,8 @@ from typer import Option
 import braincad
 from braincad.cli.options import Data, Out, Prevalence, Reading, Running, SkipBad, Test, shares
 from braincad.cli.printing import print_paragraph, print_table
-from braincad.cli.session import session, tell, tell_findings
+from braincad.cli.session import session, tell_findings
+from braincad.runtime.progress import say
 
 if TYPE_CHECKING:
     from braincad.study.evaluation import Evaluation
@@ -65,15 +66,15 @@ def evaluate(
             seed=running.seed,
             jobs=running.jobs,
         )
-        _finish(result, out, running)
+        _finish(result, out)
 
 
 def demo(*, out: Out = Path("braincad-demo"), running: Running) -> None:
     """Simulate a cohort, evaluate it and write the report, offline."""
     with session(running):
         _check_folder(out)
-        tell(running, f"Simulating a cohort in {out / 'cohort'}")
-        _finish(braincad.demo(out, seed=running.seed, jobs=running.jobs), out, running)
+        say(f"Simulating a cohort in {out / 'cohort'}")
+        _finish(braincad.demo(out, seed=running.seed, jobs=running.jobs), out)
 
 
 def _check_folder(out: Path) -> None:
@@ -82,12 +83,12 @@ def _check_folder(out: Path) -> None:
     Evaluation.check_folder(out)
 
 
-def _finish(result: "Evaluation", out: Path, running: Running) -> None:
+def _finish(result: "Evaluation", out: Path) -> None:
     from braincad.report.wording import percent, with_interval
 
     report = result.save(out)
     record = result.record
-    tell_findings(running, record.findings)
+    tell_findings(record.findings)
     people = record.people[:-1]
     print_table(
         [

@@ -45,7 +45,7 @@ def train(
             jobs=running.jobs,
         )
         model.save(out)
-        tell_findings(running, model.findings)
+        tell_findings(model.findings)
         print_paragraph(repr(model))
         print(f"Model: {out}")
 
@@ -73,7 +73,7 @@ def predict(
         result = model.predict(cohort, maps=maps, skip_bad=skip_bad, jobs=running.jobs)
         report = result.save(out)
 
-        tell_findings(running, result.findings)
+        tell_findings(result.findings)
         rows = result.predicted.scan_rows()
         strange = Counter(row["predicted"] for row in rows if row["unfamiliar"])
         if len(rows) > _LISTED:

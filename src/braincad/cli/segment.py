@@ -60,7 +60,7 @@ def segment(
         )
         report = result.save(out)
 
-        tell_findings(running, result.findings)
+        tell_findings(result.findings)
         outlines = result.outlines
         if len(outlines) <= _LISTED:
             print_table(["Scan", "Outline"], [(o.entry.image, o.size_text) for o in outlines])

@@ -11,8 +11,9 @@ from typer import Argument, Option
 
 import braincad
 from braincad.cli.options import Reading, Running
-from braincad.cli.session import session, tell, tell_findings
+from braincad.cli.session import session, tell_findings
 from braincad.errors import InputError
+from braincad.runtime.progress import say
 
 
 def serve(
@@ -28,7 +29,7 @@ def serve(
         "braincad-outlines"
     ),
     port: Annotated[
-        int | None, Option(metavar="N", min=0, max=65535, help="By default, a free one.")
+        int | None, Option(metavar="N", min=0, max=65535, help="8642, or a free one.")
     ] = None,
     browser: Annotated[bool, Option(help="Open the page in the default browser.")] = True,
     reading: Reading,
@@ -38,7 +39,7 @@ def serve(
 
     def announce(address: str) -> None:
         print(f"Viewer: {address}", flush=True)
-        tell(running, f"Masks are saved in {out}. Press Ctrl-C to stop.")
+        say(f"Masks are saved in {out}. Press Ctrl-C to stop.")
         if browser:  # some browsers do not return until they are closed
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
@@ -53,7 +54,7 @@ def serve(
         if model:
             reading = replace(reading, series=reading.series or model.record.series)
         cohort = braincad.load_scans(scans, **asdict(reading)) if scans else None
-        tell_findings(running, cohort.findings if cohort else ())
+        tell_findings(cohort.findings if cohort else ())
         server.serve(
             out,
             model=model,

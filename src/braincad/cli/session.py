@@ -10,14 +10,14 @@ import typer
 
 from braincad.cli.options import Running
 from braincad.errors import InputError, listing
-from braincad.runtime.progress import show_progress
+from braincad.runtime.progress import say, show_progress
 
 if TYPE_CHECKING:
     from braincad.cohort.cohort import Finding
 
 _OUT_OF_MEMORY = (
     "Error: memory ran out, or a worker was killed. Each process holds a fold, so try a lower "
-    "--jobs. The run will resume from what it has finished."
+    "--jobs, or on a cluster larger workers. The run will resume from what it has finished."
 )
 
 
@@ -46,11 +46,6 @@ def session(running: Running) -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def tell(running: Running, message: str) -> None:
-    if not running.quiet:
-        print(message, file=sys.stderr)
-
-
 def finding_lines(findings: Iterable["Finding"]) -> list[str]:
     return [
         f"{found.severity.capitalize()}: {found.text}"
@@ -59,6 +54,6 @@ def finding_lines(findings: Iterable["Finding"]) -> list[str]:
     ]
 
 
-def tell_findings(running: Running, findings: Iterable["Finding"]) -> None:
+def tell_findings(findings: Iterable["Finding"]) -> None:
     for line in finding_lines(findings):
-        tell(running, line)
+        say(line)

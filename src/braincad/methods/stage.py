@@ -30,7 +30,7 @@ class Parameter:
     def allows(self, value: Any) -> bool:
         if self.choices:
             return value in self.choices
-        return self.limits[0] <= value <= self.limits[1] and value < math.inf
+        return self.limits[0] <= value <= self.limits[1] and value < 1e18
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,22 +1,18 @@
 """A picture of each volume's alignment, with the template's outline."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 from markupsafe import Markup
 
-from braincad.cohort.cohort import Entry
 from braincad.errors import ScanError
 from braincad.features.extraction import Case, Step, run_step
-from braincad.features.survey import SURVEY
 from braincad.features.view import View
-from braincad.imaging.alignment.record import Outcome
 from braincad.imaging.resampling import grid, resample
 from braincad.report.page import render
 from braincad.report.pictures import jpeg
-from braincad.runtime.cache import Arrays
+from braincad.results.alignments import Volume
 
 _PICTURES = 60
 _SIDE, _PIXEL_MM = 150, 1.5
@@ -29,41 +25,19 @@ _PLANES = (  # the directions of each plane's columns and rows
 _BRAIN, _VENTRICLES = (255, 150, 30), (40, 200, 255)
 
 
-@dataclass(frozen=True)
-class _Volume:
-    entry: Entry
-    outcome: Outcome
-    match: float
-    coverage: float
-
-
-def alignment_section(entries: Sequence[Entry], *, jobs: int | None) -> Markup:
-    """The section of a report on scans that have been read, worst first. Empty for pictures."""
-    # Where a cohort's pictures are known by their format, none need be opened again.
-    entries = [entry for entry in entries if _may_be_volume(entry)]
-    volumes = [
-        _Volume(entry, Outcome(int(note["alignments"][0])), *note["alignments"][1:].tolist())
-        for entry, note in _run(SURVEY, entries, jobs)
-        if note["alignments"][0]
-    ]
+def alignment_section(volumes: Sequence[Volume], *, jobs: int | None) -> Markup:
+    """Worst first. A volume whose file has gone since it was read gets no picture."""
     if not volumes:
         return Markup()
-    volumes.sort(key=lambda each: (not each.outcome.problem, each.match, each.entry.image))
-    drawn = _run(_PICTURE, [volume.entry for volume in volumes[:_PICTURES]], jobs)
-    pictures = {entry.image: arrays["rows"].tobytes() for entry, arrays in drawn}
+    volumes = sorted(volumes, key=lambda v: (not v.outcome.problem, v.match, v.entry.image))
+    shown = volumes[:_PICTURES]
+    drawn = run_step(_PICTURE, [Case(each.entry.source) for each in shown], jobs=jobs, title=None)
+    pictures = [
+        (volume, arrays["rows"].tobytes())
+        for volume, arrays in zip(shown, drawn, strict=True)
+        if not isinstance(arrays, ScanError)
+    ]
     return Markup(render("alignments.html", volumes=volumes, pictures=pictures))
-
-
-def _may_be_volume(entry: Entry) -> bool:
-    source = entry.source
-    return source.format not in ("PNG", "JPEG") or len(source.files) > max(1, len(source.counts))
-
-
-def _run(step: Step, entries: Sequence[Entry], jobs: int | None) -> list[tuple[Entry, Arrays]]:
-    """Without the scans whose files have gone since they were read."""
-    results = run_step(step, [Case(entry.source) for entry in entries], jobs=jobs, title=None)
-    pairs = zip(entries, results, strict=True)
-    return [(entry, result) for entry, result in pairs if not isinstance(result, ScanError)]
 
 
 def _picture(view: View) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The report of a check."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from braincad.cohort.cohort import Cohort
@@ -7,6 +8,7 @@ from braincad.features.frame import Frame
 from braincad.report.alignments import alignment_section
 from braincad.report.page import render
 from braincad.report.pictures import spread, thumbnail
+from braincad.results.alignments import Volume
 from braincad.results.cohort import CheckRecord
 from braincad.runtime.workers import map_if_slow
 
@@ -14,7 +16,12 @@ _PICTURES = 72  # in the whole contact sheet
 
 
 def check_report(
-    record: CheckRecord, cohort: Cohort, frame: Frame | None, *, jobs: int | None
+    record: CheckRecord,
+    cohort: Cohort,
+    frame: Frame | None,
+    volumes: Sequence[Volume],
+    *,
+    jobs: int | None,
 ) -> str:
     classes = cohort.classes
     shown = []
@@ -29,5 +36,5 @@ def check_report(
         record=record,
         sheet=sheet,
         framed=frame is not None,
-        alignments=alignment_section(cohort.entries, jobs=jobs),
+        alignments=alignment_section(volumes, jobs=jobs),
     )

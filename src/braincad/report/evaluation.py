@@ -21,6 +21,7 @@ from braincad.report.pictures import middle_slice, spread, thumbnail
 from braincad.report.tables import MEASURES
 from braincad.report.verdict import verdict
 from braincad.report.wording import in_points, sentence, slug
+from braincad.results.alignments import Volume
 from braincad.results.evaluation import GIVEN_LOCATION, NOT_VALID, EvaluationRecord, MethodResult
 from braincad.results.explanations import Explanations
 from braincad.results.outlines import Outline
@@ -37,6 +38,7 @@ class EvaluationReport:
     record: EvaluationRecord
     entries: Sequence[Entry]
     frame: Frame | None
+    volumes: Sequence[Volume]
     explanations: Mapping[str, Explanations]  # of the methods shown in full
     outliner: str  # the method that drew `outlines`, if there are any
     outlines: Sequence[Outline]
@@ -64,7 +66,7 @@ class EvaluationReport:
             figure_name=self._figure_name,
             explanations=self.explanations,
             heatmap=heatmap,
-            alignments=alignment_section(self.entries, jobs=self.jobs),
+            alignments=alignment_section(self.volumes, jobs=self.jobs),
             thumbnail=lambda entry: thumbnail(entry.source, self.frame),
             outliner=self.outliner,
             outlines=outline_section(self.outlines, self.outliner),

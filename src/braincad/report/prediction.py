@@ -8,6 +8,7 @@ from braincad.report.alignments import alignment_section
 from braincad.report.outlines import outline_section
 from braincad.report.page import render
 from braincad.report.verdict import about_model
+from braincad.results.alignments import Volume
 from braincad.results.outlines import Outline
 from braincad.results.predictions import Predicted
 
@@ -20,6 +21,7 @@ def prediction_report(
     pictures: Mapping[int, bytes],
     outlines: Sequence[Outline],
     findings: Sequence[Finding],
+    volumes: Sequence[Volume],
     *,
     jobs: int | None,
 ) -> str:
@@ -30,7 +32,7 @@ def prediction_report(
         about=about_model(model),
         findings=findings,
         rows=rows,
-        alignments=alignment_section(predicted.entries, jobs=jobs),
+        alignments=alignment_section(volumes, jobs=jobs),
         unfamiliar=sum(row["unfamiliar"] for row in rows),
         cards=[(rows[index], picture) for index, picture in pictures.items()],
         patients=patients[:_PATIENTS] if len(patients) < len(rows) else [],

@@ -4,6 +4,7 @@ import io
 import pickle
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
@@ -15,6 +16,7 @@ from threadpoolctl import threadpool_limits
 from braincad.errors import InputError
 from braincad.runtime.cache import Cache
 from braincad.runtime.output import writing_to
+from braincad.runtime.progress import say
 from braincad.runtime.scratch import scratch_folder
 
 _SHARED_BYTES = 2**20  # larger arrays go through a file, once for all tasks
@@ -30,7 +32,7 @@ def use_scheduler(address: str | None) -> Iterator[None]:
         yield
         return
     try:
-        from distributed import Client
+        from distributed import Client, KilledWorker
     except ImportError:
         raise InputError(
             '--scheduler needs Dask. In a clone, run: pip install ".[cluster]"'
@@ -43,7 +45,15 @@ def use_scheduler(address: str | None) -> Iterator[None]:
         ) from error
     token = current_client.set(client)
     try:
+        if not client.nthreads():
+            say(f"The scheduler at {address} has no workers yet. The run will wait for one.")
         yield
+    except KilledWorker as error:
+        raise BrokenExecutor(str(error)) from error
+    except CancelledError as error:
+        raise InputError(
+            f"The scheduler at {address} was lost. Start it again, and the run will resume."
+        ) from error
     finally:
         current_client.reset(token)
         client.close()

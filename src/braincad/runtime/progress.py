@@ -1,5 +1,6 @@
 """Progress bars on stderr, for whoever asks to see them."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -19,6 +20,11 @@ def show_progress(shown: bool = True) -> Iterator[None]:
         yield
     finally:
         _shown.reset(token)
+
+
+def say(message: str) -> None:
+    if _shown.get():
+        print(message, file=sys.stderr)
 
 
 def track(items: Iterable[Item], title: str | None, total: int) -> Iterable[Item]:

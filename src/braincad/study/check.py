@@ -10,6 +10,7 @@ from braincad.cohort.cohort import Cohort, Entry, Finding
 from braincad.cohort.loading import cohort_rows
 from braincad.errors import InputError, ScanError
 from braincad.features.frame import Frame
+from braincad.results.alignments import Volume
 from braincad.results.cohort import CheckRecord
 from braincad.results.scores import Baseline
 from braincad.runtime.output import csv_text
@@ -31,6 +32,7 @@ class Check(Result):
     record: CheckRecord
     cohort: Cohort  # as braincad understood it, with a patient for every scan
     frame: Frame | None
+    volumes: list[Volume]
     jobs: int | None
 
     def __repr__(self) -> str:
@@ -43,7 +45,7 @@ class Check(Result):
     def report(self) -> str:
         from braincad.report.check import check_report
 
-        return check_report(self.record, self.cohort, self.frame, jobs=self.jobs)
+        return check_report(self.record, self.cohort, self.frame, self.volumes, jobs=self.jobs)
 
     def files(self, folder: Path) -> Iterator[tuple[str, str]]:
         yield "scans.csv", csv_text(cohort_rows(self.cohort, folder))
@@ -62,7 +64,7 @@ def check(
     findings += _bad_masks(whole.cohort, jobs)
     record = CheckRecord(summarise(screened), preparing.by_severity(findings), baselines)
     understood = whole.scans.take(np.argsort(whole.rows)).cohort
-    return Check(record, understood, screened.scans.scan_set().frame, jobs)
+    return Check(record, understood, screened.scans.scan_set().frame, whole.scans.volumes, jobs)
 
 
 def run_checks(

@@ -137,7 +137,7 @@ def evaluate(
         HeldOutModels(comparison.predicted(result, outcome), outcome.models, outlines)
         for result, outcome, outlines in zip(results, outcomes, drawn, strict=True)
     ]
-    return Evaluation(record, held_out, frame, jobs)
+    return Evaluation(record, held_out, frame, screened.scans.volumes, jobs)
 
 
 def _parse_all(methods: str | Method | Sequence[str | Method], suite: str | None) -> list[Method]:

@@ -11,6 +11,7 @@ from braincad.features.frame import Frame
 from braincad.report.tables import comparison_rows
 from braincad.report.verdict import verdict
 from braincad.report.wording import slug
+from braincad.results.alignments import Volume
 from braincad.results.evaluation import EvaluationRecord
 from braincad.results.predictions import Predicted, Row, known_columns
 from braincad.runtime.output import Content, csv_text
@@ -33,6 +34,7 @@ class Evaluation(Result):
     record: EvaluationRecord
     held_out: list[HeldOutModels]
     frame: Frame | None
+    volumes: list[Volume]
     jobs: int | None
 
     def __repr__(self) -> str:
@@ -92,6 +94,7 @@ class Evaluation(Result):
             self.record,
             self.held_out[0].predicted.entries,
             self.frame,
+            self.volumes,
             {
                 each.method: methods[each.method].explanations(jobs=self.jobs)
                 for each in shown_in_full(self.record)

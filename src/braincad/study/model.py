@@ -11,7 +11,7 @@ from braincad.cohort.cohort import Cohort, Entry, Finding
 from braincad.cohort.loading import load_scans
 from braincad.errors import InputError, listing
 from braincad.features.extraction import Case, view_of
-from braincad.features.survey import APPEARANCE
+from braincad.features.survey import Glance
 from braincad.methods.method import Output
 from braincad.methods.model_file import ModelRecord, read_model, write_model
 from braincad.report.verdict import about_model
@@ -75,7 +75,7 @@ class Model:
             )
         read, output = self._apply(scans, skip_bad, jobs)
         entries, record = read.cohort.entries, self.record
-        unfamiliar = self._unfamiliar(read, jobs)
+        unfamiliar = self._unfamiliar(read)
         return Prediction(
             record,
             Predicted(
@@ -83,6 +83,7 @@ class Model:
             ),
             measure_drawn(entries, output.outlines or [], jobs=jobs),
             read.cohort.findings,
+            read.volumes,
             mapped=np.flatnonzero((read.survey.shapes[:, 0] > 1) | maps),
             jobs=jobs,
         )
@@ -98,7 +99,7 @@ class Model:
             )
         read, output = self._apply(scans, skip_bad, jobs)
         entries, findings = read.cohort.entries, read.cohort.findings
-        if strange := tuple(entries[i].image for i in np.flatnonzero(self._unfamiliar(read, jobs))):
+        if strange := tuple(entries[i].image for i in np.flatnonzero(self._unfamiliar(read))):
             text = f"{len(strange)} scan(s) are unlike the training scans: do not trust these."
             findings += (Finding("warning", text, strange),)
         return measure_drawn(entries, output.outlines or [], jobs=jobs), findings
@@ -112,12 +113,14 @@ class Model:
         return Examination(
             dict(zip(self.classes, output.probabilities[0].tolist(), strict=False)),
             self.classes[label] if self.classes else "",
-            bool(self._unfamiliar(read, 1)[0]),
+            bool(self._unfamiliar(read)[0]),
             view.on_scan_grid(self.record.fitted.explain(view, label)),
             unpack_mask(output.outlines[0], view.scan) if output.outlines else None,
         )
 
-    def _apply(self, scans: Scans, skip_bad: bool, jobs: int | None) -> tuple[Surveyed, Output]:
+    def _apply(
+        self, scans: Scans, skip_bad: bool, jobs: int | None
+    ) -> tuple[Surveyed[Glance], Output]:
         record, steps = self.record, self.record.fitted.steps
         if not isinstance(scans, Cohort):
             paths = [scans] if isinstance(scans, str | Path) else scans
@@ -128,9 +131,8 @@ class Model:
                 f"This model was trained with boxes around the lesions, and {listing(unboxed)} "
                 "have none. Give a table with the columns x0, y0, x1 and y1."
             )
-        ahead = [*steps, APPEARANCE]
         read = read_scans(
-            scans, ahead=ahead, contrasts=record.contrasts, skip_bad=skip_bad, jobs=jobs
+            scans, Glance, ahead=steps, contrasts=record.contrasts, skip_bad=skip_bad, jobs=jobs
         )
         parts = read.scan_sets(_BATCH if steps else _BATCH_UNEXTRACTED)
         scored = list(map_tasks(record.fitted.predict, parts, jobs=jobs, title="Scoring"))
@@ -143,10 +145,10 @@ class Model:
         outlines = [outline for each in scored for outline in each.outlines or ()]
         return read, Output(probabilities, outlines)
 
-    def _unfamiliar(self, read: Surveyed, jobs: int | None) -> np.ndarray:
+    def _unfamiliar(self, read: Surveyed[Glance]) -> np.ndarray:
         seen = self.record.training
         of_its_kind = np.where(read.survey.shapes[:, 0] > 1, seen.volumes, seen.pictures)
-        novelty = self.record.familiarity(read.stacked(APPEARANCE, jobs=jobs))[:, 0]
+        novelty = self.record.familiarity(read.survey.appearances)[:, 0]
         return (novelty > 1) | ~of_its_kind
 
 

@@ -13,6 +13,7 @@ from braincad.features.extraction import Case, view_of
 from braincad.methods.method import FittedMethod
 from braincad.methods.model_file import ModelRecord
 from braincad.report.heatmaps import heatmap
+from braincad.results.alignments import Volume
 from braincad.results.explanations import Explanation
 from braincad.results.file_names import file_stems
 from braincad.results.outlines import Outline
@@ -39,6 +40,7 @@ class Prediction(Result):
     predicted: Predicted
     outlines: tuple[Outline, ...]
     findings: tuple[Finding, ...]
+    volumes: list[Volume]
     mapped: np.ndarray  # the scans whose maps are saved
     jobs: int | None
 
@@ -64,7 +66,13 @@ class Prediction(Result):
         maps = explain_all([(fitted, entries[at], labels[at]) for at in shown], jobs=self.jobs)
         pictures = dict(zip(shown, map(heatmap, maps), strict=True))
         return prediction_report(
-            self.model, self.predicted, pictures, self.outlines, self.findings, jobs=self.jobs
+            self.model,
+            self.predicted,
+            pictures,
+            self.outlines,
+            self.findings,
+            self.volumes,
+            jobs=self.jobs,
         )
 
     def files(self, folder: Path) -> Iterator[tuple[str, Content]]:

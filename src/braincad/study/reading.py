@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -10,23 +11,31 @@ from braincad.errors import InputError, ScanError, listing
 from braincad.features.crop import MOST_SLICES
 from braincad.features.extraction import Case, Step, run_step, run_strictly
 from braincad.features.scanset import ScanSet
-from braincad.features.survey import SURVEY, Survey
+from braincad.features.survey import Notes
 from braincad.imaging.alignment.record import Outcome
+from braincad.results.alignments import Volume
 from braincad.runtime.cache import Cache
+
+Noted = TypeVar("Noted", bound=Notes)
 
 _PARTIAL = 0.8  # a volume that holds less of the brain is named
 
 
 @dataclass(frozen=True, eq=False)
-class Surveyed:
+class Surveyed(Generic[Noted]):
     """The usable scans of a cohort, with what was noted of each."""
 
     cohort: Cohort
-    survey: Survey
+    survey: Noted
 
     @property
     def cases(self) -> list[Case]:
         return [Case(entry.source, entry.box) for entry in self.cohort.entries]
+
+    @property
+    def volumes(self) -> list[Volume]:
+        rows = zip(self.cohort.entries, self.survey.alignments.tolist(), strict=True)
+        return [Volume(entry, Outcome(int(code)), *rest) for entry, (code, *rest) in rows if code]
 
     def scan_set(self) -> ScanSet:
         survey = self.survey
@@ -43,19 +52,20 @@ class Surveyed:
         """What a step that was cached `ahead` gives, with a row for each scan."""
         return np.stack(list(run_strictly(step, self.cases, jobs=jobs, title=None)))
 
-    def take(self, indices: np.ndarray, *findings: Finding) -> "Surveyed":
+    def take(self, indices: np.ndarray, *findings: Finding) -> "Surveyed[Noted]":
         entries = [self.cohort.entries[index] for index in indices]
         return Surveyed(self.cohort.with_entries(entries, *findings), self.survey.take(indices))
 
 
 def read_scans(
     cohort: Cohort,
+    noted: type[Noted],
     *,
     ahead: Sequence[Step] = (),
     contrasts: int | None = None,
     skip_bad: bool,
     jobs: int | None,
-) -> Surveyed:
+) -> Surveyed[Noted]:
     """Survey the scans, and while each is in memory, cache the steps that lie `ahead`.
 
     A scan is bad if it cannot be read, or has another number of contrasts than `contrasts` (by
@@ -63,7 +73,7 @@ def read_scans(
     """
     cases = [Case(entry.source, entry.box) for entry in cohort.entries]
     Cache().bound()
-    results = run_step(SURVEY, cases, ahead=ahead, jobs=jobs, title="Reading scans")
+    results = run_step(noted.step, cases, ahead=ahead, jobs=jobs, title="Reading scans")
     notes, problems = {}, {}
     for index, result in enumerate(results):
         if isinstance(result, ScanError):
@@ -83,8 +93,8 @@ def read_scans(
 
     left_out = bad_scans([problems[index] for index in sorted(problems)], len(cohort), skip_bad)
     cohort = cohort.with_entries([cohort.entries[index] for index in notes], *left_out)
-    survey = Survey.of(list(notes.values()))
-    findings = _alignment_findings([entry.image for entry in cohort.entries], survey.alignments)
+    survey = noted.of(list(notes.values()))
+    findings = _alignment_findings(Surveyed(cohort, survey).volumes)
     return Surveyed(cohort.with_entries(cohort.entries, *findings), survey)
 
 
@@ -100,17 +110,17 @@ def bad_scans(causes: Sequence[str], total: int, skip_bad: bool) -> tuple[Findin
     raise InputError(f"{len(causes)} of {total} scans cannot be used:\n  {lines}{advice}")
 
 
-def _alignment_findings(images: Sequence[str], alignments: np.ndarray) -> Iterator[Finding]:
+def _alignment_findings(volumes: Sequence[Volume]) -> Iterator[Finding]:
     failed, partial = [], []
-    for image, (outcome, _, coverage) in zip(images, alignments.tolist(), strict=True):
-        if outcome and (problem := Outcome(int(outcome)).problem):
-            failed.append(f"{image}: {problem}")
-        elif outcome and coverage < _PARTIAL:
-            partial.append(f"{image}: {coverage:.0%} of the brain")
+    for volume in volumes:
+        if problem := volume.outcome.problem:
+            failed.append(f"{volume.entry.image}: {problem}")
+        elif volume.coverage < _PARTIAL:
+            partial.append(f"{volume.entry.image}: {volume.coverage:.0%} of the brain")
     if failed:
         yield Finding(
             "warning",
-            f"{len(failed)} of {np.count_nonzero(alignments[:, 0])} volume(s) could not be aligned "
+            f"{len(failed)} of {len(volumes)} volume(s) could not be aligned "
             "to the MNI template. They are only cropped to the head, so they do not compare with "
             "aligned volumes. See their pictures in the report: if a head lies the wrong way, "
             "pass --orientation.",

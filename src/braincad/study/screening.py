@@ -12,7 +12,7 @@ from braincad.cohort.copies import find_copies
 from braincad.cohort.links import connect
 from braincad.errors import InputError
 from braincad.features.extraction import Step
-from braincad.features.survey import LIKENESS
+from braincad.features.survey import LIKENESS, Survey
 from braincad.study.reading import Surveyed, read_scans
 
 
@@ -20,7 +20,7 @@ from braincad.study.reading import Surveyed, read_scans
 class Screened:
     """A cohort in an order fixed by its pixels, so that no result depends on rows or names."""
 
-    scans: Surveyed
+    scans: Surveyed[Survey]
     rows: np.ndarray  # each scan's place in the user's table
     copies: np.ndarray  # equal for copies of one image
     groups: np.ndarray  # equal for the scans of a patient, and of patients who share a copy
@@ -90,7 +90,7 @@ def screen(
         raise InputError(f"{len(unlabelled)} scans, such as {unlabelled[0]}, have no label.")
     estimating = any(entry.patient is None or entry.estimated for entry in cohort.entries)
     ahead = [*ahead, LIKENESS] if estimating else ahead
-    scans = read_scans(cohort, ahead=ahead, skip_bad=skip_bad, jobs=jobs)
+    scans = read_scans(cohort, Survey, ahead=ahead, skip_bad=skip_bad, jobs=jobs)
     keys = [
         (digest.tobytes(), entry.label, entry.patient or "", entry.image)
         for digest, entry in zip(scans.survey.digests, scans.cohort.entries, strict=True)

@@ -45,6 +45,15 @@ def test_the_forest_looks_past_constant_features_and_weighs_the_classes():
     np.testing.assert_array_equal(fitted(RF, sample).predictor(sample.rows)[:, 1], labels)
 
 
+@pytest.mark.parametrize("side", [-1, 1])
+def test_the_forest_isolates_a_class_with_fewer_rows_than_a_bin(side):
+    labels = (np.arange(3000) < 4).astype(int)
+    rows = np.random.default_rng(0).normal(size=(3000, 1)) + 10 * side * labels[:, np.newaxis]
+    sample = sample_of(rows, labels)
+    shares = fitted(RF, sample, trees=10).predictor(sample.rows)
+    np.testing.assert_array_equal(shares.argmax(axis=1), labels)
+
+
 def test_j48_weighs_the_classes():
     sample = sample_of(np.zeros((20, 1)), (np.arange(20) < 2).astype(int))
     np.testing.assert_allclose(fitted(J48, sample).predictor(sample.rows), 0.5)

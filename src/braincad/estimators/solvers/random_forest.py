@@ -1,6 +1,6 @@
 """Breiman's random forest, with splits by Gini impurity.
 
-Each feature is first cut into 256 bins of equal count, so that no node has to sort. That makes it
+Each feature is first cut into 256 bins, so that no node has to sort. That makes it
 several times faster than scikit-learn's, whose trees it grows if there are no more rows than bins.
 """
 
@@ -10,6 +10,7 @@ from braincad.imaging.compiled import kernel
 from braincad.predictors.trees import LEAF, Forest
 
 BINS = 256
+_AT_GAPS = 64
 
 
 def random_forest(
@@ -37,10 +38,9 @@ class Binned:
     def __init__(self, rows: np.ndarray) -> None:
         self.bins = np.empty(rows.shape[::-1], np.uint8)
         self.lows, self.highs = np.empty((2, rows.shape[1], BINS))
-        ends = (np.arange(1, BINS + 1) * len(rows) - 1) // BINS
         for feature, column in enumerate(rows.T):
             ordered = np.sort(column)
-            highs = self.highs[feature] = ordered[ends]
+            highs = self.highs[feature] = ordered[_bin_ends(ordered)]
             starts = np.append(0, ordered.searchsorted(highs[:-1], "right"))
             self.lows[feature] = ordered.take(starts, mode="clip")
             self.bins[feature] = highs.searchsorted(column)
@@ -60,6 +60,14 @@ class Binned:
         children, features, gaps, counts = _grow(self.bins, labels, draws, tried, depth, leaf, rng)
         thresholds = (self.highs[features, gaps[:, 0]] + self.lows[features, gaps[:, 1]]) / 2
         return children, features, thresholds, counts
+
+
+def _bin_ends(ordered: np.ndarray) -> np.ndarray:
+    """Evenly spaced, but for some at the widest gaps, beyond which a rare class may lie."""
+    gaps = 0 if len(ordered) <= BINS else _AT_GAPS
+    even = (np.arange(1, BINS - gaps + 1) * len(ordered) - 1) // (BINS - gaps)
+    widest = np.argsort(-np.diff(ordered), kind="stable")[:gaps]
+    return np.sort(np.concatenate([even, widest]))
 
 
 @kernel

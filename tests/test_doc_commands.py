@@ -1,0 +1,72 @@
+"""The manual's commands run as written, on small stand-ins for the files that they name."""
+
+import re
+import shlex
+import shutil
+
+import numpy as np
+import pytest
+from cohorts import easy_cohort
+from heads import head
+from PIL import Image
+from test_docs import PAGES
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from braincad.cli.app import app
+from braincad.methods.catalogue import parse_method
+from braincad.methods.suites import SUITES
+from braincad.runtime.output import csv_text
+from braincad.scans.writing import encode_volume
+
+# These never end, need a download or take minutes. Other tests run them; here they are parsed.
+ONLY_PARSED = re.compile(r"serve|lesion-guided|dinov2|tumours\.braincad|--suite")
+
+
+def commands(page):
+    blocks = re.findall(r"^```\w*.*?\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    return re.findall(r"^braincad (.*)", "".join(blocks).replace("\\\n", ""), re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    easy_cohort(folder / "DATA", 6)
+    rows = (folder / "DATA/scans.csv").read_text().replace("\n", "\nDATA/").removesuffix("DATA/")
+    (folder / "scans.csv").write_text(rows)
+    for name in ("NEW_SCANS", "SCANS", "SCANS...", "scans"):
+        (folder / name).mkdir()
+        shutil.copy(folder / "DATA/1-0.png", folder / name)
+
+    people = []
+    for number, rating in enumerate([0, 0, 0, 0.5, 1, 2]):
+        name = f"OAS1_{number:04}_MR1"
+        (folder / "slices" / name).mkdir(parents=True)
+        shutil.copy(folder / f"DATA/{number}-0.png", folder / "slices" / name)
+        people.append({"ID": name, "M/F": "MF"[number % 2], "Age": 70 + number, "CDR": rating})
+    (folder / "oasis_cross-sectional.csv").write_text(csv_text(people))
+
+    volume = head(0, slices=24, side=256)
+    volume[10:15, 65:105, 80:180] = 250
+    Image.fromarray(volume[12]).save(folder / "slice.png")
+    (folder / "boxes.csv").write_text("image,x0,y0,x1,y1\nslice.png,70,60,190,110\n")
+    for name in ("scan.nii.gz", "flair.nii.gz"):
+        voxels = volume.T.astype(np.float32)
+        (folder / name).write_bytes(encode_volume(voxels, np.diag([1.0, 1, 5, 1])))
+    return folder
+
+
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
+def test_commands_run(page, stand_ins, monkeypatch):
+    monkeypatch.chdir(stand_ins)
+    for line in commands(page):
+        name, *arguments = shlex.split(line, comments=True)
+        if ONLY_PARSED.search(line):
+            given = get_command(app).commands[name].make_context(name, arguments).params
+            assert given.get("suite") in (None, *SUITES), line
+            for method in np.ravel(given.get("method") or []):
+                assert parse_method(str(method)).name == method
+        else:
+            result = CliRunner().invoke(app, [name, *arguments, "--jobs", "1"])
+            assert result.exit_code == 0, (line, result.stderr)
+            assert re.search("Report: |Model: ", result.stdout), line
