@@ -69,6 +69,14 @@ def test_the_file_holds_no_paths_or_ids_and_is_reproducible(saved, table, tmp_pa
     assert (tmp_path / "again").read_bytes() == content
 
 
+@pytest.mark.parametrize("method", ["auto", "pixels:size=16+ica+rf", "pixels:size=16+drkpls+svm"])
+def test_the_file_does_not_depend_on_the_cores(method, table, tmp_path, monkeypatch):
+    monkeypatch.setattr("braincad.methods.expert_fitting._BATCH", 5)
+    for jobs in (1, 3):
+        braincad.train(table, method, jobs=jobs).save(tmp_path / f"{jobs}")
+    assert (tmp_path / "1").read_bytes() == (tmp_path / "3").read_bytes()
+
+
 def test_damage_anywhere_is_noticed(saved, model, table):
     content, expected = saved.read_bytes(), model.predict(table, jobs=1).predictions
     refused = 0

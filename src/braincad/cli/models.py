@@ -30,13 +30,17 @@ def train(
 ) -> None:
     """Train a model on a whole cohort, and save it."""
     with session(running):
-        from braincad.methods.catalogue import parse_method
-        from braincad.methods.model_file import check_model_path
+        from braincad.runtime.workers import starting_workers
 
-        check_model_path(out)
-        outlines = method is not None and parse_method(method).outlines
+        with starting_workers("braincad.study.train", jobs=running.jobs):
+            from braincad.methods.catalogue import parse_method
+            from braincad.methods.model_file import check_model_path
+
+            check_model_path(out)
+            outlines = method is not None and parse_method(method).outlines
+            cohort = braincad.load_cohort(data, **asdict(reading), labelled=not outlines)
         model = braincad.train(
-            braincad.load_cohort(data, **asdict(reading), labelled=not outlines),
+            cohort,
             method,
             score=score,
             prevalence=shares(prevalence),

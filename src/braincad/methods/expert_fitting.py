@@ -11,6 +11,7 @@ from braincad.features.scanset import FeatureRows, ScanSet
 from braincad.methods.experts import Examples, Recipe
 from braincad.methods.training import Training
 from braincad.predictors.blend import GAUSSIAN, SPREAD, Code, Expert, encode
+from braincad.runtime.workers import map_threads
 from braincad.validation.calibration import class_weights
 
 LANDMARKS = 3200  # rows up to which kernel ridge is exact; this bounds the model file too
@@ -29,7 +30,7 @@ class Panel:
 def fit_experts(recipes: Sequence[Recipe], training: Training, step: Step) -> Panel:
     examples = _examples(training.scans, step, training.seed)
     codes = [recipe.learn(examples) for recipe in recipes]
-    encoded, scans = _encode_all(codes, training.scans, step)
+    encoded, scans = _encode_all(codes, training, step)
     labels, groups = training.labels[scans], training.groups[scans]
     targets = np.eye(len(training.priors))[labels] - training.priors
     weights = class_weights(labels, training.priors)
@@ -40,7 +41,7 @@ def fit_experts(recipes: Sequence[Recipe], training: Training, step: Step) -> Pa
         scale = 1 if recipe.gaussian else SPREAD / 2  # the mean of the kernel's diagonal
         problem = ridge.Problem(targets, weights, groups, recipe.penalty * rows_each * scale)
         if recipe.gaussian:
-            basis, solution = _solve_gaussian(values, problem, training.seed)
+            basis, solution = _solve_gaussian(values, problem, training)
         else:
             basis, solution = None, ridge.linear_ridge(values.astype(np.float32), problem)
         experts.append(Expert(own, basis, solution.coefficients))
@@ -57,32 +58,39 @@ def _examples(scans: ScanSet, step: Step, seed: int) -> Examples:
 
 
 def _encode_all(
-    codes: Sequence[tuple[Code, ...]], scans: ScanSet, step: Step
+    codes: Sequence[tuple[Code, ...]], training: Training, step: Step
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """Each expert's codes of all the rows, and each row's scan."""
+
+    def encode_some(scans: ScanSet) -> tuple[list[np.ndarray], np.ndarray]:
+        features = scans.features(step)
+        return [encode(own, features.values) for own in codes], np.bincount(features.scans)
+
     encoded = [np.empty((0, sum(len(code.centre) for code in own)), np.int16) for own in codes]
     counts: list[int] = []
-    for some in scans.batches(_BATCH):
-        features = some.features(step)
-        counts += np.bincount(features.scans).tolist()
-        for own, table in zip(codes, encoded, strict=True):
-            start = len(table)
-            # Grown in place, as joining parts would hold them twice.
-            table.resize((start + len(features.values), table.shape[1]), refcheck=False)
-            table[start:] = encode(own, features.values)
-    return encoded, np.repeat(np.arange(len(scans)), counts)
+    batches = training.scans.batches(_BATCH)
+    for parts, rows_each in map_threads(encode_some, batches, threads=training.threads):
+        counts += rows_each.tolist()
+        for part, table in zip(parts, encoded, strict=True):
+            # Grown in place, as joining the parts would hold them twice.
+            table.resize((len(table) + len(part), table.shape[1]), refcheck=False)
+            table[-len(part) :] = part
+    return encoded, np.repeat(np.arange(len(counts)), counts)
 
 
 def _solve_gaussian(
-    codes: np.ndarray, problem: ridge.Problem, seed: int
+    codes: np.ndarray, problem: ridge.Problem, training: Training
 ) -> tuple[np.ndarray, ridge.Solution]:
     """The rows that are kept as the basis, and the solution on them."""
     if len(codes) <= LANDMARKS:
         rows = codes.astype(np.float32)
         return codes, ridge.kernel_ridge(GAUSSIAN(rows, rows), problem)
-    landmarks = np.random.default_rng(seed).choice(len(codes), LANDMARKS, replace=False)
+    landmarks = np.random.default_rng(training.seed).choice(len(codes), LANDMARKS, replace=False)
     basis = codes[landmarks].astype(np.float32)
     columns = np.empty((len(codes), LANDMARKS), np.float32)
-    for at in range(0, len(codes), _BLOCK):
+
+    def fill(at: int) -> None:
         columns[at : at + _BLOCK] = GAUSSIAN(codes[at : at + _BLOCK].astype(np.float32), basis)
+
+    list(map_threads(fill, range(0, len(codes), _BLOCK), threads=training.threads))
     return codes[landmarks], ridge.landmark_ridge(columns, landmarks, problem)

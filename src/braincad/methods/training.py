@@ -21,6 +21,7 @@ class Training:
     priors: np.ndarray  # (classes,), the weight of each class in tuning and calibration
     seed: int
     masks: tuple[MaskSource | None, ...] = ()  # (scans,), for a method that learns to outline
+    threads: int = 1  # more only where no other fit runs beside it; they change no result
 
     def fit(self, method: "Method") -> tuple["FittedMethod", "Account"]:
         """With one BLAS thread, so that no result depends on the number of cores or processes."""

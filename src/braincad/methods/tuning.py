@@ -12,6 +12,7 @@ from braincad.methods.training import Training
 from braincad.predictors.kernels import apply_each
 from braincad.predictors.linear import Scaling
 from braincad.predictors.probabilities import Softmax
+from braincad.runtime.workers import map_threads
 from braincad.validation.calibration import calibrate, class_weights
 from braincad.validation.folds import inner_splits
 from braincad.validation.metrics import ranking_error
@@ -68,16 +69,16 @@ def tune(
         scaling, sample = standardise(features.take(known), training.take(known), layout)
         return sample, replace(held, values=scaling(held.values))
 
-    # Only a search comes back to a fold. Otherwise one at a time is in memory.
+    # Only a search comes back to a fold. Otherwise each is dropped once it is scored.
     fold = cache(prepared) if reducer.stage.search else prepared
     tested = training.take(np.concatenate([split.test for split in splits]))
     tried: list[tuple[Trial, np.ndarray]] = []
 
     def score(machines: Sequence[Settings], grid: Sequence[Settings]) -> list[Trial]:
-        results = [
-            _try(reducer.stage, grid, classifier.stage, machines, *fold(index))
-            for index in range(len(splits))
-        ]
+        def on(index: int) -> list[tuple[np.ndarray, float]]:
+            return _try(reducer.stage, grid, classifier.stage, machines, *fold(index))
+
+        results = list(map_threads(on, range(len(splits)), threads=training.threads))
         for settings, by_fold in zip(grid, zip(*results, strict=True), strict=True):
             scores = np.concatenate([scores for scores, _ in by_fold], axis=1)
             errors = [ranking_error(tested.labels, each, training.priors) for each in scores]

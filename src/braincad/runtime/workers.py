@@ -6,7 +6,8 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
@@ -23,6 +24,10 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _WORTH_WORKERS = 2.0  # seconds of work; less is done before workers would have loaded what it needs
+
+
+def cores(jobs: int | None) -> int:
+    return jobs or joblib.cpu_count()
 
 
 def map_tasks(
@@ -54,7 +59,7 @@ def _start(
     with joblib.parallel_config(
         "loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)
     ):
-        parallel = joblib.Parallel(jobs or joblib.cpu_count(), return_as="generator")
+        parallel = joblib.Parallel(cores(jobs), return_as="generator")
         cache = Cache()
         return parallel(joblib.delayed(_run)(cache, work, task) for task in tasks)
 
@@ -79,7 +84,7 @@ def _end_with(parent: int) -> None:
 @contextmanager
 def starting_workers(module: str, *, jobs: int | None) -> Iterator[None]:
     """While this block runs on one core, the workers start on the others and import `module`."""
-    count = 0 if jobs == 1 or current_client.get() else jobs or joblib.cpu_count()
+    count = 0 if jobs == 1 or current_client.get() else cores(jobs)
     started = _start(_import, [module] * count, jobs) if count else ()
     try:
         yield
@@ -118,6 +123,19 @@ def map_if_slow(
     slow = quickest * len(rest) > _WORTH_WORKERS
     size = max(1, min(8, len(rest) // 8)) if slow else max(1, len(rest))
     yield from map_batches(work, rest, size=size, jobs=jobs, title=title)
+
+
+def map_threads(
+    work: Callable[[Task], Result], tasks: Iterable[Task], *, threads: int
+) -> Iterator[Result]:
+    """For the parts of one fit, which share its arrays."""
+    if threads == 1:
+        yield from map(work, tasks)
+        return
+    with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
+        # Stages silence these themselves, but one thread's filters undo another's.
+        warnings.filterwarnings("ignore", "(FastICA did not|Liblinear failed to) converge")
+        yield from pool.map(work, tasks)
 
 
 def _each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:

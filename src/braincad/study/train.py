@@ -11,6 +11,7 @@ from braincad.methods.method import Method
 from braincad.methods.model_file import ModelRecord
 from braincad.methods.provenance import Provenance
 from braincad.methods.training import Training
+from braincad.runtime.workers import cores
 from braincad.study import preparing
 from braincad.study.check import run_checks
 from braincad.study.classes import class_priors
@@ -57,7 +58,7 @@ def train(
     training = preparing.training_on(screened, [chosen], priors, seed=seed, jobs=jobs, frame=frame)
 
     scores = _score(chosen, training, screened, protocol, jobs) if score else (None, None)
-    fitted, account = training.fit(chosen)
+    fitted, account = replace(training, threads=cores(jobs)).fit(chosen)
     summary, slices = summarise(screened), screened.scans.survey.shapes[:, 0]
     record = ModelRecord(
         method=chosen.name,
