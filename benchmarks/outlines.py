@@ -15,6 +15,7 @@ from lesions import figshare, lgg_slices, lgg_volumes
 from scipy import ndimage
 from skimage import segmentation
 from skimage.filters import threshold_otsu
+from threadpoolctl import threadpool_limits
 
 from braincad.imaging import Prompt, lgdf_contour, outline_lesion
 from braincad.imaging.outlining import boxes
@@ -166,4 +167,5 @@ def main(data):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    with threadpool_limits(1):  # or idle BLAS threads would count as CPU time
+        main(Path(sys.argv[1]))
