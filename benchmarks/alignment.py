@@ -22,8 +22,8 @@ from braincad.imaging.alignment.registration import Level, Registration
 from braincad.imaging.alignment.search import separation
 from braincad.imaging.alignment.template import template
 from braincad.imaging.resampling import resample
-from braincad.scans.scan import Scan
-from braincad.scans.source import MaskSource, ScanSource
+from braincad.io.scan import Scan
+from braincad.io.source import MaskSource, ScanSource
 
 
 def timed(work, *arguments):

@@ -24,7 +24,7 @@ from braincad.imaging.windows import resize
 from braincad.methods.catalogue import CLASSIFIERS, FEATURES, REDUCERS
 from braincad.methods.stage import Choice, Sample
 from braincad.predictors.kernels import apply_each
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 ROWS = (200, 4000)
 SIDES = (128, 512)

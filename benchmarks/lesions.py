@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from braincad.imaging.outlining import boxes
-from braincad.scans.scan import Scan
-from braincad.scans.source import MaskSource, ScanSource
+from braincad.io.scan import Scan
+from braincad.io.source import MaskSource, ScanSource
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from braincad.cohort.loading import load_cohort
 from braincad.cohort.lookalikes import estimate_patients
 from braincad.features.fingerprint import fingerprint
 from braincad.features.likeness import likeness
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 SETS = ("figshare-tumours", "oasis", "lgg")
 SEED = 100

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 from braincad.imaging import Prompt, lgdf_contour, outline_lesion
 from braincad.imaging.outlining import boxes
 from braincad.imaging.outlining.regions import fill_holes, main_part
-from braincad.scans.source import ScanSource
+from braincad.io.source import ScanSource
 from braincad.validation.overlap import dice
 
 

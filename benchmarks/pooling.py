@@ -12,7 +12,7 @@ from braincad.imaging.alignment.template import template
 from braincad.imaging.resampling import grid
 from braincad.methods.catalogue import parse_method
 from braincad.methods.training import Training
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 EACH, FOLDS = 60, 3
 METHODS = {name: parse_method(name) for name in ("auto", "dwt+pca+svm")}

@@ -22,7 +22,7 @@ from threadpoolctl import threadpool_limits
 from braincad import imaging, load_scans
 from braincad.imaging.outlining import boxes
 from braincad.imaging.outlining.regions import as_slices
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 REPEATS = 11
 MARGIN = 24  # around a slice in its pane

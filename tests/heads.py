@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 
 def head(seed, *, slices=8, side=96):

@@ -4,7 +4,7 @@ import numpy as np
 
 from braincad.imaging import Prompt
 from braincad.imaging.outlining import boxes
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 HEAD_AFFINE = np.diag([-2.0, -2.0, 4.0, 1.0])
 

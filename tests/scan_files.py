@@ -11,8 +11,8 @@ from PIL import Image
 from braincad.cohort.cohort import Cohort
 from braincad.cohort.loading import cohort_rows, load_cohort
 from braincad.runtime.output import csv_text
-from braincad.scans.scan import Scan
-from braincad.scans.source import ScanSource
+from braincad.io.scan import Scan
+from braincad.io.source import ScanSource
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16), dtype=np.uint8)
 VOXELS = np.random.default_rng(1).integers(0, 999, (6, 7, 5)).astype(np.int16)

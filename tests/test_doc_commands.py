@@ -17,7 +17,7 @@ from braincad.cli.app import app
 from braincad.methods.catalogue import parse_method
 from braincad.methods.suites import SUITES
 from braincad.runtime.output import csv_text
-from braincad.scans.writing import encode_volume
+from braincad.io.writing import encode_volume
 
 # These never end, need a download or take minutes. Other tests run them; here they are parsed.
 ONLY_PARSED = re.compile(r"serve|lesion-guided|dinov2|tumours\.braincad|--suite")

@@ -5,7 +5,7 @@ import numpy as np
 from nilearn import datasets
 
 from braincad.imaging.resampling import one_thread
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 
 def _image(itk, voxels: np.ndarray, affine: np.ndarray):

@@ -1,7 +1,9 @@
-"""The one exception family for bad input, and the parts of its messages."""
+"""What braincad tells users about their input: errors that stop a run, and findings that do not."""
 
 import difflib
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Literal
 
 
 class InputError(ValueError):
@@ -12,15 +14,40 @@ class ScanError(InputError):
     """One scan or mask cannot be used, though the rest of its cohort may be fine."""
 
 
-def listing(items: Iterable[object], most: int = 8, separator: str = ", ") -> str:
-    """Join items for a message, counting those past `most`."""
+@dataclass(frozen=True)
+class Finding:
+    """Something about the data that a reader of the results should know.
+
+    Attributes
+    ----------
+    severity
+        A ``serious`` finding would spoil a score, a ``warning`` might, and a ``note`` informs.
+    text
+        What was found and what to do about it, in plain sentences.
+    items
+        The files, rows or ids concerned.
+    """
+
+    severity: Literal["note", "warning", "serious"]
+    text: str
+    items: tuple[str, ...] = ()
+
+
+def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    """Sort findings with the most severe first, and drop repeats."""
+    order = ["serious", "warning", "note"]
+    return tuple(sorted(dict.fromkeys(findings), key=lambda found: order.index(found.severity)))
+
+
+def listing(items: Iterable[object], limit: int = 8, separator: str = ", ") -> str:
+    """Join items for a message, and only count those past the `limit`."""
     names = [str(item) for item in items]
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return separator.join(names[:most]) + rest
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return separator.join(names[:limit]) + rest
 
 
 def look_up(given: str, known: Collection[str], what: str) -> str:
-    """The one of `known` that `given` spells, in any case."""
+    """Return the one of `known` that `given` spells in any case, or raise an error with a hint."""
     names = {name.lower(): name for name in known}
     wanted = given.strip().lower()
     if wanted in names:

@@ -13,7 +13,7 @@ from braincad.cohort import table as table_module
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.loading import load_cohort
 from braincad.errors import InputError, ScanError
-from braincad.scans.source import ScanSource
+from braincad.io.source import ScanSource
 
 ROWS = [
     ["image", "label", "patient", "age", "cdr"],

@@ -5,7 +5,7 @@ from heads import described, head, resized, volume
 from braincad.features.appearance import appearance
 from braincad.features.fingerprint import fingerprint
 from braincad.features.likeness import likeness
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 PICTURE = head(0, side=160)[4]
 

@@ -9,7 +9,7 @@ from braincad.features.local import MAPS, channels, local_features
 from braincad.features.shapes import SHAPES, shape_maps
 from braincad.features.tissue import TISSUES, tissue_maps
 from braincad.features.view import View
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 ROWS, COLUMNS = np.indices((128, 128)) - 63.5
 RADIUS = np.hypot(ROWS, COLUMNS)

@@ -9,7 +9,7 @@ from simulated_volumes import TUMOUR, ball, pose, whole_head
 
 from braincad.features.scanset import FeatureRows
 from braincad.features.view import View
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 TURNED = pose((15, 0, 0), (12, 0, 16), 0.95)
 

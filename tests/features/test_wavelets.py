@@ -7,7 +7,7 @@ from scipy import ndimage
 from braincad.features.view import View
 from braincad.features.wavelets import haar_approximation, wavelet_features
 from braincad.imaging.morphology import local_maximum
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 PICTURE = head(0)[4].astype(np.float32)
 

@@ -14,7 +14,7 @@ from braincad.features.view import View
 from braincad.methods import expert_fitting
 from braincad.methods.auto import blend_weights
 from braincad.runtime.output import csv_text
-from braincad.scans.writing import encode_volume
+from braincad.io.writing import encode_volume
 
 
 def split(cohort, patients):

@@ -15,7 +15,7 @@ from braincad.features.view import View
 from braincad.methods.lesion_guided import LesionGuided
 from braincad.methods.stages.machines import LSSVM
 from braincad.runtime.output import csv_text
-from braincad.scans.source import MaskSource
+from braincad.io.source import MaskSource
 from braincad.study.checkpoints import method_key
 from braincad.validation.overlap import dice
 

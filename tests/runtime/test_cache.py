@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from braincad.cli.app import app
 from braincad.features.extraction import Case, Step, run_strictly
 from braincad.runtime.cache import Cache
-from braincad.scans.source import ScanSource
+from braincad.io.source import ScanSource
 
 
 def test_a_damaged_entry_is_recomputed(tmp_path):

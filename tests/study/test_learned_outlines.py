@@ -13,7 +13,7 @@ import braincad
 from braincad.cli.app import app
 from braincad.errors import InputError
 from braincad.methods.method import Account, FittedMethod, Method, Output
-from braincad.scans.source import MaskSource
+from braincad.io.source import MaskSource
 
 
 @dataclass(frozen=True, eq=False)

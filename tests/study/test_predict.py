@@ -12,7 +12,7 @@ import braincad
 from braincad.cohort.simulated import simulate_patient
 from braincad.errors import InputError
 from braincad.features.extraction import Case
-from braincad.scans.source import ScanSource
+from braincad.io.source import ScanSource
 
 
 @pytest.fixture(scope="module")

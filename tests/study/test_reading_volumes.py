@@ -13,7 +13,7 @@ from braincad.features.survey import Survey
 from braincad.features.view import View
 from braincad.imaging.alignment import search
 from braincad.report.alignments import alignment_section
-from braincad.scans.source import ScanSource
+from braincad.io.source import ScanSource
 from braincad.study.reading import read_scans
 
 PIXELS = Step("pixels", 1, pixel_features, (("size", 24),))

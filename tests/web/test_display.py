@@ -7,8 +7,8 @@ from viewer_scans import lesion_picture, oblique_volume
 
 from braincad import segment
 from braincad.errors import InputError, ScanError
-from braincad.scans.scan import Mask, Scan
-from braincad.scans.source import ScanSource
+from braincad.io.scan import Mask, Scan
+from braincad.io.source import ScanSource
 from braincad.web import display
 from braincad.web.display import Display
 

@@ -49,7 +49,7 @@ def session(running: Running) -> Iterator[None]:
 def finding_lines(findings: Iterable["Finding"]) -> list[str]:
     return [
         f"{found.severity.capitalize()}: {found.text}"
-        + (f"\n    {listing(found.items, most=3, separator='; ')}" if found.items else "")
+        + (f"\n    {listing(found.items, limit=3, separator='; ')}" if found.items else "")
         for found in findings
     ]
 

@@ -34,10 +34,10 @@ from braincad.cohort.pairing import as_mask
 from braincad.cohort.table import Table
 from braincad.cohort.walking import scan_files
 from braincad.errors import InputError, listing
-from braincad.scans.formats import PICTURES, format_of, is_file, is_folder, split_name
-from braincad.scans.grids import check_orientation
-from braincad.scans.series import Series, find_series
-from braincad.scans.source import MaskSource, ScanSource
+from braincad.io.formats import PICTURES, format_of, is_file, is_folder, split_name
+from braincad.io.grids import check_orientation
+from braincad.io.series import Series, find_series
+from braincad.io.source import MaskSource, ScanSource
 
 Named = TypeVar("Named")
 

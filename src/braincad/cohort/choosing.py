@@ -10,8 +10,8 @@ from braincad.cohort import naming
 from braincad.cohort.cohort import Finding
 from braincad.cohort.found import Found
 from braincad.errors import InputError, listing
-from braincad.scans.series import Series
-from braincad.scans.source import ScanSource
+from braincad.io.series import Series
+from braincad.io.source import ScanSource
 
 
 @dataclass(frozen=True)

@@ -1,57 +1,190 @@
-"""A cohort: scans, and what is known about each."""
+"""The cohort: a table with a row for each scan, and a schema that says what its columns mean."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self
 
-from braincad.scans.source import MaskSource, ScanSource
+import numpy as np
+import pandas as pd
+
+from braincad.errors import Finding
+from braincad.io.scan import Box
+from braincad.io.source import MaskSource, ScanSource
+
+CovariateKind = Literal["continuous", "categorical"]
 
 
-@dataclass(frozen=True)
-class Finding:
-    """Something about the data that a reader of the score should know, in plain sentences."""
+class Entry(NamedTuple):
+    """One row of a cohort. Its fields are the columns that every cohort has.
 
-    severity: Literal["note", "warning", "serious"]
-    text: str
-    items: tuple[str, ...] = ()  # the files, rows or ids concerned
+    Attributes
+    ----------
+    image
+        The scan's name as the user's table has it, or else its path within the folder given.
+    source
+        Where the scan lies. ``source.read()`` gives its voxels.
+    label, patient, fold
+        The cells of the user's table, or None where they are blank.
+    estimated
+        Whether `patient` was estimated from the pixels rather than given.
+    split
+        The half of the data set in which its publisher put the scan, if any.
+    mask
+        Where the reference mask lies, if there is one.
+    box
+        The box around the lesion, if there is one.
+    """
 
-
-@dataclass(frozen=True, slots=True)
-class Entry:
-    """One scan of a cohort. What is not known is None."""
-
-    image: str  # as the table has it, else relative to the folder given
+    image: str
     source: ScanSource
     label: str | None = None
     patient: str | None = None
-    estimated: bool = False  # whether `patient` was estimated from the pixels
+    estimated: bool = False
     fold: str | None = None
-    split: Literal["train", "test"] | None = None  # the half that the data's publisher put it in
+    split: Literal["train", "test"] | None = None
     mask: MaskSource | None = None
-    box: tuple[int, ...] | None = None  # x0, y0, x1, y1, and in a volume z0, z1
-    covariates: Mapping[str, float | str | None] = field(default_factory=dict)
+    box: Box | None = None
 
 
 @dataclass(frozen=True)
-class Cohort:
-    """Scans in the order of their table, or of their names.
+class Schema:
+    """What was declared or inferred about the user's table.
 
-    Every entry has the same covariates, and each covariate is all numbers or all text.
+    Attributes
+    ----------
+    label, patient
+        The headings from which labels and patient ids were read. Each is None if the values came
+        from elsewhere, such as the names of folders, or if there are none.
+    covariates
+        The kind of each covariate, by name.
+    series
+        The pattern that selected DICOM series or contrasts. A model remembers it.
+    """
+
+    label: str | None = None
+    patient: str | None = None
+    covariates: Mapping[str, CovariateKind] = field(default_factory=dict)
+    series: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cohort:
+    """Scans, and what is known about each. `load_cohort` and `load_scans` make one.
+
+    A cohort never changes: its methods return a new one.
+
+    Attributes
+    ----------
+    name
+        What reports call the cohort.
+    table
+        A row for each scan, with the fields of `Entry` as columns. Quality control adds further
+        columns. The index is the scan's position in the user's table, whatever the rows' order.
+    covariates
+        The user's other columns, with the same index. A continuous one holds floats with NaN for
+        blanks, and a categorical one holds text with None for blanks.
+    schema
+        What the user's columns were taken to mean.
+    findings
+        What a reader of any result on this cohort should know about the data.
+    simulated
+        Whether braincad simulated the scans.
     """
 
     name: str
-    entries: tuple[Entry, ...]
+    table: pd.DataFrame
+    covariates: pd.DataFrame
+    schema: Schema = Schema()
     findings: tuple[Finding, ...] = ()
     simulated: bool = False
-    series: str | None = None  # the pattern that picked DICOM series, which a model remembers
+
+    def __post_init__(self) -> None:
+        if missing := set(Entry._fields) - set(self.table.columns):
+            raise ValueError(f"the table lacks the columns {sorted(missing)}")
+        if list(self.covariates.columns) != list(self.schema.covariates):
+            raise ValueError("the covariates are not those that the schema declares")
+
+    @classmethod
+    def from_entries(
+        cls,
+        name: str,
+        entries: Sequence[Entry],
+        *,
+        covariates: Mapping[str, Sequence[Any] | np.ndarray] | None = None,
+        schema: Schema | None = None,
+        findings: Sequence[Finding] = (),
+    ) -> Self:
+        """Make a cohort from its rows, and the values of each covariate that `schema` declares."""
+        schema = schema or Schema()
+        table = pd.DataFrame(list(entries), columns=Entry._fields, dtype=object)
+        columns = {
+            name: pd.Series(values, dtype=_DTYPES[schema.covariates[name]])
+            for name, values in (covariates or {}).items()
+        }
+        return cls(
+            name,
+            table.astype({"estimated": bool}),
+            pd.DataFrame(columns, index=table.index),
+            schema,
+            tuple(findings),
+        )
 
     def __len__(self) -> int:
-        return len(self.entries)
+        return len(self.table)
 
-    @property
+    def __repr__(self) -> str:
+        classes = f", with the labels {', '.join(self.classes)}" if self.classes else ""
+        return f"Cohort {self.name}: {len(self):,} scans{classes}"
+
+    def __getitem__(self, column: str | list[str]) -> np.ndarray:
+        """Return one column of the table as an array, or several as a matrix."""
+        return self.table[column].to_numpy()
+
+    @cached_property
+    def entries(self) -> tuple[Entry, ...]:
+        """The rows, for work that goes scan by scan."""
+        return tuple(map(Entry._make, self[list(Entry._fields)]))
+
+    @cached_property
     def classes(self) -> list[str]:
-        return sorted({entry.label for entry in self.entries if entry.label is not None})
+        """The distinct labels, sorted."""
+        return sorted(self.table["label"].dropna().unique())
 
-    def with_entries(self, entries: Sequence[Entry], *findings: Finding) -> "Cohort":
-        """The cohort with other entries, and the findings that explain the change."""
-        return replace(self, entries=tuple(entries), findings=self.findings + findings)
+    def has(self, column: str) -> np.ndarray:
+        """Tell for each scan whether its cell in `column` is filled."""
+        return self.table[column].notna().to_numpy()
+
+    def codes(self, column: str) -> np.ndarray:
+        """Number the values of `column` from 0, in order of appearance. Blank is a value too."""
+        return pd.factorize(self.table[column], use_na_sentinel=False)[0]
+
+    def names(self, selected: np.ndarray) -> tuple[str, ...]:
+        """List the `selected` scans by name, sorted, for a message."""
+        return tuple(sorted(self["image"][selected]))
+
+    def take(self, selected: np.ndarray) -> Self:
+        """Keep the scans `selected` by a Boolean mask, or by positions and in their order."""
+        return replace(
+            self, table=self.table.iloc[selected], covariates=self.covariates.iloc[selected]
+        )
+
+    def in_table_order(self) -> Self:
+        """Put the scans back in the order of the user's table."""
+        return self.take(np.argsort(self.table.index))
+
+    def with_columns(self, **columns: Any) -> Self:
+        """Add or replace columns, each given as one value or as a value for each scan."""
+        table = self.table.copy()
+        for name, values in columns.items():
+            # pandas would store text with NaN for blanks, and an entry's blanks are None.
+            is_object = name in Entry._fields and name != "estimated"
+            table[name] = pd.Series(values, index=table.index, dtype=object if is_object else None)
+        return replace(self, table=table)
+
+    def with_findings(self, *findings: Finding) -> Self:
+        """Add findings, such as those that explain why scans were left out."""
+        return replace(self, findings=self.findings + findings)
+
+
+_DTYPES = {"continuous": float, "categorical": object}

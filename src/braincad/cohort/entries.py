@@ -10,7 +10,7 @@ from braincad.cohort.naming import SPLITS
 from braincad.cohort.rosters import Roster
 from braincad.cohort.table import Table, heading_key
 from braincad.errors import InputError
-from braincad.scans.source import MaskSource
+from braincad.io.source import MaskSource
 
 SERIES_COLUMN = "series_pattern"
 

@@ -15,10 +15,10 @@ from braincad.cohort.found import Found
 from braincad.cohort.pairing import pair_masks
 from braincad.cohort.walking import walk
 from braincad.errors import InputError, ScanError
-from braincad.scans.formats import PICTURES, VOLUMES, split_name, with_companions
-from braincad.scans.matlab import matlab_facts
-from braincad.scans.series import Series, find_series
-from braincad.scans.source import MaskSource, ScanSource
+from braincad.io.formats import PICTURES, VOLUMES, split_name, with_companions
+from braincad.io.matlab import matlab_facts
+from braincad.io.series import Series, find_series
+from braincad.io.source import MaskSource, ScanSource
 
 _UNWRITABLE = re.compile(r"[\r\ud800-\udfff]")  # Python keeps undecodable bytes as surrogates
 _TCGA_SLICE = re.compile(r"(TCGA_\w+?)_([0-9]+)(_mask)?")

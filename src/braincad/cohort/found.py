@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from braincad.scans.series import Series
-from braincad.scans.source import MaskSource, ScanSource
+from braincad.io.series import Series
+from braincad.io.source import MaskSource, ScanSource
 
 
 @dataclass(frozen=True, slots=True)

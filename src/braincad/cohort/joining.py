@@ -9,7 +9,7 @@ from braincad.cohort.cohort import Finding
 from braincad.cohort.found import Found
 from braincad.cohort.table import Table, heading_key
 from braincad.errors import InputError, listing
-from braincad.scans.formats import split_name
+from braincad.io.formats import split_name
 
 Key = tuple[str, ...]
 

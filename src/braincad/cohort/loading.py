@@ -17,8 +17,8 @@ from braincad.cohort.options import Keywords, Options
 from braincad.cohort.rosters import Roster, files_roster, folder_roster, scans_roster, table_roster
 from braincad.cohort.table import TABLES
 from braincad.errors import InputError, listing
-from braincad.scans.formats import VOLUMES, split_name
-from braincad.scans.volumes import lacks_orientation
+from braincad.io.formats import VOLUMES, split_name
+from braincad.io.volumes import lacks_orientation
 
 __all__ = ["cohort_rows", "load_cohort", "load_scans"]
 

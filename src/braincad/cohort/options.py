@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from braincad.cohort.cells import mask_values
-from braincad.scans.grids import check_orientation
+from braincad.io.grids import check_orientation
 
 
 class Keywords(TypedDict, total=False):

@@ -7,8 +7,8 @@ from dataclasses import replace
 from braincad.cohort import naming
 from braincad.cohort.cohort import Finding
 from braincad.cohort.found import Found
-from braincad.scans.formats import VOLUMES, split_name
-from braincad.scans.source import MaskSource, ScanSource
+from braincad.io.formats import VOLUMES, split_name
+from braincad.io.source import MaskSource, ScanSource
 
 
 def as_mask(source: ScanSource) -> MaskSource:

@@ -20,7 +20,7 @@ from braincad.cohort.options import Options
 from braincad.cohort.patients import find_patients, given_patients
 from braincad.cohort.table import TABLES, Table, read_table
 from braincad.errors import InputError, listing
-from braincad.scans.formats import is_folder, split_name
+from braincad.io.formats import is_folder, split_name
 
 _PATIENT_COLUMNS = ("patient", "patient_id", "participant_id", "subject_id", "subject", "pid")
 _ID_COLUMNS = ("id", *_PATIENT_COLUMNS)

@@ -8,7 +8,7 @@ from braincad.cohort import naming
 from braincad.cohort.limits import MOST_LEVELS, MOST_SCANS
 from braincad.errors import InputError
 from braincad.runtime.output import OutputFolder
-from braincad.scans.formats import format_of, split_name
+from braincad.io.formats import format_of, split_name
 
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "dicomdir", "cvind.mat"}
 _BIDS_ASIDES = {"derivatives", "sourcedata", "code", "stimuli"}

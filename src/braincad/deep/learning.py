@@ -19,7 +19,7 @@ from braincad.errors import InputError
 from braincad.imaging.outlining.regions import as_slices, main_part
 from braincad.runtime.cache import Arrays, Cache
 from braincad.runtime.progress import track
-from braincad.scans.source import MaskSource, ScanSource
+from braincad.io.source import MaskSource, ScanSource
 
 _MOST_SLICES = 24  # of a volume with a lesion, and as many without: neighbours add little
 _CLOSE_UPS = 2  # of each lesion in a slice

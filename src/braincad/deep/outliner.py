@@ -14,7 +14,7 @@ from braincad.deep.weights import Weights
 from braincad.deep.windows import Stack
 from braincad.imaging.outlining.regions import as_slices
 from braincad.runtime.cache import Arrays, Cache
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from braincad.features.view import View
 from braincad.imaging.head import darken_backdrop, find_head, scaled
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 _LOOSENESS = 1.5  # a close-up's side, in lengths of the lesion,
 _SURROUND = 0.12  # plus this share of the head's, so that a speck is seen in its setting

@@ -4,7 +4,7 @@ import numpy as np
 
 from braincad.features.grey import grey_image
 from braincad.imaging.thumbnail import thumbnail
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 VERSION = 2
 _SIDE, _BLUR = 48, 1 / 100

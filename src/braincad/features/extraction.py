@@ -14,8 +14,8 @@ from braincad.features.view import View
 from braincad.imaging.alignment import record
 from braincad.runtime.cache import Arrays, Cache
 from braincad.runtime.workers import map_tasks
-from braincad.scans.formats import reading
-from braincad.scans.source import ScanSource
+from braincad.io.formats import reading
+from braincad.io.source import ScanSource
 
 # Raise the first whenever the readers or `View` come to give other pixels.
 _VIEW_VERSION = (3, record.VERSION)

@@ -4,7 +4,7 @@ import numpy as np
 
 from braincad.features.grey import grey_image
 from braincad.imaging.thumbnail import thumbnail
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 VERSION = 3
 GRIDS = {2: (64, 64), 3: (16, 16, 16)}  # by the number of axes

@@ -3,7 +3,7 @@
 import numpy as np
 
 from braincad.imaging.thumbnail import tissue_units
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 
 def grey_image(scan: Scan) -> np.ndarray:

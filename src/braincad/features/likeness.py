@@ -6,7 +6,7 @@ from PIL import Image
 from braincad.features.grey import grey_image
 from braincad.imaging.gradients import gradient_histograms
 from braincad.imaging.thumbnail import thumbnail
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 VERSION = 2
 _SIDE, _CELL, _BINS = 96, 6, 8

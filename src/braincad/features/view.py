@@ -14,7 +14,7 @@ from braincad.imaging.alignment.record import Alignment
 from braincad.imaging.head import Head, darken_backdrop, find_head
 from braincad.imaging.resampling import resample, slab_means
 from braincad.runtime.cache import Arrays
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 if TYPE_CHECKING:
     from braincad.features.slabs import Slabs

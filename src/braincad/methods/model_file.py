@@ -17,7 +17,7 @@ from braincad.methods.packing import built, pack, unpack
 from braincad.methods.provenance import Provenance
 from braincad.predictors.predictor import Predictor
 from braincad.runtime.output import check_writable, write_file, writing_to
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 from braincad.version import VERSION
 
 FORMAT = 1

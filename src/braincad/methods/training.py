@@ -7,7 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from braincad.features.scanset import ScanSet
-from braincad.scans.source import MaskSource
+from braincad.io.source import MaskSource
 
 if TYPE_CHECKING:
     from braincad.methods.method import Account, FittedMethod, Method

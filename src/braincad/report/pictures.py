@@ -8,7 +8,7 @@ from PIL import Image
 from braincad.errors import ScanError
 from braincad.features.extraction import Case, view_of
 from braincad.features.frame import Frame
-from braincad.scans.source import ScanSource
+from braincad.io.source import ScanSource
 
 
 def middle_slice(source: ScanSource, frame: Frame | None, size: int) -> np.ndarray:

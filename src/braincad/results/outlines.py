@@ -11,7 +11,7 @@ from braincad.cohort.cohort import Entry
 from braincad.imaging.outlining.prompts import Prompt
 from braincad.results.file_names import file_stems
 from braincad.results.predictions import Row, known_columns
-from braincad.scans.scan import Mask
+from braincad.io.scan import Mask
 from braincad.validation.overlap import Overlap
 
 POOR_DICE = 0.5

@@ -16,7 +16,7 @@ from braincad.methods.catalogue import parse_method
 from braincad.methods.method import Method
 from braincad.methods.packing import pack, unpack
 from braincad.runtime.cache import Arrays, Cache
-from braincad.scans.source import MaskSource, ScanSource
+from braincad.io.source import MaskSource, ScanSource
 
 
 def method_key(method: Method) -> str | None:

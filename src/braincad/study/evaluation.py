@@ -15,7 +15,7 @@ from braincad.results.alignments import Volume
 from braincad.results.evaluation import EvaluationRecord
 from braincad.results.predictions import Predicted, Row, known_columns
 from braincad.runtime.output import Content, csv_text
-from braincad.scans.writing import encode_volume
+from braincad.io.writing import encode_volume
 from braincad.study.explaining import HeldOutModels
 from braincad.study.measuring import outline_files
 from braincad.study.result import Result, data_frame

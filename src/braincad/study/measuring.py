@@ -9,8 +9,8 @@ from braincad.imaging.outlining.prompts import Prompt
 from braincad.results.outlines import Outline, PackedMask, mask_names, outline_rows
 from braincad.runtime.output import Content, csv_text
 from braincad.runtime.workers import map_batches
-from braincad.scans.scan import Mask, Scan
-from braincad.scans.writing import encode_mask
+from braincad.io.scan import Mask, Scan
+from braincad.io.writing import encode_mask
 from braincad.validation.overlap import measure_overlap
 
 

@@ -18,7 +18,7 @@ from braincad.report.verdict import about_model
 from braincad.results.outlines import Outline
 from braincad.results.predictions import Predicted
 from braincad.runtime.workers import map_tasks
-from braincad.scans.scan import Mask
+from braincad.io.scan import Mask
 from braincad.study.measuring import measure_drawn, unpack_mask
 from braincad.study.prediction import Prediction
 from braincad.study.reading import Surveyed, read_scans

@@ -20,7 +20,7 @@ from braincad.results.outlines import Outline
 from braincad.results.predictions import Predicted, known_columns
 from braincad.runtime.output import Content, csv_text
 from braincad.runtime.workers import map_if_slow
-from braincad.scans.writing import encode_values
+from braincad.io.writing import encode_values
 from braincad.study.explaining import FEW_MAPS, explain_all
 from braincad.study.measuring import outline_files
 from braincad.study.result import Result, data_frame

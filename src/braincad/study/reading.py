@@ -105,7 +105,7 @@ def bad_scans(causes: Sequence[str], total: int, skip_bad: bool) -> tuple[Findin
     if skip_bad and len(causes) < total:
         text = f"Left out {len(causes)} scan(s) that cannot be used."
         return (Finding("warning", text, tuple(causes)),)
-    lines = listing(causes, most=200, separator="\n  ")
+    lines = listing(causes, limit=200, separator="\n  ")
     advice = "\nMend or remove them, or pass --skip-bad." * (len(causes) < total)
     raise InputError(f"{len(causes)} of {total} scans cannot be used:\n  {lines}{advice}")
 

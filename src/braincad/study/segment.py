@@ -17,7 +17,7 @@ from braincad.report.outlines import headline, outline_report
 from braincad.results.outlines import Outline, outline_rows
 from braincad.runtime.output import Content
 from braincad.runtime.workers import map_tasks
-from braincad.scans.scan import Mask
+from braincad.io.scan import Mask
 from braincad.study.measuring import measure_outline, outline_files
 from braincad.study.model import Model, load_model
 from braincad.study.reading import bad_scans

@@ -53,7 +53,7 @@ def _describe(values: Sequence[float | str | None]) -> str:
         return f"{len(counts)} different values{blanks}"  # perhaps names, which stay out of reports
     if len(counts) <= 4 or any(isinstance(value, str) for value in known):
         shown = (f"{v if isinstance(v, str) else f'{v:g}'}: {n}" for v, n in counts.most_common())
-        return (listing(shown, most=5) + blanks).removeprefix("; ")
+        return (listing(shown, limit=5) + blanks).removeprefix("; ")
     numbers = np.array(known, dtype=float)
     spread = f"{numbers.mean():.4g} ± {numbers.std(ddof=1):.3g}"
     return f"{spread} ({numbers.min():.4g} to {numbers.max():.4g}){blanks}"

@@ -16,9 +16,9 @@ from braincad.errors import InputError, ScanError
 from braincad.imaging.head import find_head
 from braincad.imaging.outlining.prompts import Prompt
 from braincad.imaging.outlining.regions import as_slices
-from braincad.scans.formats import shape_text
-from braincad.scans.scan import Mask, Scan
-from braincad.scans.source import ScanSource
+from braincad.io.formats import shape_text
+from braincad.io.scan import Mask, Scan
+from braincad.io.source import ScanSource
 
 MOST_VOXELS = 2**27  # of one contrast: 512 x 512 x 512, which takes half a gigabyte in a tab
 

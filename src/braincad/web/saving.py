@@ -11,9 +11,9 @@ from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.loading import cohort_rows
 from braincad.cohort.table import read_table
 from braincad.runtime.output import csv_text, write_file, writing_to
-from braincad.scans.scan import Mask, Scan
-from braincad.scans.source import MaskSource
-from braincad.scans.writing import encode_mask
+from braincad.io.scan import Mask, Scan
+from braincad.io.source import MaskSource
+from braincad.io.writing import encode_mask
 
 Rows = dict[str, dict[str, str]]  # by their image
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from braincad.errors import InputError
 from braincad.runtime.output import writing_to
-from braincad.scans.formats import FORMATS, reading, split_name
+from braincad.io.formats import FORMATS, reading, split_name
 
 MOST_BYTES = 4 * 2**30  # of all drops together
 MOST_FILES = 20_000

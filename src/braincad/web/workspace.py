@@ -15,9 +15,9 @@ from braincad.errors import InputError
 from braincad.features.extraction import Case
 from braincad.results.file_names import file_stems
 from braincad.runtime.output import OutputFolder
-from braincad.scans.formats import format_of
-from braincad.scans.series import find_series
-from braincad.scans.source import MaskSource
+from braincad.io.formats import format_of
+from braincad.io.series import find_series
+from braincad.io.source import MaskSource
 from braincad.web.display import Display
 from braincad.web.saving import MaskFolder
 from braincad.web.uploads import Uploads

@@ -10,7 +10,7 @@ from braincad.imaging.outlining.choices import check_method
 from braincad.imaging.outlining.prompts import Prompt
 from braincad.imaging.outlining.regions import Region, as_slices, standing_out
 from braincad.imaging.outlining.search import search_lesion
-from braincad.scans.scan import Mask, Scan
+from braincad.io.scan import Mask, Scan
 
 _CLASSIC = {
     "lgdf": classic.outline_by_lgdf,

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from braincad.errors import InputError, ScanError, listing
-from braincad.scans.formats import shape_text
-from braincad.scans.grids import as_stored, from_stored
-from braincad.scans.scan import Scan
+from braincad.io.formats import shape_text
+from braincad.io.grids import as_stored, from_stored
+from braincad.io.scan import Scan
 
 _FORMS = {"box": ("x0,y0,x1,y1", "x0,y0,x1,y1,z0,z1"), "point": ("x,y", "x,y,z")}
 

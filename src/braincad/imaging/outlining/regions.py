@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from braincad.imaging.outlining import boxes
 from braincad.imaging.outlining.boxes import Box
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from braincad.errors import ScanError
-from braincad.scans.formats import check_size, reading
-from braincad.scans.pictures import luminance
-from braincad.scans.scan import PICTURE_AFFINE, Scan
-from braincad.scans.volumes import LPS_TO_RAS
+from braincad.io.formats import check_size, reading
+from braincad.io.pictures import luminance
+from braincad.io.scan import PICTURE_AFFINE, Scan
+from braincad.io.volumes import LPS_TO_RAS
 
 _SAME_PLACE_MM = 0.01
 _UNEVEN_STEP = 0.1  # as a share of the usual step; positions are often rounded to 0.1 mm

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from braincad.errors import ScanError
-from braincad.scans.formats import check_size, format_of, reading, shape_text
-from braincad.scans.scan import Scan
+from braincad.io.formats import check_size, format_of, reading, shape_text
+from braincad.io.scan import Scan
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 

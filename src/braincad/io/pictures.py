@@ -6,10 +6,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from braincad.errors import ScanError
-from braincad.scans.formats import check_size, too_large
-from braincad.scans.scan import PICTURE_AFFINE, Scan
-from braincad.scans.tiff import TIFF_SIGNATURES, read_tiff
-from braincad.scans.volumes import read_itk_picture
+from braincad.io.formats import check_size, too_large
+from braincad.io.scan import PICTURE_AFFINE, Scan
+from braincad.io.tiff import TIFF_SIGNATURES, read_tiff
+from braincad.io.volumes import read_itk_picture
 
 _LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
 _DECODERS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP")

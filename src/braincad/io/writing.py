@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from braincad.scans.grids import as_stored
-from braincad.scans.scan import Mask, Scan
+from braincad.io.grids import as_stored
+from braincad.io.scan import Mask, Scan
 
 
 def encode_mask(mask: Mask, scan: Scan) -> tuple[str, bytes]:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from braincad.errors import ScanError
-from braincad.scans.formats import check_size, reading
-from braincad.scans.scan import Scan
+from braincad.io.formats import check_size, reading
+from braincad.io.scan import Scan
 
 _LABELS = {1: "meningioma", 2: "glioma", 3: "pituitary"}
 _MOST_CODES = 1000

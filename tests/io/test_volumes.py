@@ -9,9 +9,9 @@ from nibabel import orientations
 from scan_files import AFFINE, PIXELS, VOXELS, figshare_mat, picture, read, volume
 
 from braincad.errors import InputError, ScanError
-from braincad.scans.formats import with_companions
-from braincad.scans.grids import check_orientation
-from braincad.scans.source import ScanSource
+from braincad.io.formats import with_companions
+from braincad.io.grids import check_orientation
+from braincad.io.source import ScanSource
 
 # VOXELS runs right, anterior and up. A radiologist sees the nose on top and right on the left.
 AXIAL_SLICES = VOXELS[::-1, ::-1].T[:, np.newaxis]

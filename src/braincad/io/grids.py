@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from braincad.errors import InputError
-from braincad.scans.scan import FileGrid, Scan
+from braincad.io.scan import FileGrid, Scan
 
 # For a slice across each RAS axis, where its columns and rows run as a radiologist views it.
 _VIEWS = ("PIL", "LIP", "LPS")

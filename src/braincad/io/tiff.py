@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from braincad.errors import ScanError
-from braincad.scans.formats import check_size, shape_text
-from braincad.scans.volumes import read_itk_picture
+from braincad.io.formats import check_size, shape_text
+from braincad.io.volumes import read_itk_picture
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from braincad.errors import ScanError
-from braincad.scans.dicom import open_dicom
-from braincad.scans.formats import reading
+from braincad.io.dicom import open_dicom
+from braincad.io.formats import reading
 
 _TAGS = (
     "SpecificCharacterSet",

@@ -7,9 +7,9 @@ from PIL import Image
 from scan_files import AFFINE, PIXELS, VOXELS, figshare_mat, picture, read, volume
 
 from braincad.errors import ScanError
-from braincad.scans.scan import Mask
-from braincad.scans.source import MaskSource
-from braincad.scans.writing import encode_mask
+from braincad.io.scan import Mask
+from braincad.io.source import MaskSource
+from braincad.io.writing import encode_mask
 
 LESION = np.zeros(PIXELS.shape, bool)
 LESION[3:8, 5:11] = True

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from braincad.errors import ScanError, listing
-from braincad.scans.dicom import read_dicom
-from braincad.scans.formats import (
+from braincad.io.dicom import read_dicom
+from braincad.io.formats import (
     FORMATS,
     PICTURES,
     check_size,
@@ -18,11 +18,11 @@ from braincad.scans.formats import (
     shape_text,
     split_name,
 )
-from braincad.scans.grids import as_stored, from_stored, on_grid, stand_upright
-from braincad.scans.matlab import read_matlab
-from braincad.scans.pictures import read_picture, read_picture_labels
-from braincad.scans.scan import Mask, Scan
-from braincad.scans.volumes import read_itk, read_nibabel
+from braincad.io.grids import as_stored, from_stored, on_grid, stand_upright
+from braincad.io.matlab import read_matlab
+from braincad.io.pictures import read_picture, read_picture_labels
+from braincad.io.scan import Mask, Scan
+from braincad.io.volumes import read_itk, read_nibabel
 
 _VOLUME_READERS = {
     "NIfTI": read_nibabel,

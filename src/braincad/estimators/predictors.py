@@ -1,0 +1,328 @@
+"""The exported form of fitted estimators: plain arrays, applied with NumPy alone."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+class Predictor(ABC):
+    """A fitted map from rows (n, inputs) to rows (n, outputs).
+
+    A subclass is a frozen dataclass of arrays, numbers, text and other predictors. Its `kind` and
+    the names of its fields are part of the model file's format.
+    """
+
+    @abstractmethod
+    def __call__(self, rows: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Chain(Predictor):
+    """Predictors applied in turn. With no steps, rows pass unchanged."""
+
+    steps: tuple[Predictor, ...] = ()
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        for step in self.steps:
+            rows = step(rows)
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Predictor):
+    weights: np.ndarray  # (inputs, outputs)
+    offset: np.ndarray  # (outputs,)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return rows @ self.weights + self.offset
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling(Predictor):
+    centre: np.ndarray  # (inputs,)
+    scale: np.ndarray  # (inputs,)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return (rows - self.centre) / self.scale
+
+
+@dataclass(frozen=True, eq=False)
+class Selection(Predictor):
+    columns: np.ndarray  # (outputs,)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return rows[:, self.columns]
+
+
+def softmax(scores: np.ndarray) -> np.ndarray:
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Predictor):
+    """A calibration: softmax(slope * scores + offset)."""
+
+    slope: float
+    offset: np.ndarray  # (classes,)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return softmax(self.slope * rows + self.offset)
+
+
+@dataclass(frozen=True, eq=False)
+class NaiveBayes(Predictor):
+    """The posterior under independent Gaussian features."""
+
+    means: np.ndarray  # (classes, inputs)
+    variances: np.ndarray  # (classes, inputs)
+    priors: np.ndarray  # (classes,)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        surprises = [
+            ((rows - mean) ** 2 / variance + np.log(variance)).sum(axis=1) / 2
+            for mean, variance in zip(self.means, self.variances, strict=True)
+        ]
+        return softmax(np.log(self.priors) - np.stack(surprises, axis=1))
+
+
+def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Shaped (len(rows), len(others))."""
+    if rows.shape[1] < 400:
+        distances = (-2 * rows) @ others.T
+    else:  # where both are one array this is half the work, which outweighs a pass over the result
+        distances = rows @ others.T
+        distances *= -2
+    distances += np.einsum("ij,ij->i", rows, rows)[:, np.newaxis]
+    distances += np.einsum("ij,ij->i", others, others)
+    return np.maximum(distances, 0, out=distances)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`linear`: gamma x.y; `polynomial`: (1 + gamma x.y)^degree; `rbf`: exp(-gamma |x - y|^2).
+
+    The costly half, `compare`, does not depend on gamma or degree, so a search does it once.
+    """
+
+    name: str
+    gamma: float = 1.0
+    degree: int = 3
+
+    def __post_init__(self) -> None:
+        if self.name not in ("linear", "polynomial", "rbf"):
+            raise ValueError(f"kernel must be linear, polynomial or rbf, not {self.name!r}")
+
+    def __call__(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return self.finish(self.compare(rows, others))
+
+    def compare(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return squared_distances(rows, others) if self.name == "rbf" else rows @ others.T
+
+    def finish(self, compared: np.ndarray) -> np.ndarray:
+        if self.name == "rbf":
+            values = compared * -float(self.gamma)
+            return np.exp(values, out=values)
+        values = compared * float(self.gamma)
+        return values if self.name == "linear" else (values + 1) ** self.degree
+
+
+@dataclass(frozen=True, eq=False)
+class KernelExpansion(Predictor):
+    """kernel(rows, basis) @ weights + offset: a kernel machine or a kernel projection."""
+
+    kernel: Kernel
+    basis: np.ndarray  # (kept rows, inputs)
+    weights: np.ndarray  # (kept rows, outputs)
+    offset: np.ndarray  # (outputs,)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        block = max(1, 2**22 // max(1, len(self.basis)))  # bounds the kernel matrix
+        parts = [
+            self.kernel(rows[start : start + block], self.basis) @ self.weights
+            for start in range(0, len(rows), block)
+        ]
+        return np.concatenate(parts) + self.offset
+
+    def pruned(self) -> "KernelExpansion":
+        """Without the basis rows that carry no weight."""
+        kept = self.weights.any(axis=1)
+        return replace(self, basis=self.basis[kept], weights=self.weights[kept])
+
+
+def apply_each(predictors: Sequence[Predictor], rows: np.ndarray) -> list[np.ndarray]:
+    """Apply each predictor, computing a kernel once for the expansions that share it."""
+    results = {}
+    groups: dict[tuple[int, Kernel], list[KernelExpansion]] = {}
+    for predictor in predictors:
+        if isinstance(predictor, KernelExpansion):
+            groups.setdefault((id(predictor.basis), predictor.kernel), []).append(predictor)
+        else:
+            results[predictor] = predictor(rows)
+    for group in groups.values():
+        joined = replace(
+            group[0],
+            weights=np.hstack([member.weights for member in group]),
+            offset=np.hstack([member.offset for member in group]),
+        )
+        ends = np.cumsum([len(member.offset) for member in group])
+        results.update(zip(group, np.hsplit(joined(rows), ends[:-1]), strict=True))
+    return [results[predictor] for predictor in predictors]
+
+
+LEAF = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Forest(Predictor):
+    """The mean class shares of one or more binary trees, whose nodes are numbered together."""
+
+    roots: np.ndarray  # (trees,)
+    children: np.ndarray  # (nodes, 2): up to the threshold, and above it; LEAF at a leaf
+    features: np.ndarray  # (nodes,)
+    thresholds: np.ndarray  # (nodes,)
+    shares: np.ndarray  # (nodes, classes)
+
+    def __post_init__(self) -> None:
+        """Refuse a forest, from a damaged file, in which some row would never land."""
+        nodes = len(self.children)
+        onward = (np.arange(nodes)[:, np.newaxis] < self.children) & (self.children < nodes)
+        shapes = self.children.shape, self.features.shape, self.thresholds.shape, self.shares.ndim
+        if shapes != ((nodes, 2), (nodes,), (nodes,), 2) or len(self.shares) != nodes:
+            raise ValueError("a forest's arrays differ in length")
+        if not (onward.all(axis=1) | (self.children == LEAF).all(axis=1)).all():
+            raise ValueError("a tree's branch leads nowhere")
+
+    @classmethod
+    def of(cls, trees: Sequence[tuple[np.ndarray, ...]]) -> "Forest":
+        """Join trees given as (children, features, thresholds, class weights), each root first."""
+        sizes = [len(tree[0]) for tree in trees]
+        roots = np.cumsum([0, *sizes[:-1]])
+        children, features, thresholds, counts = map(np.concatenate, zip(*trees, strict=True))
+        children = np.where(children == LEAF, LEAF, children + np.repeat(roots, sizes)[:, None])
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        return cls(roots, children.astype(np.int32), features.astype(np.int32), thresholds, shares)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        if self.features.max() >= rows.shape[1]:
+            raise ValueError("a tree asks for a feature that the rows lack")
+        rows = np.asarray(rows, dtype=np.float32)  # the precision at which trees are grown
+        block = max(1, 2**16 // len(self.roots))
+        parts = [
+            self.shares[self._leaves(rows[start : start + block])].mean(axis=0)
+            for start in range(0, len(rows), block)
+        ]
+        return np.concatenate(parts)
+
+    def _leaves(self, rows: np.ndarray) -> np.ndarray:
+        """Shaped (trees, rows). Every row descends every tree at once, a level at a time."""
+        nodes = np.repeat(self.roots, len(rows))
+        moving = np.arange(len(nodes))
+        while len(moving := moving[self.children[nodes[moving], 0] != LEAF]):
+            at = nodes[moving]
+            above = rows[moving % len(rows), self.features[at]] > self.thresholds[at]
+            nodes[moving] = self.children[at, above.view(np.uint8)]
+        return nodes.reshape(len(self.roots), len(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours(Predictor):
+    """Each class's share of the votes of the `count` nearest rows."""
+
+    basis: np.ndarray  # (kept rows, inputs)
+    votes: np.ndarray  # (kept rows, classes): a row's weight, in its class's column
+    count: int
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        block = max(1, 2**22 // len(self.basis))
+        parts = []
+        for start in range(0, len(rows), block):
+            distances = squared_distances(rows[start : start + block], self.basis)
+            nearest = np.argpartition(distances, self.count - 1, axis=1)[:, : self.count]
+            parts.append(self.votes[nearest].sum(axis=1))
+        votes = np.concatenate(parts)
+        return votes / votes.sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True, eq=False)
+class _Local:
+    points: np.ndarray  # (training rows, inputs)
+    values: np.ndarray  # (training rows, outputs)
+    neighbours: int
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        parts = []
+        for start in range(0, len(rows), 256):
+            block = rows[start : start + 256]
+            order = np.argpartition(squared_distances(block, self.points), self.neighbours - 1)
+            nearest = order[:, : self.neighbours]
+            offsets = self.points[nearest] - block[:, np.newaxis].astype(float)
+            parts.append(self._combine(offsets, self.values[nearest]))
+        return np.concatenate(parts)
+
+    @abstractmethod
+    def _combine(self, offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """From (rows, neighbours, inputs) and (rows, neighbours, outputs) to (rows, outputs)."""
+
+
+@dataclass(frozen=True, eq=False)
+class Geodesics(_Local, Predictor):
+    """Squared path lengths to landmarks, given the training rows' lengths as `values`."""
+
+    def _combine(self, offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.min(np.linalg.norm(offsets, axis=2, keepdims=True) + values, axis=1) ** 2
+
+
+@dataclass(frozen=True, eq=False)
+class Barycentres(_Local, Predictor):
+    """The neighbours' `values`, mixed in the proportions that best rebuild the row from them."""
+
+    def _combine(self, offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
+        gram = offsets @ offsets.mT
+        trace = np.einsum("nii->n", gram)
+        gram += np.multiply.outer(np.where(trace > 0, 1e-3 * trace, 1), np.eye(self.neighbours))
+        weights = np.linalg.solve(gram, np.ones(self.neighbours))
+        return np.einsum("nk,nko->no", weights / weights.sum(axis=1, keepdims=True), values)
+
+
+@dataclass(frozen=True, eq=False)
+class Bilinear(Predictor):
+    """down' P across, for the picture P of each contrast in a row."""
+
+    down: np.ndarray  # (picture rows, output rows)
+    across: np.ndarray  # (picture columns, output columns)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        pictures = rows.reshape(-1, len(self.down), len(self.across))
+        return (self.down.T @ pictures @ self.across).reshape(len(rows), -1)
+
+
+def bin_numbers(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """How many of its `edges`, which lie along their last axis, each value exceeds."""
+    return np.sum(values[..., np.newaxis] > edges, axis=-1)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells(Predictor):
+    """For each pair of columns, the entry of the cell that a row falls in."""
+
+    columns: np.ndarray  # (pairs, 2)
+    edges: np.ndarray  # (pairs, 2, bins - 1)
+    entries: np.ndarray  # (pairs, bins, bins, outputs for each pair)
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        bins = bin_numbers(rows[:, self.columns], self.edges)
+        found = self.entries[np.arange(len(self.columns)), bins[..., 0], bins[..., 1]]
+        return found.reshape(len(rows), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Proximity(Predictor):
+    """Minus the distance to each plane."""
+
+    planes: Affine  # gives the signed distances
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return -np.abs(self.planes(rows))

@@ -1,0 +1,1 @@
+"""Cross-validation, from the choice of folds to the comparison of methods."""

@@ -1,0 +1,1 @@
+"""Methods, what they become when fitted, and the model file."""

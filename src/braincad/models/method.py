@@ -1,0 +1,240 @@
+"""What the commands need of any method, before and after it is fitted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from braincad.estimators.predictors import Predictor
+from braincad.features.extractor import Extractor
+from braincad.features.table import FeatureTable
+from braincad.io.scan import Mask
+from braincad.io.source import MaskSource
+from braincad.models import occlusion
+from braincad.models.tasks import LabelTask, Task
+from braincad.preprocessing.preprocessor import PreprocessedScan
+from braincad.stats.diagnostics import Diagnostics
+
+INNER_FOLDS = 3
+
+_BATCH_SCANS = 256  # The features of this many scans are in memory at once.
+_BLOCK_NUMBERS = 2**22  # This many features are scored at once.
+_EXPLAINED_SLICES = 8
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """All that a method may learn from. Every array has an element for each scan.
+
+    Attributes
+    ----------
+    features
+        The rows of the method's extractor.
+    targets
+        The labels, as `task` encodes them.
+    groups
+        Integer codes. No inner fold may part the scans of a group.
+    task
+        What is to be learned.
+    n_contrasts
+        The number of contrasts that each scan has.
+    seed
+        The seed of every random choice.
+    masks
+        The reference masks, for a method that learns to segment. It is empty for any other.
+    threads
+        How many threads the fit may use. They must not change its result.
+    """
+
+    features: FeatureTable
+    targets: np.ndarray
+    groups: np.ndarray
+    task: Task
+    n_contrasts: int = 1
+    seed: int = 0
+    masks: tuple[MaskSource | None, ...] = ()
+    threads: int = 1
+
+    @property
+    def label_task(self) -> LabelTask:
+        """The task, for a method that cannot learn from masks alone."""
+        assert isinstance(self.task, LabelTask)
+        return self.task
+
+    def take(self, indices: np.ndarray) -> Self:
+        """Keep the scans at `indices`."""
+        return replace(
+            self,
+            features=self.features.take(indices),
+            targets=self.targets[indices],
+            groups=self.groups[indices],
+            masks=tuple(self.masks[index] for index in indices) if self.masks else (),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Output:
+    """What a fitted method gives for some scans."""
+
+    values: np.ndarray  # The task's outputs, such as probabilities, shaped (scans, outputs).
+    masks: tuple[Mask, ...] = ()  # One for each scan, if the method segments.
+
+
+class FittedMethod(ABC):
+    """A fitted method: the whole way from a preprocessed scan to its outputs.
+
+    A subclass is a frozen dataclass, and is listed in `braincad.models.serialisation`.
+    """
+
+    extractor: Extractor | None
+
+    @property
+    def costly(self) -> bool:
+        """Whether an evidence map takes seconds, so that a report should show only a few."""
+        return self.extractor is not None and self.extractor.costly
+
+    @abstractmethod
+    def predict(self, features: FeatureTable) -> Output:
+        """Apply the method to each scan of `features`."""
+
+    @abstractmethod
+    def explain(self, scan: PreprocessedScan, output: int) -> np.ndarray:
+        """Map how much each place raises the output numbered `output`, or lowers it if negative.
+
+        The map is shaped (slices, size, size) and lies on ``scan.slices(size)``, for a size that
+        the method chooses.
+        """
+
+    @abstractmethod
+    def probe(
+        self, scan: PreprocessedScan, saved: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """Give the intermediate and final results for a synthetic scan, by name.
+
+        A model file stores these, and checks them when it is opened. `saved` is what was stored,
+        and is empty while the file is being written.
+        """
+
+
+class Method(ABC):
+    """A way to learn from scans, such as ``auto`` or ``dwt+pca+svm``. `make_method` makes one.
+
+    Attributes
+    ----------
+    name
+        What results and model files call it.
+    extractor
+        What turns scans into the features that it is fitted on. It is None for a method that reads
+        the voxels itself.
+    """
+
+    name: str
+    extractor: Extractor | None
+
+    @property
+    def uses_boxes(self) -> bool:
+        """Whether it is told where the lesion lies, for scans that have a box."""
+        return self.extractor is not None and self.extractor.uses_boxes
+
+    @property
+    def segments(self) -> bool:
+        """Whether it learns from masks to segment lesions, besides any labels or without them."""
+        return False
+
+    @property
+    def portable(self) -> bool:
+        """Whether a model file can hold it, which none can if it runs a user's own code."""
+        return True
+
+    def pretrained_hash(self) -> str:
+        """Return the hash of any pretrained weights that it needs, and fetch them if need be."""
+        return ""
+
+    def fit(self, training: TrainingSet) -> tuple[FittedMethod, Diagnostics]:
+        """Learn everything, from the scaling to the calibration, from `training` alone."""
+        import scipy.linalg  # noqa: F401  (The limit reaches only a BLAS that is loaded.)
+
+        # With one BLAS thread, no sum depends on the number of cores or processes.
+        with threadpool_limits(1, user_api="blas"):
+            return self._fit(training)
+
+    @abstractmethod
+    def _fit(self, training: TrainingSet) -> tuple[FittedMethod, Diagnostics]: ...
+
+    @abstractmethod
+    def describe(self) -> list[str]:
+        """Give a phrase for each of its steps, with their settings, for the methods paragraph."""
+
+
+@dataclass(frozen=True, eq=False)
+class FittedPipeline(FittedMethod):
+    """A fitted method that scores each row of features, pools by scan, and calibrates.
+
+    Attributes
+    ----------
+    extractor
+        What gives the rows.
+    scorer
+        The map from a row to its raw scores, through the scaling, the reducer and the estimator.
+    calibration
+        The map from a scan's pooled scores to its outputs.
+    mean_row
+        The mean of the training rows, if a row is a stack of images. Occlusion paints with it.
+    """
+
+    extractor: Extractor
+    scorer: Predictor
+    calibration: Predictor
+    mean_row: np.ndarray | None = None
+
+    def predict(self, features: FeatureTable) -> Output:
+        return Output(np.concatenate([self._outputs(f) for f in features.batches(_BATCH_SCANS)]))
+
+    def explain(self, scan: PreprocessedScan, output: int) -> np.ndarray:
+        """Map by occlusion, on the slices of a volume that speak most for the output."""
+        if self.extractor.region:
+            return self.extractor.region(scan)
+
+        def margin(rows: np.ndarray) -> np.ndarray:
+            scores = self.scores(rows)
+            return scores[:, output] - scores.mean(axis=1)
+
+        rows = self.rows(scan)
+        n_slices, n_patches = (1, 4) if self.costly else (_EXPLAINED_SLICES, 7)
+        maps = {}
+        for index in np.argsort(-margin(rows), kind="stable")[:n_slices].tolist():
+            if self.mean_row is not None and self.extractor.image_side:
+                side = self.extractor.image_side(self.extractor.settings)
+                maps[index] = occlusion.occlude_features(margin, rows[index], self.mean_row, side)
+            else:
+                maps[index] = occlusion.occlude_pixels(margin, self.rows, scan, index, n_patches)
+        blank = np.zeros_like(next(iter(maps.values())))
+        return np.array([maps.get(index, blank) for index in range(len(rows))])
+
+    def probe(
+        self, scan: PreprocessedScan, saved: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        rows = self.rows(scan)
+        if self.mean_row is not None and self.mean_row.shape != rows.shape[1:]:
+            raise ValueError("its mean row is not as long as its features")
+        # The scorer gets the saved rows, as rounding on another machine may tip a tree's branch.
+        scored = saved.get("features", rows)
+        outputs = self._outputs(FeatureTable.of(scored, np.zeros(len(scored), int)))
+        return {"features": rows, "probabilities": outputs}
+
+    def rows(self, scan: PreprocessedScan) -> np.ndarray:
+        """Extract the features of one scan, as floats."""
+        return np.asarray(self.extractor(scan), np.float32)
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        """Give the raw scores of each row, shaped (rows, outputs)."""
+        # In double precision, a scan's result does not depend on the others in its batch.
+        block = max(1, _BLOCK_NUMBERS // rows.shape[1])
+        starts = range(0, len(rows), block)
+        return np.concatenate([self.scorer(rows[at : at + block].astype(float)) for at in starts])
+
+    def _outputs(self, features: FeatureTable) -> np.ndarray:
+        return self.calibration(features.pool(self.scores(features.values())))

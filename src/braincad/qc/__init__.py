@@ -1,0 +1,1 @@
+"""Quality control: what is measured on every scan, and what that shows about a cohort."""
