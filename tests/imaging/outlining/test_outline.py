@@ -9,7 +9,7 @@ from scipy import ndimage
 from braincad.errors import InputError, ScanError
 from braincad.imaging import Prompt, outline_lesion
 from braincad.imaging.outlining.choices import METHODS
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 from braincad.validation.overlap import dice
 
 

@@ -11,7 +11,7 @@ import braincad
 from braincad.errors import InputError
 from braincad.features.view import View
 from braincad.methods.catalogue import parse_method
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 
 def dinov2_step():

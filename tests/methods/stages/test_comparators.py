@@ -12,7 +12,7 @@ from braincad.features.view import View
 from braincad.methods import catalogue
 from braincad.methods.stage import Choice
 from braincad.methods.stages.gepsvm import GEPSVM
-from braincad.scans.scan import Scan
+from braincad.io.scan import Scan
 
 FEATURES = [catalogue.FEATURES[name] for name in ("texture", "dwpt", "ripplet")]
 REDUCERS = [stage for name, stage in catalogue.REDUCERS.items() if name not in ("none", "fisher")]
