@@ -10,6 +10,7 @@ from braincad.cohort.naming import SPLITS
 from braincad.cohort.rosters import Roster
 from braincad.cohort.table import Table, heading_key
 from braincad.errors import InputError
+from braincad.io.scan import Box
 from braincad.io.source import MaskSource
 
 SERIES_COLUMN = "series_pattern"
@@ -21,7 +22,7 @@ _PREFIX = "covariate:"  # before a covariate whose name has another meaning
 
 def make_entries(
     roster: Roster, covariates: Sequence[str] | None, findings: list[Finding]
-) -> list[Entry]:
+) -> tuple[list[Entry], dict[str, Sequence[float | str | None]]]:
     """One entry for each scan, with what the other columns of its row say."""
     table, reader = roster.table.take(roster.rows), CellReader(roster.folder, findings)
     folds = columns.categories(table.cells(table.find("fold")))
@@ -36,7 +37,7 @@ def make_entries(
     if hidden := set(headings) - set(named.values()):
         raise InputError(f"{table.name} has two covariates called {min(hidden)}. Rename one.")
     values = {name: columns.covariate(table, heading, findings) for name, heading in named.items()}
-    return [
+    entries = [
         Entry(
             scan.image,
             scan.source,
@@ -46,11 +47,11 @@ def make_entries(
             folds[row],
             SPLITS.get(splits[row]) if is_split else None,
             masks[row] or scan.mask,
-            boxes[row],
-            {name: column[row] for name, column in values.items()},
+            Box.of(boxes[row]) if boxes[row] else None,
         )
         for row, scan in enumerate(roster.scans)
     ]
+    return entries, values
 
 
 def _covariate_headings(
@@ -89,14 +90,17 @@ def _masks(table: Table, reader: CellReader) -> list[MaskSource | None]:
 def cohort_rows(cohort: Cohort, folder: Path) -> list[dict[str, str]]:
     """The rows of a table that, lying in `folder`, loads as `cohort`. All have the same columns."""
     folder = folder.resolve()
-    rows = [_row(entry, folder, cohort.series) for entry in cohort.entries]
+    rows = [_row(entry, folder, cohort.schema.series) for entry in cohort.entries]
+    for name, values in cohort.covariates.items():
+        for row, value in zip(rows, values, strict=True):
+            row[_PREFIX + name if heading_key(name) in _RESERVED else name] = _text(value)
     filled = {name for row in rows for name, cell in row.items() if cell}
     unused = {"fold", "split", "mask", SERIES_COLUMN, *columns.BOX_COLUMNS} - filled
     return [{name: cell for name, cell in row.items() if name not in unused} for row in rows]
 
 
 def _row(entry: Entry, folder: Path, series: str | None) -> dict[str, str]:
-    box = [*map(str, entry.box or ()), *[""] * 6]
+    box = [*map(str, entry.box.numbers if entry.box else ()), *[""] * 6]
     return {
         "image": spell(entry.source, folder),
         "label": entry.label or "",
@@ -107,14 +111,10 @@ def _row(entry: Entry, folder: Path, series: str | None) -> dict[str, str]:
         "mask": spell(entry.mask, folder) if entry.mask else "",
         **dict(zip(columns.BOX_COLUMNS, box, strict=False)),
         SERIES_COLUMN: series or "",
-        **{
-            _PREFIX + name if heading_key(name) in _RESERVED else name: _text(value)
-            for name, value in entry.covariates.items()
-        },
     }
 
 
 def _text(value: float | str | None) -> str:
-    if value is None:
+    if value is None or value != value:
         return ""
     return value if isinstance(value, str) else repr(float(value)).removesuffix(".0")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Unpack
 
 from braincad.cohort.choosing import Offer, choose
-from braincad.cohort.cohort import Cohort, Entry, Finding
+from braincad.cohort.cohort import Cohort, Entry, Finding, Schema
 from braincad.cohort.columns import names
 from braincad.cohort.entries import SERIES_COLUMN, cohort_rows, make_entries
 from braincad.cohort.folders import check_name
@@ -22,8 +22,11 @@ from braincad.io.volumes import lacks_orientation
 
 __all__ = ["cohort_rows", "load_cohort", "load_scans"]
 
+CohortLike = str | Path | Cohort
+ScansLike = CohortLike | Sequence[str | Path]
 
-def load_cohort(data: str | Path, *, labelled: bool = True, **keywords: Unpack[Keywords]) -> Cohort:
+
+def load_cohort(data: CohortLike, *, labelled: bool = True, **keywords: Unpack[Keywords]) -> Cohort:
     """The scans of a table (CSV, TSV, XLSX) or folder, with what is known about each.
 
     `label` and `patient` pick columns, and `covariates` narrows the rest. `images` and `id` join
@@ -32,6 +35,8 @@ def load_cohort(data: str | Path, *, labelled: bool = True, **keywords: Unpack[K
     `orientation` tells where the axes of Analyze volumes point ("ASL"), and `mask_labels` which
     values of a mask are lesion. Scans without a label are left out if `labelled`.
     """
+    if isinstance(data, Cohort):
+        return data
     path, findings = _existing(data), list[Finding]()
     options = Options.of(keywords, labelled=labelled)
     if split_name(path.name)[1] and not path.is_dir():
@@ -41,11 +46,13 @@ def load_cohort(data: str | Path, *, labelled: bool = True, **keywords: Unpack[K
         return _cohort(path.resolve().name, [read(path, options, findings)], options, findings)
 
 
-def load_scans(paths: Sequence[str | Path], **keywords: Unpack[Keywords]) -> Cohort:
+def load_scans(paths: ScansLike, **keywords: Unpack[Keywords]) -> Cohort:
     """Scans to predict or outline, from files, folders and tables. Labels are optional.
 
     Files come first, then each folder and table. The options are those of `load_cohort`.
     """
+    if isinstance(paths, Cohort):
+        return paths
     given = [*dict.fromkeys(map(_existing, [paths] if isinstance(paths, str | Path) else paths))]
     if not given:
         raise InputError("No scans were given. Name files, folders or a table.")
@@ -100,7 +107,8 @@ def _cohort(
     for roster in rosters:
         count = len(roster.scans)
         kept = roster.with_scans([*islice(chosen, count)], [*islice(whose, count)])
-        entries += make_entries(kept, options.covariates, findings)
+        more, covariates = make_entries(kept, options.covariates, findings)
+        entries += more
     if not entries:
         causes = (f"{each.text} ({listing(each.items, 3)})" for each in findings if each.items)
         raise InputError(
@@ -109,12 +117,19 @@ def _cohort(
     entries = _oriented(entries, options.orientation, findings)
     if labels := options.mask_labels:
         entries = [
-            replace(entry, mask=replace(entry.mask, labels=labels)) if entry.mask else entry
+            entry._replace(mask=replace(entry.mask, labels=labels)) if entry.mask else entry
             for entry in entries
         ]
     table = rosters[0].table
     series = choice.pattern or next(filter(None, table.cells(table.find(SERIES_COLUMN))), None)
-    return Cohort(name, tuple(entries), tuple(dict.fromkeys(findings)), series=series)
+    kinds = {
+        key: "categorical" if any(isinstance(value, str) for value in values) else "continuous"
+        for key, values in covariates.items()
+    }
+    schema = Schema(covariates=kinds, series=series)
+    return Cohort.from_entries(
+        name, entries, covariates=covariates, schema=schema, findings=[*dict.fromkeys(findings)]
+    )
 
 
 def _offers(rosters: Sequence[Roster], patients: Sequence[str | None]) -> list[Offer]:
@@ -146,7 +161,7 @@ def _oriented(
     if orientation:
         turned = analyze or volumes  # beside Analyze files, volumes that do tell are believed
         return [
-            replace(e, source=replace(e.source, orientation=orientation)) if i in turned else e
+            e._replace(source=replace(e.source, orientation=orientation)) if i in turned else e
             for i, e in enumerate(entries)
         ]
     if unknown := [entries[i].image for i, source in analyze.items() if not source.orientation]:
