@@ -1,1 +1,1 @@
-"""Neural networks: the only place that imports torch. `weights` imports without it."""
+"""The pretrained backbone that the networks share. Only `weights` imports without PyTorch."""
