@@ -1,4 +1,7 @@
-"""The exported form of fitted estimators: plain arrays, applied with NumPy alone."""
+"""The exported form of fitted estimators: plain arrays, applied with NumPy alone.
+
+This is what a model file holds, so predicting needs neither scikit-learn nor a pickle.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -6,12 +9,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+LEAF = -1  # In place of a child's number, this marks a leaf of a tree.
+
+_MAX_PAIRS = 2**22  # Rows are compared with a basis in blocks, of at most this many pairs.
+
 
 class Predictor(ABC):
     """A fitted map from rows (n, inputs) to rows (n, outputs).
 
-    A subclass is a frozen dataclass of arrays, numbers, text and other predictors. Its `kind` and
-    the names of its fields are part of the model file's format.
+    A subclass is a frozen dataclass of arrays, numbers, text and other predictors. A model file
+    can hold it once it is listed in `braincad.models.serialisation`.
     """
 
     @abstractmethod
@@ -32,15 +39,28 @@ class Chain(Predictor):
 
 @dataclass(frozen=True, eq=False)
 class Affine(Predictor):
+    """The linear map ``rows @ weights + offset``."""
+
     weights: np.ndarray  # (inputs, outputs)
     offset: np.ndarray  # (outputs,)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return rows @ self.weights + self.offset
 
+    @classmethod
+    def projection(cls, axes: np.ndarray) -> "Affine":
+        """Project centred rows on the columns of `axes`, in single precision."""
+        return cls(axes.astype(np.float32), np.zeros(axes.shape[1], np.float32))
+
+    def leading(self, count: int) -> "Affine":
+        """Keep the first `count` outputs."""
+        return Affine(self.weights[:, :count], self.offset[:count])
+
 
 @dataclass(frozen=True, eq=False)
 class Scaling(Predictor):
+    """The standardisation of each column."""
+
     centre: np.ndarray  # (inputs,)
     scale: np.ndarray  # (inputs,)
 
@@ -50,6 +70,8 @@ class Scaling(Predictor):
 
 @dataclass(frozen=True, eq=False)
 class Selection(Predictor):
+    """Some of the columns, unchanged and in the order given."""
+
     columns: np.ndarray  # (outputs,)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
@@ -57,6 +79,7 @@ class Selection(Predictor):
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
+    """Turn each row of scores into probabilities."""
     odds = np.exp(scores - scores.max(axis=1, keepdims=True))
     return odds / odds.sum(axis=1, keepdims=True)
 
@@ -74,25 +97,26 @@ class Softmax(Predictor):
 
 @dataclass(frozen=True, eq=False)
 class NaiveBayes(Predictor):
-    """The posterior under independent Gaussian features."""
+    """The class probabilities under independent Gaussian features."""
 
     means: np.ndarray  # (classes, inputs)
     variances: np.ndarray  # (classes, inputs)
     priors: np.ndarray  # (classes,)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        surprises = [
-            ((rows - mean) ** 2 / variance + np.log(variance)).sum(axis=1) / 2
+        log_likelihoods = [
+            -((rows - mean) ** 2 / variance + np.log(variance)).sum(axis=1) / 2
             for mean, variance in zip(self.means, self.variances, strict=True)
         ]
-        return softmax(np.log(self.priors) - np.stack(surprises, axis=1))
+        return softmax(np.log(self.priors) + np.stack(log_likelihoods, axis=1))
 
 
 def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Shaped (len(rows), len(others))."""
+    """Compute squared Euclidean distances, shaped (len(rows), len(others))."""
     if rows.shape[1] < 400:
         distances = (-2 * rows) @ others.T
-    else:  # where both are one array this is half the work, which outweighs a pass over the result
+    else:
+        # If both are one array, BLAS halves the work, which outweighs a pass over the result.
         distances = rows @ others.T
         distances *= -2
     distances += np.einsum("ij,ij->i", rows, rows)[:, np.newaxis]
@@ -102,9 +126,11 @@ def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Kernel:
-    """`linear`: gamma x.y; `polynomial`: (1 + gamma x.y)^degree; `rbf`: exp(-gamma |x - y|^2).
+    """A kernel function, which gives a matrix shaped (rows, others).
 
-    The costly half, `compare`, does not depend on gamma or degree, so a search does it once.
+    ``linear`` is gamma x.y, ``polynomial`` is (1 + gamma x.y)^degree, and ``rbf`` is
+    exp(-gamma |x - y|^2). The costly half, `pairwise`, depends on neither gamma nor degree, so a
+    grid search computes it once.
     """
 
     name: str
@@ -116,22 +142,24 @@ class Kernel:
             raise ValueError(f"kernel must be linear, polynomial or rbf, not {self.name!r}")
 
     def __call__(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-        return self.finish(self.compare(rows, others))
+        return self.from_pairwise(self.pairwise(rows, others))
 
-    def compare(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    def pairwise(self, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+        """Compute the squared distances for an RBF kernel, or else the dot products."""
         return squared_distances(rows, others) if self.name == "rbf" else rows @ others.T
 
-    def finish(self, compared: np.ndarray) -> np.ndarray:
+    def from_pairwise(self, pairwise: np.ndarray) -> np.ndarray:
+        """Turn the result of `pairwise` into kernel values, in a new array."""
         if self.name == "rbf":
-            values = compared * -float(self.gamma)
+            values = pairwise * -float(self.gamma)
             return np.exp(values, out=values)
-        values = compared * float(self.gamma)
+        values = pairwise * float(self.gamma)
         return values if self.name == "linear" else (values + 1) ** self.degree
 
 
 @dataclass(frozen=True, eq=False)
 class KernelExpansion(Predictor):
-    """kernel(rows, basis) @ weights + offset: a kernel machine or a kernel projection."""
+    """A kernel machine or projection: ``kernel(rows, basis) @ weights + offset``."""
 
     kernel: Kernel
     basis: np.ndarray  # (kept rows, inputs)
@@ -139,21 +167,25 @@ class KernelExpansion(Predictor):
     offset: np.ndarray  # (outputs,)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        block = max(1, 2**22 // max(1, len(self.basis)))  # bounds the kernel matrix
+        block = max(1, _MAX_PAIRS // max(1, len(self.basis)))
         parts = [
             self.kernel(rows[start : start + block], self.basis) @ self.weights
             for start in range(0, len(rows), block)
         ]
         return np.concatenate(parts) + self.offset
 
+    def leading(self, count: int) -> "KernelExpansion":
+        """Keep the first `count` outputs."""
+        return replace(self, weights=self.weights[:, :count], offset=self.offset[:count])
+
     def pruned(self) -> "KernelExpansion":
-        """Without the basis rows that carry no weight."""
+        """Drop the basis rows that carry no weight."""
         kept = self.weights.any(axis=1)
         return replace(self, basis=self.basis[kept], weights=self.weights[kept])
 
 
 def apply_each(predictors: Sequence[Predictor], rows: np.ndarray) -> list[np.ndarray]:
-    """Apply each predictor, computing a kernel once for the expansions that share it."""
+    """Apply each predictor, and compute a kernel once for all the expansions that share it."""
     results = {}
     groups: dict[tuple[int, Kernel], list[KernelExpansion]] = {}
     for predictor in predictors:
@@ -172,9 +204,6 @@ def apply_each(predictors: Sequence[Predictor], rows: np.ndarray) -> list[np.nda
     return [results[predictor] for predictor in predictors]
 
 
-LEAF = -1
-
-
 @dataclass(frozen=True, eq=False)
 class Forest(Predictor):
     """The mean class shares of one or more binary trees, whose nodes are numbered together."""
@@ -186,7 +215,7 @@ class Forest(Predictor):
     shares: np.ndarray  # (nodes, classes)
 
     def __post_init__(self) -> None:
-        """Refuse a forest, from a damaged file, in which some row would never land."""
+        """Refuse a forest, from a damaged file, in which some row would never reach a leaf."""
         nodes = len(self.children)
         onward = (np.arange(nodes)[:, np.newaxis] < self.children) & (self.children < nodes)
         shapes = self.children.shape, self.features.shape, self.thresholds.shape, self.shares.ndim
@@ -208,7 +237,7 @@ class Forest(Predictor):
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         if self.features.max() >= rows.shape[1]:
             raise ValueError("a tree asks for a feature that the rows lack")
-        rows = np.asarray(rows, dtype=np.float32)  # the precision at which trees are grown
+        rows = np.asarray(rows, dtype=np.float32)  # Trees are grown at this precision.
         block = max(1, 2**16 // len(self.roots))
         parts = [
             self.shares[self._leaves(rows[start : start + block])].mean(axis=0)
@@ -217,7 +246,7 @@ class Forest(Predictor):
         return np.concatenate(parts)
 
     def _leaves(self, rows: np.ndarray) -> np.ndarray:
-        """Shaped (trees, rows). Every row descends every tree at once, a level at a time."""
+        """Find each row's leaf in each tree, a level at a time. The result is (trees, rows)."""
         nodes = np.repeat(self.roots, len(rows))
         moving = np.arange(len(nodes))
         while len(moving := moving[self.children[nodes[moving], 0] != LEAF]):
@@ -228,7 +257,7 @@ class Forest(Predictor):
 
 
 @dataclass(frozen=True, eq=False)
-class Neighbours(Predictor):
+class NearestNeighbours(Predictor):
     """Each class's share of the votes of the `count` nearest rows."""
 
     basis: np.ndarray  # (kept rows, inputs)
@@ -236,7 +265,7 @@ class Neighbours(Predictor):
     count: int
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        block = max(1, 2**22 // len(self.basis))
+        block = max(1, _MAX_PAIRS // len(self.basis))
         parts = []
         for start in range(0, len(rows), block):
             distances = squared_distances(rows[start : start + block], self.basis)
@@ -247,7 +276,9 @@ class Neighbours(Predictor):
 
 
 @dataclass(frozen=True, eq=False)
-class _Local:
+class _LocalInterpolation(Predictor):
+    """A map that places a new row by the `values` of its nearest training `points`."""
+
     points: np.ndarray  # (training rows, inputs)
     values: np.ndarray  # (training rows, outputs)
     neighbours: int
@@ -264,19 +295,19 @@ class _Local:
 
     @abstractmethod
     def _combine(self, offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """From (rows, neighbours, inputs) and (rows, neighbours, outputs) to (rows, outputs)."""
+        """Combine offsets (rows, neighbours, inputs) and values (rows, neighbours, outputs)."""
 
 
 @dataclass(frozen=True, eq=False)
-class Geodesics(_Local, Predictor):
-    """Squared path lengths to landmarks, given the training rows' lengths as `values`."""
+class Geodesics(_LocalInterpolation):
+    """Squared geodesic distances to landmarks. `values` holds those of the points, unsquared."""
 
     def _combine(self, offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
         return np.min(np.linalg.norm(offsets, axis=2, keepdims=True) + values, axis=1) ** 2
 
 
 @dataclass(frozen=True, eq=False)
-class Barycentres(_Local, Predictor):
+class Barycentres(_LocalInterpolation):
     """The neighbours' `values`, mixed in the proportions that best rebuild the row from them."""
 
     def _combine(self, offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -289,24 +320,24 @@ class Barycentres(_Local, Predictor):
 
 @dataclass(frozen=True, eq=False)
 class Bilinear(Predictor):
-    """down' P across, for the picture P of each contrast in a row."""
+    """The map ``down.T @ image @ across``, for each of the images that a row holds."""
 
-    down: np.ndarray  # (picture rows, output rows)
-    across: np.ndarray  # (picture columns, output columns)
+    down: np.ndarray  # (image rows, output rows)
+    across: np.ndarray  # (image columns, output columns)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        pictures = rows.reshape(-1, len(self.down), len(self.across))
-        return (self.down.T @ pictures @ self.across).reshape(len(rows), -1)
+        images = rows.reshape(-1, len(self.down), len(self.across))
+        return (self.down.T @ images @ self.across).reshape(len(rows), -1)
 
 
 def bin_numbers(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """How many of its `edges`, which lie along their last axis, each value exceeds."""
+    """Count how many of its `edges`, which lie along their last axis, each value exceeds."""
     return np.sum(values[..., np.newaxis] > edges, axis=-1)
 
 
 @dataclass(frozen=True, eq=False)
-class Cells(Predictor):
-    """For each pair of columns, the entry of the cell that a row falls in."""
+class PairTables(Predictor):
+    """A look-up table for each of some pairs of binned columns, whose entries are the outputs."""
 
     columns: np.ndarray  # (pairs, 2)
     edges: np.ndarray  # (pairs, 2, bins - 1)
@@ -319,10 +350,10 @@ class Cells(Predictor):
 
 
 @dataclass(frozen=True, eq=False)
-class Proximity(Predictor):
-    """Minus the distance to each plane."""
+class NearestPlanes(Predictor):
+    """Minus the distance to each class's plane, so that the nearest scores highest."""
 
-    planes: Affine  # gives the signed distances
+    planes: Affine  # This gives the signed distances.
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return -np.abs(self.planes(rows))
