@@ -1,1 +1,0 @@
-"""Bring a volume into the space of the MNI template, and correct its bias field."""

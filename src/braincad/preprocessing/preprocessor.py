@@ -1,0 +1,252 @@
+"""Turn a scan into the standard slices from which features are extracted."""
+
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+
+from braincad.io.scan import Scan
+from braincad.preprocessing.frame import Frame, head_margins
+from braincad.preprocessing.head import Contrast, darken_backdrop, find_head
+from braincad.preprocessing.registration import REGISTRATION_VERSION, Registration, register
+from braincad.preprocessing.resampling import resample, slab_means
+from braincad.preprocessing.views import MAX_SLICES, Crop, RegisteredVolume, Slabs
+from braincad.runtime.cache import Arrays, Cache
+
+if TYPE_CHECKING:
+    from braincad.io.scan import Box
+    from braincad.io.source import ScanSource
+
+__all__ = ["MAX_SLICES", "VERSION", "Frame", "PreprocessedScan", "Preprocessor"]
+
+VERSION = 3  # Raise it whenever the readers or this package come to give other pixels.
+_HEAD_FILL = 0.95  # The share of a cropped slice that the head's longer side takes.
+
+
+@dataclass(frozen=True)
+class Preprocessor:
+    """How scans are turned into standard slices. It is saved as part of a model.
+
+    Volumes are registered to MNI space. 2D images are cropped to the head, unless those of the
+    training set already share a frame, as slices in an atlas space do.
+
+    Attributes
+    ----------
+    frame
+        The common frame that 2D images keep, or None if they are cropped to the head.
+    version, registration_version
+        The versions of the preprocessing and of the registration that a model was trained with.
+    """
+
+    frame: Frame | None = None
+    version: int = VERSION
+    registration_version: int = REGISTRATION_VERSION
+
+    @classmethod
+    def fit(cls, shapes: np.ndarray, margins: np.ndarray) -> Self:
+        """Choose the preprocessing for a training set.
+
+        `shapes` holds each scan's slices, contrasts, rows and columns, and `margins` its
+        `PreprocessedScan.margins`.
+        """
+        return cls(Frame.shared_by(shapes, margins))
+
+    @property
+    def space(self) -> Literal["crop", "native"]:
+        """Whether 2D images are cropped to the head or keep their native frame."""
+        return "native" if self.frame else "crop"
+
+    def read(
+        self, source: "ScanSource", box: "Box | None" = None, *, digest: str | None = None
+    ) -> "PreprocessedScan":
+        """Read a scan. A volume's registration is cached under the digest of its source.
+
+        A caller that already has that `digest` passes it, to spare hashing the files again.
+        """
+        scan = source.read()
+        if scan.is_picture:
+            return PreprocessedScan(scan, self, box)
+        return PreprocessedScan(scan, self, box, digest=digest or source.digest())
+
+    def agrees_with(self, other: "Preprocessor", shapes: np.ndarray, margins: np.ndarray) -> bool:
+        """Tell whether `other` is sure to give the same standard slices for these scans.
+
+        Two folds' frames may differ slightly and still both keep every image whole, and then the
+        folds can share their features. The scans are described as for `fit`.
+        """
+        if self == other:
+            return True
+        if not self.frame or not other.frame or replace(other, frame=self.frame) != self:
+            return False
+        return all(
+            self.frame.window(margin, shape) == other.frame.window(margin, shape)
+            for margin, shape in zip(margins, shapes[:, 2:].tolist(), strict=True)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class PreprocessedScan:
+    """A scan as feature extractors see it. It holds no label and no reference mask.
+
+    Each step, such as the registration, is computed when it is first needed, and then kept.
+
+    Attributes
+    ----------
+    scan
+        The scan as it was read.
+    preprocessor
+        How it is cut into standard slices.
+    box
+        A box around the lesion, in the scan's voxels, if the user gave one.
+    digest
+        The hash of the scan's source. With it, a volume's registration goes through the cache.
+    known_registration
+        A volume's registration, to be used in place of searching for one.
+    """
+
+    scan: Scan
+    preprocessor: Preprocessor = Preprocessor()
+    box: "Box | None" = None
+    _: KW_ONLY
+    digest: str | None = None
+    known_registration: Registration | None = None
+
+    def with_options(self, preprocessor: Preprocessor, box: "Box | None") -> Self:
+        """View the same scan with other options, without finding its head or registering again."""
+        other = replace(self, preprocessor=preprocessor, box=box)
+        vars(other)["_anatomy"] = self._anatomy  # Fills the other's cached property.
+        return other
+
+    def slices(self, size: int) -> np.ndarray:
+        """Give the standard slices, shaped (slices, contrasts, size, size): float32 from 0 to 1.
+
+        A registered volume gives slabs of the brain in MNI space. Otherwise the head is centred
+        with its proportions kept, and all that lies outside its bounding box is dropped, since
+        margins tell more about the scanner and the file than about the patient.
+        """
+        return self._view.slices(size)
+
+    def to_scan(self, size: int) -> np.ndarray:
+        """Give the affine from the (column, row, slice) of `slices(size)` to the scan's voxels."""
+        return stack_to_voxels(self.scan) @ self._view.to_stack(size)
+
+    def on_scan_grid(self, maps: np.ndarray) -> np.ndarray:
+        """Resample maps of the standard slices, shaped (slices, size, size), to the scan's grid.
+
+        The result is float32, shaped (x, y, z), and 0 where the slices do not reach.
+        """
+        return resample(maps.T, np.linalg.inv(self.to_scan(maps.shape[-1])), self.scan.shape)
+
+    def from_scan_grid(self, voxels: np.ndarray, size: int) -> np.ndarray:
+        """Resample an array on the scan's grid to the standard slices.
+
+        For a mask, the result is the share of each pixel that it covers.
+        """
+        return slab_means(voxels, self.to_scan(size), (size, size, len(self._view.levels))).T
+
+    def standard_affine(self, size: int) -> np.ndarray | None:
+        """Give the affine from the (column, row, slice) of `slices(size)` to MNI millimetres.
+
+        It is the same for every registered volume that reaches all the standard slices, and None
+        for any other scan.
+        """
+        slabs = self._anatomy.slabs
+        return slabs.to_mni(size) if slabs and slabs.complete else None
+
+    @property
+    def registration(self) -> Registration | None:
+        """The registration of a volume, even if it failed. A 2D image has none."""
+        return self._anatomy.registration
+
+    @property
+    def in_mni(self) -> RegisteredVolume | None:
+        """The scan as a 3D image in MNI space, if it is a volume that could be registered."""
+        slabs = self._anatomy.slabs
+        return slabs.volume if slabs else None
+
+    @cached_property
+    def head_box(self) -> tuple[slice, ...]:
+        """The slices, rows and columns of `scan.slices()` that hold the head in any contrast."""
+        return tuple(
+            slice(min(span.start for span in spans), max(span.stop for span in spans))
+            for spans in zip(*(head.box for _, head in self.contrasts), strict=True)
+        )
+
+    @property
+    def margins(self) -> np.ndarray:
+        """The top, left and right margins around the head, as shares of the image."""
+        _, rows, columns = self.head_box
+        return head_margins(rows, columns, self.first_contrast[0].shape[1:])
+
+    @property
+    def contrasts(self) -> list[Contrast]:
+        """Each contrast's own slices, shaped (slices, rows, columns), and the head in them."""
+        return self._anatomy.contrasts
+
+    @property
+    def first_contrast(self) -> Contrast:
+        """The first of `contrasts`, which is the one that reports show."""
+        return self.contrasts[0]
+
+    @cached_property
+    def _anatomy(self) -> "_Anatomy":
+        return _Anatomy(self.scan, self.digest, self.known_registration)
+
+    @cached_property
+    def _view(self) -> Crop | Slabs:
+        if slabs := self._anatomy.slabs:
+            return slabs
+        levels, rows, columns = self.head_box
+        stack, pixel_size = self.scan.slices()
+        if frame := self.preprocessor.frame:
+            window = frame.window(self.margins, stack.shape[2:])
+            return Crop(self.contrasts, levels, window, pixel_size, fill=1)
+        window = (columns.start, rows.start, columns.stop, rows.stop)
+        return Crop(self.contrasts, levels, window, pixel_size, fill=_HEAD_FILL)
+
+
+@dataclass(frozen=True, eq=False)
+class _Anatomy:
+    """What is found in a scan whatever the preprocessor and the box, so that they can share it."""
+
+    scan: Scan
+    digest: str | None
+    known_registration: Registration | None
+
+    @cached_property
+    def contrasts(self) -> list[Contrast]:
+        stacks = map(darken_backdrop, self.scan.slices()[0].swapaxes(0, 1))
+        return [(stack, find_head(stack)) for stack in stacks]
+
+    @cached_property
+    def registration(self) -> Registration | None:
+        if self.scan.is_picture:
+            return None
+        if self.known_registration:
+            return self.known_registration
+        if self.digest is None:
+            return Registration.from_arrays(self._register())
+        key = ("registration", self.digest, VERSION, REGISTRATION_VERSION)
+        return Registration.from_arrays(Cache().get(key, self._register))
+
+    @cached_property
+    def slabs(self) -> Slabs | None:
+        if self.registration is None or self.registration.failed:
+            return None
+        return Slabs(RegisteredVolume(self.contrasts, self.registration))
+
+    def _register(self) -> Arrays:
+        affine = self.scan.affine @ stack_to_voxels(self.scan)
+        return register(self.contrasts, affine, in_mm=self.scan.in_mm).arrays()
+
+
+def stack_to_voxels(scan: Scan) -> np.ndarray:
+    """Give the affine from the (column, row, slice) of `scan.slices()` to the scan's voxels."""
+    if scan.is_picture:
+        return np.eye(4)
+    from nibabel import orientations
+
+    stored = orientations.io_orientation(scan.affine)
+    to_stack = orientations.ornt_transform(stored, orientations.axcodes2ornt("LPS"))
+    return orientations.inv_ornt_aff(to_stack, scan.shape)
