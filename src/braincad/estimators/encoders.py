@@ -287,9 +287,12 @@ def _k_means(
     """Find up to `count` centres, none of them unused, and the centre of each point."""
     from scipy.cluster.vq import kmeans2
 
-    start = rng.permutation(np.unique(sample[: 4 * count].round(4), axis=0))[:count]
+    centres = rng.permutation(np.unique(sample[: 4 * count].round(4), axis=0))[:count]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "One of the clusters is empty")
-        centres, nearest = kmeans2(sample, start, _K_MEANS_STEPS, minit="matrix")
-    used, nearest = np.unique(nearest, return_inverse=True)
-    return centres[used], nearest
+        # One step at a time, as SciPy would keep a centre that has lost all its points.
+        for _ in range(_K_MEANS_STEPS):
+            centres, nearest = kmeans2(sample, centres, 1, minit="matrix")
+            used, nearest = np.unique(nearest, return_inverse=True)
+            centres = centres[used]
+    return centres, nearest

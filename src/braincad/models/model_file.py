@@ -19,7 +19,9 @@ from braincad.models.migration import migrate
 from braincad.models.parts import ModelParts, Provenance
 from braincad.models.serialisation import deserialise, serialise
 from braincad.models.tasks import ClassificationTask, LabelTask
-from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
+from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor, stack_to_voxels
+from braincad.preprocessing.registration import Registration, RegistrationStatus
+from braincad.preprocessing.resampling import grid
 from braincad.qc.out_of_distribution import appearance_descriptor
 from braincad.runtime.cache import Arrays
 from braincad.runtime.output import check_writable, write_file, writing_to
@@ -31,7 +33,8 @@ FORMAT = 2
 _MAX_CONTRASTS = 64  # A damaged file must not make the probe fill the memory.
 _PROBE_BOX = (58, 36, 86, 64)  # It surrounds the lesion in the synthetic slice.
 # A probe's results may differ by these shares of their norms, which allows for other hardware.
-_OUTPUT_TOLERANCE, _TOLERANCE = 1e-3, 1e-2
+_TOLERANCES = {"probabilities": 1e-3, "slabs": 1e-3}
+_DEFAULT_TOLERANCE = 1e-2
 
 
 def write_model(parts: ModelParts, path: Path) -> None:
@@ -150,8 +153,9 @@ def _changed_preprocessing(model: ModelParts, volume_probe: Arrays | None) -> st
 def _first_mismatch(results: Arrays, saved: Arrays) -> str | None:
     """Name the first of a probe's results that is not close to what was saved."""
     for name, result in results.items():
-        tolerance = _OUTPUT_TOLERANCE if name == "probabilities" else _TOLERANCE
-        if not np.linalg.norm(result - saved[name]) <= tolerance * np.linalg.norm(saved[name]):
+        found, expected = result.ravel(), saved[name].ravel()
+        limit = _TOLERANCES.get(name, _DEFAULT_TOLERANCE) * np.linalg.norm(expected)
+        if len(found) != len(expected) or not np.linalg.norm(found - expected) <= limit:
             return name
     return None
 
@@ -173,4 +177,24 @@ def _probe_slice(model: ModelParts, saved: Arrays) -> Arrays:
 
 
 def _probe_volume(preprocessor: Preprocessor) -> Arrays:
-    return {}
+    """Estimate the bias field of a synthetic, shaded head, and cut it into standard slices.
+
+    The head is made in MNI space, so the slow search for its registration is left out. The
+    registration's version vouches for that step.
+    """
+    from braincad.preprocessing.bias_field import bias_field
+
+    x, y, z = np.mgrid[-90:91:4, -126:91:4, -72:109:5]
+    radius = np.sqrt((x / 85) ** 2 + ((y + 18) / 103) ** 2 + ((z - 8) / 85) ** 2)
+    lesion = np.sqrt((x - 28) ** 2 + (y - 15) ** 2 + (z - 20) ** 2) < 16
+    tissue = 1 + 0.1 * np.sin(x / 9) * np.cos(y / 11 + z / 13) + 0.6 * lesion
+    voxels = (radius < 1) * tissue * np.exp(x / 300 - z / 400)
+    affine = grid([4, 4, 5], [x.min(), y.min(), z.min()])
+    scan = Scan(100 * voxels[np.newaxis].astype(np.float32), affine, in_mm=True)
+
+    bias = bias_field(voxels.astype(np.float32), np.linalg.inv(affine))
+    to_stack = np.linalg.inv(affine @ stack_to_voxels(scan))
+    registration = Registration(RegistrationStatus.IN_PLACE, to_stack, bias=bias[np.newaxis])
+    slabs = PreprocessedScan(scan, preprocessor, known_registration=registration).slices(16)
+    # Subsampled, to keep the file small.
+    return {"bias field": np.log(bias[::4, ::4, ::4]), "slabs": slabs[::2]}

@@ -4,6 +4,7 @@ import pickle
 import random
 import subprocess
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
+from braincad.features.catalogue import EXTRACTORS
 from cohorts import QUICK, easy_cohort, probabilities
 from sklearn.linear_model import LogisticRegression
 from typer.testing import CliRunner
@@ -18,9 +20,12 @@ from typer.testing import CliRunner
 import braincad
 from braincad.cli.app import app
 from braincad.errors import InputError
-from braincad.methods import catalogue, model_file
+from braincad.models import model_file
+from braincad.preprocessing import bias_field, views
 
-MODELS = Path(__file__).parents[1] / "models"
+MODELS = Path(__file__).parent
+# Never regenerate this file: its probe is what notices a change in the preprocessing of volumes.
+VOLUME_MODEL = MODELS / "format-2-volume.braincad"
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +46,9 @@ def saved(model, tmp_path):
     return tmp_path / "model.braincad"
 
 
-@pytest.mark.parametrize("path", sorted(MODELS.glob("*.braincad")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", sorted(MODELS.glob("format-1-*.braincad")), ids=lambda path: path.name
+)
 def test_committed_models_open_and_predict_as_they_did(path):
     """Never regenerate these files: they stand for the models that users have saved."""
     expected = pd.read_csv(path.with_suffix(".csv"))
@@ -71,7 +78,7 @@ def test_the_file_holds_no_paths_or_ids_and_is_reproducible(saved, table, tmp_pa
 
 @pytest.mark.parametrize("method", ["auto", "pixels:size=16+ica+rf", "pixels:size=16+drkpls+svm"])
 def test_the_file_does_not_depend_on_the_cores(method, table, tmp_path, monkeypatch):
-    monkeypatch.setattr("braincad.methods.expert_fitting._BATCH", 5)
+    monkeypatch.setattr("braincad.models.auto._BATCH_SCANS", 5)
     for jobs in (1, 3):
         braincad.train(table, method, jobs=jobs).save(tmp_path / f"{jobs}")
     assert (tmp_path / "1").read_bytes() == (tmp_path / "3").read_bytes()
@@ -88,7 +95,7 @@ def test_damage_anywhere_is_noticed(saved, model, table):
             opened = braincad.load_model(saved)
         except InputError:
             refused += 1
-        else:  # only the note of which version wrote it is outside the checksum
+        else:  # Only the note of which version wrote it is outside the checksum.
             assert opened.predict(table, jobs=1).predictions.equals(expected)
     assert refused > 430
 
@@ -119,9 +126,9 @@ def opened(path):
     return json.loads(header["recipe"]), safetensors.numpy.load(path.read_bytes())
 
 
-def save_with_a_true_checksum(path, recipe, arrays):
+def save_with_a_true_checksum(path, recipe, arrays, format=model_file.FORMAT):
     text = json.dumps(recipe)
-    header = {"format": 1, "recipe": text, "sha256": model_file._checksum(text, arrays)}
+    header = {"format": format, "recipe": text, "sha256": model_file._checksum(text, arrays)}
     safetensors.numpy.save_file(arrays, path, {"braincad": json.dumps(header)})
 
 
@@ -163,10 +170,12 @@ def test_a_mangled_recipe_with_a_true_checksum_is_refused_or_works(method, table
 @pytest.mark.parametrize(
     ("model", "field", "mangle"),
     [
-        ("auto", "centre", lambda array: array[np.newaxis]),  # only a map trips over this
+        ("auto", "centre", lambda array: array[np.newaxis]),  # Only a map fails on this.
         ("auto", "block", lambda block: 10**30),
         ("svm", "classes", lambda names: [names[0]] * len(names)),
-        ("svm", "side", lambda side: True),
+        ("svm", "priors", lambda priors: priors[1:]),
+        ("svm", "typical", lambda array: array[1:]),
+        ("svm", "contrasts", lambda count: True),
     ],
 )
 def test_damage_that_leaves_the_probes_scores_alone_is_refused(model, field, mangle, tmp_path):
@@ -174,7 +183,7 @@ def test_damage_that_leaves_the_probes_scores_alone_is_refused(model, field, man
     node = next(node for node, key in places(recipe) if key == field)
     node, key = (arrays, node[field]["array"]) if isinstance(node[field], dict) else (node, field)
     node[key] = mangle(node[key])
-    save_with_a_true_checksum(tmp_path / "model", recipe, arrays)
+    save_with_a_true_checksum(tmp_path / "model", recipe, arrays, format=1)
     with pytest.raises(InputError, match="damaged"):
         braincad.load_model(tmp_path / "model")
 
@@ -193,11 +202,63 @@ def test_a_newer_format_asks_for_an_upgrade(tmp_path):
 
 
 def test_the_probe_notices_features_that_have_drifted(saved, monkeypatch):
-    stage = catalogue.FEATURES["pixels"]
-    drifted = replace(stage, extract=lambda view, size: 1.1 * stage.extract(view, size=size))
-    monkeypatch.setitem(catalogue.FEATURES, "pixels", drifted)
+    pixels = EXTRACTORS["pixels"]
+    drifted = replace(pixels, function=lambda scan, size: 1.1 * pixels.function(scan, size=size))
+    monkeypatch.setitem(EXTRACTORS, "pixels", drifted)
     with pytest.raises(InputError, match="probe scan"):
         braincad.load_model(saved)
+
+
+def test_features_of_another_version_are_refused(saved, monkeypatch):
+    monkeypatch.setitem(EXTRACTORS, "pixels", replace(EXTRACTORS["pixels"], version=99))
+    with pytest.raises(InputError, match="version 1 of the features pixels"):
+        braincad.load_model(saved)
+
+
+def test_a_committed_volume_model_passes_its_probes():
+    assert model_file.read_model(VOLUME_MODEL).provenance.volumes
+
+
+@pytest.mark.parametrize(
+    ("module", "constant", "value"),
+    [(bias_field, "_RIDGE_PENALTY", 0.01), (views, "_BRAIN_MARGIN_MM", 4.5)],
+)
+def test_only_a_volume_model_notices_drift_in_the_preprocessing_of_volumes(
+    module, constant, value, monkeypatch
+):
+    monkeypatch.setattr(module, constant, value)
+    model_file.read_model(MODELS / "format-1-svm.braincad")
+    with pytest.raises(InputError, match="whose preprocessing of volumes differs"):
+        model_file.read_model(VOLUME_MODEL)
+
+
+@pytest.mark.parametrize(
+    ("original", "field", "refused"),
+    [
+        (VOLUME_MODEL, "version", True),
+        (VOLUME_MODEL, "registration_version", True),
+        (MODELS / "format-1-svm.braincad", "version", True),
+        (MODELS / "format-1-svm.braincad", "registration_version", False),
+    ],
+)
+def test_preprocessing_of_another_version_is_refused_where_it_matters(
+    original, field, refused, tmp_path
+):
+    parts = model_file.read_model(original)
+    older = replace(parts.preprocessor, **{field: 1})
+    model_file.write_model(replace(parts, preprocessor=older), tmp_path / "model")
+    with pytest.raises(InputError, match="train the model anew") if refused else nullcontext():
+        model_file.read_model(tmp_path / "model")
+
+
+def test_opening_a_slice_model_imports_nothing_heavy():
+    script = (
+        "import sys, pathlib; from braincad.models.model_file import read_model;"
+        "read_model(pathlib.Path(sys.argv[1]));"
+        "print(sorted({'torch', 'sklearn', 'numba', 'scipy', 'nibabel'} & set(sys.modules)))"
+    )
+    command = [sys.executable, "-c", script, MODELS / "format-1-auto.braincad"]
+    assert subprocess.check_output(command, text=True).strip() == "[]"
 
 
 def test_an_own_estimator_cannot_be_saved(table, tmp_path):

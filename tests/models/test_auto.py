@@ -9,25 +9,23 @@ from PIL import Image
 
 import braincad
 from braincad.errors import InputError
-from braincad.features.extraction import Case, view_of
-from braincad.features.view import View
-from braincad.methods import expert_fitting
-from braincad.methods.auto import blend_weights
-from braincad.runtime.output import csv_text
+from braincad.estimators.encoders import BlockMeans, MeanDescriptor, MirrorSum, SalientSampler
 from braincad.io.writing import encode_volume
+from braincad.models import auto
+from braincad.models.tasks import ClassificationTask
+from braincad.preprocessing import preprocessor
+from braincad.preprocessing.registration import Registration, RegistrationStatus
+from braincad.runtime.output import csv_text
 
 
 def split(cohort, patients):
-    known = sorted({entry.patient for entry in cohort.entries})[:patients]
-    return [
-        cohort.with_entries([e for e in cohort.entries if (e.patient in known) == side])
-        for side in (True, False)
-    ]
+    in_training = np.isin(cohort["patient"], np.unique(cohort["patient"])[:patients])
+    return cohort.take(in_training), cohort.take(~in_training)
 
 
 def accuracy(model, cohort):
     table = model.predict(cohort, jobs=1).predictions
-    return (table.predicted == [entry.label for entry in cohort.entries]).mean()
+    return (table.predicted == cohort["label"]).mean()
 
 
 @pytest.fixture(scope="module")
@@ -41,10 +39,10 @@ def test_it_tells_simulated_patients_apart(trained):
 
 
 def test_landmarks_serve_nearly_as_well_as_all_rows(simulated, monkeypatch):
-    monkeypatch.setattr(expert_fitting, "LANDMARKS", 60)
+    monkeypatch.setattr(auto, "_MAX_LANDMARKS", 60)
     training, test = split(simulated, 33)
     model = braincad.train(training, "auto", jobs=1)
-    assert len(model.record.fitted.scorer.experts[0].basis) == 60
+    assert len(model.fitted.scorer.learners[0].basis) == 60
     assert accuracy(model, test) > 0.7
 
 
@@ -54,7 +52,7 @@ def test_a_scan_gets_the_same_probabilities_alone_and_from_the_file(trained, tmp
     model.save(tmp_path / "model")
     loaded = braincad.load_model(tmp_path / "model")
     for index in (0, 17, 35):
-        alone = loaded.predict(test.with_entries([test.entries[index]]), jobs=1).predictions
+        alone = loaded.predict(test.take([index]), jobs=1).predictions
         np.testing.assert_allclose(probabilities(alone)[0], together[index], atol=1e-9)
 
 
@@ -73,15 +71,15 @@ def maps_of(trained, label):
     model, test = trained
     for entry in test.entries:
         if entry.label == label:
-            view = view_of(Case(entry.source), model.record.fitted.frame)
-            yield entry, view, model.record.fitted.explain(view, model.classes.index(label))
+            scan = model.preprocessor.read(entry.source)
+            yield entry, scan, model.fitted.explain(scan, model.classes.index(label))
 
 
 def test_maps_peak_on_the_planted_tumour(trained):
     hits = []
-    for entry, view, evidence in maps_of(trained, "tumour"):
+    for entry, scan, evidence in maps_of(trained, "tumour"):
         tumour = np.asarray(Image.open(str(entry.source.files[0]).replace("images", "masks"))) > 0
-        hits.append(tumour.T.ravel()[view.on_scan_grid(evidence).argmax()])
+        hits.append(tumour.T.ravel()[scan.on_scan_grid(evidence).argmax()])
     assert np.mean(hits) > 0.9
 
 
@@ -92,7 +90,7 @@ def test_the_mean_map_of_atrophy_peaks_by_the_ventricles(trained):
 
 
 def cohort_of(folder, scans):
-    """From an image and a label for each patient."""
+    """Make a cohort from an image and a label for each patient."""
     rows = [
         {"image": image, "label": label, "patient": f"p{number:02}"}
         for number, (image, label) in enumerate(scans)
@@ -115,7 +113,9 @@ def test_a_label_about_left_and_right_is_learned(tmp_path):
 
 
 def test_a_lesion_in_two_slices_of_a_second_contrast_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(View, "alignment", None)  # slow, and these heads are no brains
+    # Registration is slow, and these heads are no brains.
+    failed = Registration(RegistrationStatus.NO_MATCH, np.eye(4))
+    monkeypatch.setattr(preprocessor, "register", lambda *arguments, **options: failed)
     monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "cache"))
 
     def scan(number):
@@ -129,7 +129,7 @@ def test_a_lesion_in_two_slices_of_a_second_contrast_is_found(tmp_path, monkeypa
 
     training, test = split(cohort_of(tmp_path, map(scan, range(14))), 10)
     model = braincad.train(training, "auto", jobs=1)
-    assert model.record.contrasts == 2
+    assert model.n_contrasts == 2
     assert accuracy(model, test) == 1
     _, _, evidence = next(iter(maps_of((model, test), "ill")))
     mapped = np.flatnonzero(evidence.any(axis=(1, 2)))
@@ -143,14 +143,35 @@ def test_four_patients_are_enough_to_run(tmp_path, slices):
     np.testing.assert_allclose(probabilities(result.predictions).sum(axis=1), 1, atol=1e-3)
 
 
-def test_the_blend_favours_the_expert_that_knows():
+def test_stacking_favours_the_informative_learner():
     rng = np.random.default_rng(0)
-    labels, priors = np.arange(200) % 2, np.full(2, 0.5)
+    labels, groups, task = np.arange(200) % 2, np.arange(200), ClassificationTask.of(["a", "b"])
     truth = np.eye(2)[labels]
     scores = [signal * truth + rng.normal(0, 0.3, truth.shape) for signal in (0, 1, -1)]
-    weights = blend_weights(scores, labels, np.arange(200), priors)
+    weights = auto.stacking_weights(scores, labels, groups, task)
     assert weights.sum() == pytest.approx(1) and weights[1] > 0.85 and weights[2] == 0
-    np.testing.assert_allclose(blend_weights([-truth] * 2, labels, np.arange(200), priors), 0.5)
+    np.testing.assert_allclose(auto.stacking_weights([-truth] * 2, labels, groups, task), 0.5)
+
+
+@pytest.mark.parametrize("gaussian", [False, True])
+def test_a_map_adds_up_to_the_difference_from_the_score_of_the_mean_code(gaussian):
+    side, channels = 8, np.arange(3)
+    rows = np.random.default_rng(0).integers(0, 256, (20, 3 * side**2)).astype(float)
+    blocks = BlockMeans(side, channels, 2)
+    mean = MeanDescriptor(side, channels, SalientSampler(50.0, 6, channels[:1], 2, (10, 30), 20.0))
+    quantisers = []
+    for encoder in (blocks, MirrorSum(side, channels, blocks, channels), mean):
+        vectors = encoder(rows)
+        gain = np.full(vectors.shape[1], np.sqrt(auto.CODE_DISTANCE / 6 / vectors.var(0).sum()))
+        quantisers.append(auto.Quantiser(encoder, vectors.mean(axis=0), gain))
+    codes = auto.encode(quantisers, rows)
+    weights = np.random.default_rng(1).normal(size=(len(rows) if gaussian else codes.shape[1], 2))
+    learner = auto.BaseLearner(tuple(quantisers), codes if gaussian else None, weights)
+
+    kernel_at_mean = np.exp(-(codes.astype(float) ** 2).sum(axis=1) / auto.CODE_DISTANCE)
+    expected = (learner(rows) - (kernel_at_mean @ weights if gaussian else 0)) @ [1, -1]
+    totals = learner.attribute(rows, np.array([1, -1])).sum(axis=(1, 2))
+    np.testing.assert_allclose(totals, expected, atol=0.02 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("method", ["hog+pca+lssvm", "tissue+pca+lssvm", "local+fisher+lssvm"])

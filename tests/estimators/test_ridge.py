@@ -5,7 +5,7 @@ import pytest
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 
-from braincad.estimators.solvers import held_out_ridge as ridge
+from braincad.estimators import ridge
 
 
 def case(seed, features=5):
@@ -45,11 +45,11 @@ class TestAgainstRefitting:
         fitted = rows @ solution.coefficients
         assert_as_refitted(rows @ rows.T, problem, fitted, solution.held_out, tolerance)
 
-    def test_landmark_ridge_even_with_a_landmark_twice(self, seed, dtype, tolerance):
+    def test_nystrom_ridge_even_with_a_landmark_twice(self, seed, dtype, tolerance):
         rows, problem = case(seed)
         landmarks = np.array([3, 3, *range(10, 30)])
         columns = rbf_kernel(rows, rows[landmarks])
-        solution = ridge.landmark_ridge(columns.astype(dtype), landmarks, problem)
+        solution = ridge.nystrom_ridge(columns.astype(dtype), landmarks, problem)
         corner = columns[landmarks] + ridge.JITTER * np.eye(len(landmarks))
         gram = columns @ np.linalg.solve(corner, columns.T)
         problem = replace(problem, penalty=problem.penalty + 1 - gram.diagonal().mean())
