@@ -1,1 +1,1 @@
-"""A file becomes a Scan or a Mask, and a Mask becomes a file."""
+"""Scans and masks: their types, and a reader and writer for each format."""

@@ -1,52 +1,77 @@
-"""Which files hold scans, and how large one may be."""
+"""The table of file formats with their readers, and how a file's format is recognised."""
 
-import math
 import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Literal
 
 from braincad.errors import ScanError
+from braincad.io.checks import reading
+from braincad.io.dicom import read_dicom
+from braincad.io.pictures import read_matlab, read_matlab_mask, read_picture_masks, read_pictures
+from braincad.io.scan import Scan
+from braincad.io.volumes import read_metaimage, read_nibabel, read_nrrd
 
-MOST_VOXELS = 2**30
-MOST_PIXELS = 2**26  # of one slice: 8192 x 8192
 
-PICTURES = {
-    ".png": "PNG",
-    ".jpg": "JPEG",
-    ".jpeg": "JPEG",
-    ".tif": "TIFF",
-    ".tiff": "TIFF",
-    ".gif": "GIF",
-    ".bmp": "BMP",
-    ".webp": "WEBP",
+@dataclass(frozen=True)
+class Reader:
+    """How the files of one format are read.
+
+    Attributes
+    ----------
+    suffixes
+        The endings of its files' names, in lower case.
+    kind
+        Files of the kind ``picture`` can be stacked as slices. A ``volume`` has axes of its own,
+        which the user may override, and on which its masks are drawn.
+    read
+        The function from the files of one contrast to a scan.
+    read_mask
+        The function for masks, if it is not `read`. It is also told whether a palette's indices
+        are wanted in place of its colours.
+    """
+
+    suffixes: tuple[str, ...]
+    kind: Literal["picture", "volume", "other"]
+    read: Callable[[Sequence[Path]], Scan]
+    read_mask: Callable[[Sequence[Path], bool], Scan] | None = None
+
+
+# Every format that braincad reads, under the name that users know it by.
+READERS = {
+    "PNG": Reader((".png",), "picture", read_pictures, read_picture_masks),
+    "JPEG": Reader((".jpg", ".jpeg"), "picture", read_pictures, read_picture_masks),
+    "TIFF": Reader((".tif", ".tiff"), "picture", read_pictures, read_picture_masks),
+    "GIF": Reader((".gif",), "picture", read_pictures, read_picture_masks),
+    "BMP": Reader((".bmp",), "picture", read_pictures, read_picture_masks),
+    "WEBP": Reader((".webp",), "picture", read_pictures, read_picture_masks),
+    "NIfTI": Reader((".nii", ".nii.gz"), "volume", read_nibabel),
+    "Analyze": Reader((".hdr", ".img", ".hdr.gz", ".img.gz"), "volume", read_nibabel),
+    "MGZ": Reader((".mgz", ".mgh"), "volume", read_nibabel),
+    "NRRD": Reader((".nrrd", ".nhdr"), "volume", read_nrrd),
+    "MHA": Reader((".mha", ".mhd"), "volume", read_metaimage),
+    "MATLAB": Reader((".mat",), "other", read_matlab, read_matlab_mask),
+    "DICOM": Reader((".dcm", ".ima"), "other", read_dicom),
 }
-VOLUMES = {
-    ".nii": "NIfTI",
-    ".nii.gz": "NIfTI",
-    ".hdr": "Analyze",
-    ".img": "Analyze",
-    ".hdr.gz": "Analyze",
-    ".img.gz": "Analyze",
-    ".mgz": "MGZ",
-    ".mgh": "MGZ",
-    ".nrrd": "NRRD",
-    ".nhdr": "NRRD",
-    ".mha": "MHA",
-    ".mhd": "MHA",
-}
-FORMATS = PICTURES | VOLUMES | {".mat": "MATLAB", ".dcm": "DICOM", ".ima": "DICOM"}
 
+# The name of the format for each suffix.
+FORMATS = {suffix: name for name, reader in READERS.items() for suffix in reader.suffixes}
+PICTURES = {suffix: name for suffix, name in FORMATS.items() if READERS[name].kind == "picture"}
+VOLUMES = {suffix: name for suffix, name in FORMATS.items() if READERS[name].kind == "volume"}
 
 # Unlike Path's methods, these do not raise on a name that is too long or a folder that is locked.
 is_file, is_folder = os.path.isfile, os.path.isdir
 
+_DATA_FILE_FIELD = re.compile(r"(?im)^(?:ElementDataFile *=|data ?file:) *(.+)")  # MHD and NHDR
+
 
 @lru_cache(64)  # each name is asked about several times in a row
 def split_name(name: str) -> tuple[str, str]:
-    """A file's name without its suffix, and that suffix in lower case if it is a scan's."""
+    """Split a file's name into its stem and lower-case suffix, which is "" unless a scan's."""
     lower = name.lower()
     dot = lower.rfind(".", 0, -3 if lower.endswith(".gz") else None)
     suffix = lower[dot:]
@@ -54,7 +79,7 @@ def split_name(name: str) -> tuple[str, str]:
 
 
 def format_of(path: Path) -> str | None:
-    """The format's name, or None. DICOM files often lack a suffix, so their signature counts."""
+    """Name the file's format, if it has one. DICOM often lacks a suffix, so a signature counts."""
     if suffix := split_name(path.name)[1]:
         return FORMATS[suffix]
     if not is_file(path):
@@ -63,54 +88,29 @@ def format_of(path: Path) -> str | None:
         return "DICOM" if file.read(132)[128:] == b"DICM" else None
 
 
-def with_companions(path: Path) -> tuple[Path, ...]:
-    """`path`, or the header and data file of a format that keeps the two apart."""
-    stem, suffix = split_name(path.name)
-    if FORMATS.get(suffix) == "Analyze":
-        given = path.name[len(stem) :]
-        kinds = (".HDR", ".IMG") if given[:4].isupper() else (".hdr", ".img")
-        pair = (path.with_name(stem + kind + given[4:]) for kind in kinds)
-        return tuple(file for file in pair if file == path or is_file(file))
-    if suffix in (".mhd", ".nhdr"):
-        # What is wrong with a header is told when its scan is read.
-        with suppress(OSError, ValueError), path.open(errors="surrogateescape") as file:
-            named = re.search(r"(?im)^(?:ElementDataFile *=|data ?file:) *(.+)", file.read(2**16))
-            if named and is_file(data := path.parent / named[1].strip()):
-                return path, data
-    return (path,)
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    return " x ".join(map(str, shape))
-
-
-def check_size(path: Path, shape: Sequence[int]) -> None:
-    """Refuse a scan that is too large, from the shape in its header."""
-    if math.prod(shape) > MOST_VOXELS or math.prod(sorted(shape)[-2:]) > MOST_PIXELS:
-        raise too_large(path, f"{shape_text(shape)} voxels")
-
-
-def too_large(path: Path, size: str) -> ScanError:
-    return ScanError(
-        f"{path} has {size}, and the limits are {MOST_PIXELS:,} a slice and {MOST_VOXELS:,} "
-        "a scan. Downsample it."
+def reader_for(path: Path) -> Reader:
+    """Find the reader of a file's format, or raise a ScanError that lists the formats."""
+    if name := format_of(path):
+        return READERS[name]
+    with reading(path):
+        path.stat()  # a file that is missing is reported as such
+    raise ScanError(
+        f"{path} is in no format that braincad reads. Convert it to one of {', '.join(READERS)}."
     )
 
 
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn whatever a decoder raises on a damaged file into a ScanError that names the file."""
-    try:
-        yield
-    except ScanError:
-        raise
-    except FileNotFoundError as error:
-        raise ScanError(
-            f"{error.filename or path} does not exist. Restore it or correct the path."
-        ) from error
-    except Exception as error:  # decoders raise anything from struct.error to RuntimeError
-        told = re.sub(r"Exception thrown in .*|\S+\.[ch]xx:\d+:", "", str(error))  # ITK's sources
-        cause = " ".join(told.split())[:300].rstrip(".") or type(error).__name__
-        if is_file(path) and not path.stat().st_size:
-            cause = "the file is empty"
-        raise ScanError(f"{path} cannot be read: {cause}. Replace or remove it.") from error
+def with_companions(path: Path) -> tuple[Path, ...]:
+    """Return the header and data file of a format that keeps the two apart, or else `path`."""
+    stem, suffix = split_name(path.name)
+    if FORMATS.get(suffix) == "Analyze":
+        given = path.name[len(stem) :]
+        endings = (".HDR", ".IMG") if given[:4].isupper() else (".hdr", ".img")
+        pair = (path.with_name(stem + ending + given[4:]) for ending in endings)
+        return tuple(file for file in pair if file == path or is_file(file))
+    if suffix in (".mhd", ".nhdr"):
+        # A damaged header is reported when its scan is read.
+        with suppress(OSError, ValueError), path.open(errors="surrogateescape") as file:
+            field = _DATA_FILE_FIELD.search(file.read(2**16))
+            if field and is_file(data := path.parent / field[1].strip()):
+                return path, data
+    return (path,)

@@ -1,96 +1,258 @@
-"""Pictures, read by Pillow as a viewer shows them."""
+"""Read 2D images and stacks of them, as a viewer shows them.
 
+Pillow decodes most files. tifffile and SimpleITK decode those that Pillow would cut to 8 bits or
+misread, and h5py decodes MATLAB files. Decoded values are called `pages` here, and are shaped
+(pages, rows, columns, channels).
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from braincad.errors import ScanError
-from braincad.io.formats import check_size, too_large
+from braincad.io.checks import check_size, reading, shape_text, too_large
 from braincad.io.scan import PICTURE_AFFINE, Scan
-from braincad.io.tiff import TIFF_SIGNATURES, read_tiff
-from braincad.io.volumes import read_itk_picture
 
-_LUMINANCE = np.array([0.299, 0.587, 0.114], np.float32)
-_DECODERS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP")
+_LUMINANCE_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow
+_PILLOW_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP")
 _GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16B", "I;16L")
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Bytes 24 and 25 of a PNG are its depth and colour type. Pillow cuts these kinds to 8 bits.
-_DEEP_COLOUR = (b"\x10\x02", b"\x10\x04", b"\x10\x06")
+_16_BIT_COLOUR_PNGS = (b"\x10\x02", b"\x10\x04", b"\x10\x06")
+
+# The codes of `cjdata.label` in the figshare brain tumour set (Cheng et al., 2015).
+_MATLAB_LABELS = {1: "meningioma", 2: "glioma", 3: "pituitary"}
+_MAX_MATLAB_FIELD_SIZE = 1000  # a label or patient id is read whole, so it must be small
 
 
-def read_picture(path: Path) -> Scan:
-    """A grey picture. Only in a TIFF are channels contrasts, and pages slices."""
-    pages, is_tiff = _decode(path)
-    # TCGA-LGG repeats the FLAIR where a patient lacks a contrast, so equal channels count there.
-    if pages.shape[-1] > 1 and not (is_tiff and path.name.startswith("TCGA_")):
+def read_pictures(files: Sequence[Path]) -> Scan:
+    """Read one image file, or stack several in order as the slices of a volume."""
+
+    def read(path: Path) -> Scan:
+        pages, is_tiff = _decode(path)
+        # Multi-contrast stacks repeat one contrast in place of those that a patient lacks. Such
+        # a stack keeps its equal channels, or it would not match the rest of its cohort.
+        if is_tiff and len(files) > 1:
+            return _as_scan(pages)
+        return scan_of_pages(pages, channels_are_contrasts=is_tiff)
+
+    return _stack(files, read)
+
+
+def read_picture_masks(files: Sequence[Path], by_index: bool) -> Scan:
+    """Read a mask's values: its brightest channel, or with `by_index` its palette's indices."""
+
+    def read(path: Path) -> Scan:
+        pages, _ = _decode(path, is_mask=True, by_index=by_index)
+        return mask_of_pages(pages)
+
+    return _stack(files, read)
+
+
+def scan_of_pages(pages: np.ndarray, *, channels_are_contrasts: bool) -> Scan:
+    """Make a scan of decoded pages. Equal channels become one, and colours their luminance."""
+    if pages.shape[-1] > 1:
         if (pages == pages[..., :1]).all():
             pages = pages[..., :1]
-        elif not is_tiff:
+        elif not channels_are_contrasts:
             pages = luminance(pages)[..., np.newaxis]
-    return _scan(pages)
+    return _as_scan(pages)
 
 
-def read_picture_labels(path: Path, *, by_index: bool) -> Scan:
-    """A mask's values: its brightest channel, or with `by_index` its palette's indices."""
-    pages, _ = _decode(path, mask=True, by_index=by_index)
-    return _scan(pages.max(axis=-1, keepdims=True))
+def mask_of_pages(pages: np.ndarray) -> Scan:
+    """Make a scan of a mask's decoded pages, from the brightest channel of each pixel."""
+    return _as_scan(pages.max(axis=-1, keepdims=True))
 
 
 def luminance(colours: np.ndarray) -> np.ndarray:
-    return colours.astype(np.float32) @ _LUMINANCE
+    """Convert red, green and blue, along the last axis, to grey."""
+    return colours.astype(np.float32) @ _LUMINANCE_WEIGHTS
 
 
-def _scan(pages: np.ndarray) -> Scan:
-    return Scan(pages.astype(np.float32).T, PICTURE_AFFINE, in_mm=False)
+def on_black(
+    colours: np.ndarray, alpha: np.ndarray, *, is_mask: bool, opaque: float = 255
+) -> np.ndarray:
+    """Show colours on a black background. A mask may be drawn in its alpha channel alone."""
+    if alpha.min() == alpha.max():
+        return colours
+    if is_mask:
+        return colours * (alpha > 0) if colours.any() else alpha
+    return colours.astype(np.float32) * (alpha.astype(np.float32) / np.float32(opaque))
 
 
-def _decode(path: Path, *, mask: bool = False, by_index: bool = False) -> tuple[np.ndarray, bool]:
-    """Values shaped (pages, rows, columns, channels), and whether the file is a TIFF."""
-    with path.open("rb") as file:
-        header = file.read(26)
-        is_tiff = header[:4] in TIFF_SIGNATURES
-        if is_tiff and (samples := read_tiff(path)) is not None:
-            return samples, True
-        try:
-            image = Image.open(file, formats=_DECODERS)
-        except Image.DecompressionBombError as error:
-            raise too_large(path, "too many pixels") from error
-        except Image.UnidentifiedImageError as error:
-            raise ValueError(f"its content is none of {', '.join(_DECODERS)}") from error
-        count = getattr(image, "n_frames", 1) if image.format != "MPO" else 1
-        check_size(path, (*image.size, count))
-        if count > 1 and not is_tiff:
-            raise ScanError(f"{path} is an animation of {count} frames. Save each as a picture.")
-        if image.format == "PNG" and header[24:] in _DEEP_COLOUR:
-            samples = read_itk_picture(path, "PNGImageIO")
-            return samples[..., : 3 if samples.shape[-1] >= 3 else 1], False
-        if count == 1:
-            return _pixels(image, mask, by_index)[np.newaxis], is_tiff
-        pages = []
-        for page in range(count):
-            image.seek(page)
-            pages.append(_pixels(image, mask, by_index))
-        return np.stack(pages), True
-
-
-def _pixels(image: Image.Image, mask: bool, by_index: bool) -> np.ndarray:
-    """One frame, shaped (rows, columns, channels), with anything transparent shown on black."""
+def pillow_pixels(image: Image.Image, *, is_mask: bool, by_index: bool) -> np.ndarray:
+    """Decode the current frame as (rows, columns, channels), after rotating `image` upright."""
     ImageOps.exif_transpose(image, in_place=True)
+    is_lossy_mask = is_mask and image.format == "JPEG"  # compression leaves ripples at its edges
     if image.mode in _GREY_MODES:
         pixels = np.atleast_3d(np.asarray(image))
-        if mask and image.format == "JPEG":
-            return pixels > pixels.max() / 2  # compression leaves ripples around the outline
-        return pixels
+        return pixels > pixels.max() / 2 if is_lossy_mask else pixels
     rgba = np.asarray(image.convert("RGBA"))
     colours, alpha = rgba[..., :3], rgba[..., 3:]
     if image.mode == "P":
         if by_index and np.ptp(colours, axis=-1).any():
             return np.atleast_3d(np.asarray(image))
-        colours = colours if mask else np.atleast_3d(np.asarray(image.convert("L")))
-    if mask and image.format == "JPEG":
+        if not is_mask:
+            colours = np.atleast_3d(np.asarray(image.convert("L")))
+    if is_lossy_mask:
         return colours > colours.max() / 2
-    if alpha.min() == alpha.max():
-        return colours
-    if mask:
-        return colours * (alpha > 0) if colours.any() else alpha
-    return colours * (alpha / np.float32(255))
+    return on_black(colours, alpha, is_mask=is_mask)
+
+
+def _as_scan(pages: np.ndarray) -> Scan:
+    return Scan(pages.astype(np.float32).T, PICTURE_AFFINE, in_mm=False)
+
+
+def _stack(files: Sequence[Path], read: Callable[[Path], Scan]) -> Scan:
+    """Read each file, and join them along z if there are several."""
+    if len(files) == 1:
+        return read(files[0])
+    slices: list[Scan] = []
+    for path in files:
+        with reading(path):
+            slices.append(read(path))
+        check_size(path, (*slices[-1].voxels.shape, len(files)))
+        if slices[-1].shape != slices[0].shape:
+            raise ScanError(
+                f"{path} is {shape_text(slices[-1].shape[:2])}, unlike the first slice of its "
+                f"stack, which is {shape_text(slices[0].shape[:2])}. Give all one size."
+            )
+    # A blank slice may have been saved in grey, among slices of three contrasts.
+    voxels = np.concatenate(np.broadcast_arrays(*(each.voxels for each in slices)), axis=-1)
+    return replace(slices[0], voxels=voxels)
+
+
+def _decode(
+    path: Path, *, is_mask: bool = False, by_index: bool = False
+) -> tuple[np.ndarray, bool]:
+    """Decode a file by its content, whatever its suffix. Return its pages and if it is a TIFF."""
+    with path.open("rb") as file:
+        header = file.read(26)
+        is_tiff = header[:4] in _TIFF_SIGNATURES
+        if is_tiff and (pages := _decode_unusual_tiff(path)) is not None:
+            return pages, True
+        try:
+            image = Image.open(file, formats=_PILLOW_FORMATS)
+        except Image.DecompressionBombError as error:
+            raise too_large(path, "too many pixels") from error
+        except Image.UnidentifiedImageError as error:
+            raise ValueError(f"its content is none of {', '.join(_PILLOW_FORMATS)}") from error
+        # The further frames of a camera's JPEG (MPO) are only previews.
+        count = getattr(image, "n_frames", 1) if image.format != "MPO" else 1
+        check_size(path, (*image.size, count))
+        if count > 1 and not is_tiff:
+            raise ScanError(f"{path} is an animation of {count} frames. Save each as a picture.")
+        if image.format == "PNG" and header[24:] in _16_BIT_COLOUR_PNGS:
+            pages = _decode_with_itk(path, "PNGImageIO")
+            channels = 3 if pages.shape[-1] >= 3 else 1  # without alpha
+            return pages[..., :channels], False
+        if count == 1:
+            return pillow_pixels(image, is_mask=is_mask, by_index=by_index)[np.newaxis], is_tiff
+        frames = []
+        for index in range(count):
+            image.seek(index)
+            frames.append(pillow_pixels(image, is_mask=is_mask, by_index=by_index))
+        return np.stack(frames), True
+
+
+def _decode_unusual_tiff(path: Path) -> np.ndarray | None:
+    """Decode the pages of a TIFF that Pillow would misread, or return None for any other.
+
+    Pillow is preferred because it knows palettes, rotation and every usual compression.
+    """
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        series = tiff.series[0]
+        page = series.keyframe
+        check_size(path, series.shape)
+        inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
+        alphas = sum(kind != tifffile.EXTRASAMPLE.UNSPECIFIED for kind in page.extrasamples)
+        channels = page.samplesperpixel - alphas
+        shown_as_grey = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
+        if page.bitspersample <= 8:
+            usual = series.dtype.kind != "i" and not (shown_as_grey and channels > 1)
+        else:
+            # Pillow swaps the bytes of compressed big-endian samples twice, unless unsigned.
+            types = "H" if tiff.byteorder == ">" and page.compression != 1 else "Hhif"
+            usual = page.samplesperpixel == 1 and series.dtype.char in types and not inverted
+        if usual and len(series.axes.replace("S", "")) <= 3 and "C" not in series.axes:
+            return None
+        if page.compression in tifffile.TIFF.DECOMPRESSORS:
+            pages = _arrange_tiff_axes(path, series.asarray(), series.axes)
+        else:  # tifffile has no LZW of its own
+            pages = _decode_with_itk(path, "TIFFImageIO")
+    if "S" in series.axes:
+        pages = pages[..., :channels]
+    return pages.max() - pages if inverted else pages
+
+
+def _arrange_tiff_axes(path: Path, samples: np.ndarray, axes: str) -> np.ndarray:
+    """Order tifffile's axes: Y and X span a slice, C or S the contrasts, any other the pages."""
+    channel_axes = [index for index, axis in enumerate(axes) if axis in "CS"]
+    page_axes = [index for index, axis in enumerate(axes) if axis not in "CSYX"]
+    if sum(samples.shape[index] > 1 for index in page_axes) > 1 or len(channel_axes) > 1:
+        raise ScanError(
+            f"{path} has shape {shape_text(samples.shape)} ({axes}), which is more than one "
+            "volume. Save the one you need as a file of its own."
+        )
+    y, x = axes.index("Y"), axes.index("X")
+    channels = samples.shape[channel_axes[0]] if channel_axes else 1
+    ordered = samples.transpose(*page_axes, y, x, *channel_axes)
+    return ordered.reshape(-1, samples.shape[y], samples.shape[x], channels)
+
+
+def _decode_with_itk(path: Path, image_io: str) -> np.ndarray:
+    """Decode pages of any depth with the SimpleITK decoder named `image_io`."""
+    import SimpleITK
+
+    image: Any = SimpleITK.ReadImage(path, imageIO=image_io)
+    shape = image.GetHeight(), image.GetWidth(), image.GetNumberOfComponentsPerPixel()
+    return SimpleITK.GetArrayFromImage(image).reshape(-1, *shape)
+
+
+def read_matlab(files: Sequence[Path]) -> Scan:
+    """Read the image in a MATLAB 7.3 file with a `cjdata` structure."""
+    return _read_matlab_field(files[0], "image")
+
+
+def read_matlab_mask(files: Sequence[Path], by_index: bool) -> Scan:
+    """Read the mask in such a file. It has no palette, so `by_index` makes no difference."""
+    return _read_matlab_field(files[0], "tumorMask")
+
+
+def matlab_facts(path: Path) -> tuple[str | None, str | None, bool]:
+    """Read a MATLAB file's label and patient id, and whether it holds a mask."""
+    with _open_matlab(path) as fields:
+        sizes = [fields[name].size for name in ("label", "PID") if name in fields]
+        if max(sizes, default=0) > _MAX_MATLAB_FIELD_SIZE:
+            raise ValueError("its label or PID is a large array")
+        label = _MATLAB_LABELS.get(int(fields["label"][()].item())) if "label" in fields else None
+        characters = fields["PID"][()].ravel() if "PID" in fields else ()
+        patient = "".join(map(chr, characters)).strip("\0 ") or None
+        return label, patient, "tumorMask" in fields
+
+
+def _read_matlab_field(path: Path, name: str) -> Scan:
+    with _open_matlab(path) as fields:
+        check_size(path, fields[name].shape)
+        return Scan.from_picture(fields[name][()].T)  # MATLAB stores columns first
+
+
+@contextmanager
+def _open_matlab(path: Path) -> Iterator[Any]:
+    """Open the `cjdata` structure of a MATLAB 7.3 file, which is an HDF5 group."""
+    import h5py
+
+    with reading(path):
+        if path.stat().st_size and not h5py.is_hdf5(path):
+            raise ScanError(f"{path} is not a MATLAB 7.3 file. Save it with the option -v7.3.")
+        with h5py.File(path, "r") as file:
+            if "cjdata/image" not in file:
+                raise ScanError(f"{path} holds no cjdata.image. Save the scan as NIfTI or PNG.")
+            yield file["cjdata"]

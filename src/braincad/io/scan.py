@@ -1,75 +1,329 @@
-"""Scans and masks in memory."""
+"""The types for images in memory: `Scan`, `Mask`, the `Grid` that they lie on, and `Box`."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from braincad.errors import InputError
+
 # Columns run to the patient's left and rows to the back, as a radiologist views an axial slice.
 PICTURE_AFFINE = np.diag([-1.0, -1.0, 1.0, 1.0])
+# The nibabel orientation that leaves every axis as it is.
+SAME_AXES = np.array([[0, 1], [1, 1], [2, 1]])
+
+BOX_FORMS = ("x0,y0,x1,y1", "x0,y0,x1,y1,z0,z1")  # how users write a box, in 2D and in 3D
 
 
 @dataclass(frozen=True, eq=False)
-class FileGrid:
-    """The grid of a volume's file, where the Scan read from it has another."""
+class StoredAxes:
+    """How a volume's file stores its voxels, where reading has reoriented them.
 
-    affine: np.ndarray  # as the header has it
-    turn: np.ndarray  # a nibabel orientation that takes the Scan's axes back to the file's
+    Attributes
+    ----------
+    affine
+        The affine in the file's header.
+    orientation
+        The nibabel orientation array that takes the scan's axes back to the file's.
+    """
+
+    affine: np.ndarray
+    orientation: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """The geometry of a scan, without its voxels.
+
+    Attributes
+    ----------
+    shape
+        The number of voxels along x, y and z.
+    affine
+        The 4 x 4 matrix from voxel indices to RAS coordinates.
+    in_mm
+        Whether those coordinates are millimetres. If not, the spacing is unknown.
+    stored_axes
+        The axes of the scan's file, or None if they are the grid's own.
+    """
+
+    shape: tuple[int, ...]
+    affine: np.ndarray
+    in_mm: bool
+    stored_axes: StoredAxes | None = None
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether it is the grid of a 2D image."""
+        return self.shape[2] == 1
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """The size of a voxel along x, y and z."""
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    def as_stored(self) -> "Grid":
+        """Return the grid with the axes and affine of the scan's file."""
+        if self.stored_axes is None:
+            return self
+        axes = np.argsort(self.stored_axes.orientation[:, 0])
+        return Grid(tuple(self.shape[axis] for axis in axes), self.stored_axes.affine, self.in_mm)
+
+    def to_stored(self, values: np.ndarray) -> np.ndarray:
+        """Reorient an (x, y, z) array on this grid to the axes of the scan's file."""
+        if self.stored_axes is None:
+            return values
+        from nibabel import orientations
+
+        return orientations.apply_orientation(values, self.stored_axes.orientation)
+
+    def from_stored(self, values: np.ndarray) -> np.ndarray:
+        """Reorient a 3D array on the axes of the scan's file to this grid."""
+        if self.stored_axes is None:
+            return values
+        from nibabel import orientations
+
+        inverse = orientations.ornt_transform(SAME_AXES, self.stored_axes.orientation)
+        return orientations.apply_orientation(values, inverse)
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """One picture or volume, on its file's own grid.
+    """One 2D image or volume, with one or more contrasts, at its original resolution.
 
-    `voxels` is finite float32, shaped (contrasts, x, y, z). In a picture x is the column, y the
-    row, and z has length 1. `affine` takes voxel indices to RAS coordinates, which are
-    millimetres if `in_mm`.
+    Attributes
+    ----------
+    voxels
+        Finite float32 values, shaped (contrasts, x, y, z). In a 2D image x is the column, y is
+        the row, and z has length 1.
+    affine
+        The 4 x 4 matrix from voxel indices to RAS coordinates.
+    in_mm
+        Whether those coordinates are millimetres. If not, the spacing is unknown.
+    placed
+        Whether the file itself says where the voxels lie, so that `affine` can be trusted to
+        align the scan with another.
+    stored_axes
+        The axes of the scan's file, or None if they are those of `voxels`.
+    contrast_names
+        The name of each contrast, if they have names. See `contrasts`.
     """
 
     voxels: np.ndarray
     affine: np.ndarray
     in_mm: bool
-    placed: bool = False  # whether `affine` is the file's own word on where the voxels lie
-    file_grid: FileGrid | None = None
+    placed: bool = False
+    stored_axes: StoredAxes | None = None
+    contrast_names: tuple[str, ...] = ()
 
     @classmethod
-    def from_picture(cls, pixels: np.ndarray) -> "Scan":
-        """Wrap an array shaped (rows, columns) or (rows, columns, contrasts)."""
+    def from_picture(cls, pixels: np.ndarray) -> Self:
+        """Make a 2D scan from an array shaped (rows, columns) or (rows, columns, contrasts)."""
         voxels = np.atleast_3d(np.asarray(pixels, dtype=np.float32)).T
         return cls(voxels[..., np.newaxis], PICTURE_AFFINE, in_mm=False)
 
     @property
+    def grid(self) -> Grid:
+        """The scan's geometry."""
+        return Grid(self.shape, self.affine, self.in_mm, self.stored_axes)
+
+    @property
+    def contrasts(self) -> tuple[str, ...]:
+        """A name for each contrast: that of its own file, or else its number from 1."""
+        if len(self.contrast_names) == len(self.voxels):
+            return self.contrast_names
+        return tuple(str(index + 1) for index in range(len(self.voxels)))
+
+    @property
     def shape(self) -> tuple[int, ...]:
+        """The number of voxels along x, y and z."""
         return self.voxels.shape[1:]
 
     @property
     def is_picture(self) -> bool:
-        return self.shape[2] == 1
+        """Whether it is a 2D image."""
+        return self.grid.is_picture
 
     @property
     def spacing(self) -> np.ndarray:
-        return np.linalg.norm(self.affine[:3, :3], axis=0)
+        """The size of a voxel along x, y and z."""
+        return self.grid.spacing
+
+    def as_stored(self) -> Self:
+        """Return the scan with the axes and affine of its file."""
+        if self.stored_axes is None:
+            return self
+        voxels = np.stack([self.grid.to_stored(contrast) for contrast in self.voxels])
+        return replace(self, voxels=voxels, affine=self.stored_axes.affine, stored_axes=None)
 
     def slices(self) -> tuple[np.ndarray, tuple[float, float]]:
-        """The scan as a viewer shows it, and the (height, width) of a pixel.
+        """Arrange the scan as a viewer shows it.
 
-        The array is shaped (slices, contrasts, rows, columns). A picture is left as it is; a
-        volume gives axial slices from the bottom up, whatever the order of its file's axes.
+        Returns
+        -------
+        slices : ndarray of shape (slices, contrasts, rows, columns)
+            A 2D image as it is, or a volume's axial slices from the bottom up, whatever the order
+            of its file's axes.
+        pixel_size : tuple of float
+            The height and width of a pixel.
         """
         voxels, spacing = self.voxels.transpose(1, 2, 3, 0), self.spacing
         if not self.is_picture:
             from nibabel import orientations
 
-            turn = orientations.ornt_transform(
+            to_axial = orientations.ornt_transform(
                 orientations.io_orientation(self.affine), orientations.axcodes2ornt("LPS")
             )
-            voxels = orientations.apply_orientation(voxels, turn)
-            spacing = spacing[np.argsort(turn[:, 0])]
+            voxels = orientations.apply_orientation(voxels, to_axial)
+            spacing = spacing[np.argsort(to_axial[:, 0])]
         return voxels.transpose(2, 3, 1, 0), (float(spacing[1]), float(spacing[0]))
 
 
 @dataclass(frozen=True, eq=False)
 class Mask:
-    """A lesion on a scan's grid: `voxels` is boolean, shaped (x, y, z)."""
+    """Integer labels on a scan's grid, with 0 for background. `Mask.of` makes one.
 
-    voxels: np.ndarray
-    affine: np.ndarray
+    Only the bounding box of the labels is stored, so thousands of masks fit in memory.
+
+    Attributes
+    ----------
+    crop
+        The labels inside the bounding box, as uint8. It has no elements if the mask is empty.
+    offset
+        The (x, y, z) index on the grid at which `crop` starts.
+    grid
+        The geometry of the scan.
+    """
+
+    crop: np.ndarray
+    offset: tuple[int, ...]
+    grid: Grid
+
+    @classmethod
+    def of(cls, array: np.ndarray, grid: Grid) -> Self:
+        """Make a mask from an array that covers the whole grid.
+
+        Parameters
+        ----------
+        array
+            Booleans, or integer labels from 0 to 255, shaped (x, y, z). It is copied.
+        grid
+            The geometry of the scan, such as ``scan.grid``.
+
+        Raises
+        ------
+        InputError
+            If the array has other values, or another shape than the grid.
+        """
+        if array.shape != tuple(grid.shape) or array.dtype.kind not in "biu":
+            raise InputError(
+                f"The mask holds {array.dtype} values shaped {array.shape}. Give Booleans or "
+                f"integers shaped {grid.shape}."
+            )
+        footprint = array.any(axis=2)
+        xs, ys = np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0))
+        if not len(xs):
+            return cls(np.zeros((0, 0, 0), np.uint8), (0, 0, 0), grid)
+        crop = array[xs[0] : xs[-1] + 1, ys[0] : ys[-1] + 1]
+        zs = np.flatnonzero(crop.any(axis=(0, 1)))
+        crop = crop[:, :, zs[0] : zs[-1] + 1]
+        if crop.min() < 0 or crop.max() > 255:
+            raise InputError(
+                f"The mask has labels from {array.min()} to {array.max()}. Keep them from 0 to 255."
+            )
+        return cls(crop.astype(np.uint8, order="C"), (int(xs[0]), int(ys[0]), int(zs[0])), grid)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The label of every voxel, as a new uint8 array shaped (x, y, z)."""
+        return self._on_grid(self.crop)
+
+    @property
+    def voxels(self) -> np.ndarray:
+        """Whether each voxel has a label, as a new Boolean array shaped (x, y, z)."""
+        return self._on_grid(self.crop != 0)
+
+    @property
+    def affine(self) -> np.ndarray:
+        """The 4 x 4 matrix from voxel indices to RAS coordinates."""
+        return self.grid.affine
+
+    @property
+    def count(self) -> int:
+        """The number of voxels that have a label."""
+        return int(np.count_nonzero(self.crop))
+
+    def _on_grid(self, crop: np.ndarray) -> np.ndarray:
+        whole = np.zeros(self.grid.shape, crop.dtype)
+        sides = zip(self.offset, crop.shape, strict=True)
+        whole[tuple(slice(start, start + length) for start, length in sides)] = crop
+        return whole
+
+
+@dataclass(frozen=True)
+class Box:
+    """A box of whole pixels or voxels, which excludes its upper ends. `Box.of` checks one.
+
+    In a 2D image x is the column and y is the row, from 0. In a volume x, y and z count voxels
+    along the file's own axes. `z0` and `z1` are None if the box has no depth.
+    """
+
+    x0: int
+    y0: int
+    x1: int
+    y1: int
+    z0: int | None = None
+    z1: int | None = None
+
+    @classmethod
+    def of(cls, given: "Box | Sequence[float] | str") -> "Box":
+        """Make a box from x0, y0, x1, y1 and optionally z0, z1, as numbers or text with commas.
+
+        Raises
+        ------
+        InputError
+            If there are not four or six whole numbers, or if the box is empty.
+        """
+        box = given if isinstance(given, Box) else cls(*whole_numbers(given, "box", BOX_FORMS))
+        if any(side.start >= side.stop for side in box.slices):
+            raise InputError(
+                f"The box {box} is empty. Each upper end must exceed its lower end, in the order "
+                f"{BOX_FORMS[len(box.slices) - 2]}."
+            )
+        return box
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self.numbers))
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.numbers)
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """The four or six numbers, in the order in which users give them."""
+        depth = () if self.z0 is None or self.z1 is None else (self.z0, self.z1)
+        return (self.x0, self.y0, self.x1, self.y1, *depth)
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """The box's extent along x, y and, if it has depth, z."""
+        depth = () if self.z0 is None else (slice(self.z0, self.z1),)
+        return (slice(self.x0, self.x1), slice(self.y0, self.y1), *depth)
+
+
+def whole_numbers(
+    given: Sequence[float] | str, what: str, forms: tuple[str, str]
+) -> tuple[int, ...]:
+    """Parse the pixel coordinates of a box or point, which must match its 2D or its 3D form."""
+    try:
+        numbers = [float(item) for item in (given.split(",") if isinstance(given, str) else given)]
+    except (TypeError, ValueError):
+        numbers = []
+    counts = [len(form.split(",")) for form in forms]
+    if len(numbers) not in counts or not all(number.is_integer() for number in numbers):
+        raise InputError(
+            f"The {what} {given!r} is not understood. Give whole numbers of pixels: {forms[0]}, or "
+            f"in a volume {forms[1]}."
+        )
+    return tuple(map(int, numbers))

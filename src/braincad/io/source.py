@@ -1,201 +1,354 @@
-"""Where a scan or mask lies on disk, and how to read it."""
+"""Where a scan or mask lies, in files or in memory, and how to read it."""
 
+import hashlib
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import Self
 
 import numpy as np
+from PIL import Image
 
-from braincad.errors import ScanError, listing
-from braincad.io.dicom import read_dicom
-from braincad.io.formats import (
-    FORMATS,
-    PICTURES,
-    check_size,
-    format_of,
-    reading,
-    shape_text,
-    split_name,
-)
-from braincad.io.grids import as_stored, from_stored, on_grid, stand_upright
-from braincad.io.matlab import read_matlab
-from braincad.io.pictures import read_picture, read_picture_labels
+from braincad.errors import InputError, ScanError, listing
+from braincad.io.checks import check_size, reading, shape_text
+from braincad.io.formats import FORMATS, reader_for, split_name
+from braincad.io.memory import MemoryImage, is_nibabel_image
 from braincad.io.scan import Mask, Scan
-from braincad.io.volumes import read_itk, read_nibabel
+from braincad.io.volumes import check_orientation, orient
 
-_VOLUME_READERS = {
-    "NIfTI": read_nibabel,
-    "Analyze": read_nibabel,
-    "MGZ": read_nibabel,
-    "NRRD": read_itk,
-    "MHA": read_itk,
-}
+
+def is_image(value: object) -> bool:
+    """Tell whether `value` is of a type that `from_memory` takes, as opposed to a path or table.
+
+    Any array counts, so that `from_memory` can say what is wrong with its shape or values.
+    """
+    return isinstance(value, np.ndarray | Image.Image | Scan | Mask) or is_nibabel_image(value)
 
 
 @dataclass(frozen=True)
-class ScanSource:
-    """All that is needed to read one scan. It holds no label, patient or mask.
+class _Source:
+    """What the sources of scans and masks have in common.
 
-    `files` are one file, a header and its data, a DICOM series, or pictures to stack in order;
-    or one such set after another for several contrasts.
+    Attributes
+    ----------
+    files
+        One file, a header and its data, a DICOM series, or 2D images to stack in order. It is
+        empty for an image in memory.
+    spellings
+        How a table names each set of files, if not by its first file: a pattern or a folder.
+    image
+        The copy of an image in memory.
     """
 
     files: tuple[Path, ...]
-    counts: tuple[int, ...] = ()  # how many of `files` each contrast has, if there are several
-    orientation: str | None = None  # where a volume's axes point, whatever its header says
-    spellings: tuple[str, ...] = ()  # a table's name for each set, if not that of its first file
+    spellings: tuple[str, ...] = field(default=(), kw_only=True)
+    image: MemoryImage | None = field(default=None, kw_only=True)
 
-    @classmethod
-    def of_contrasts(cls, sources: Sequence["ScanSource"]) -> "ScanSource":
-        if len(sources) == 1:
-            return sources[0]
-        return cls(
-            tuple(file for source in sources for file in source.files),
-            tuple(len(source.files) for source in sources),
-            next((source.orientation for source in sources if source.orientation), None),
-            tuple(name for source in sources for name in source.names),
-        )
+    @property
+    def in_memory(self) -> bool:
+        """Whether it was given as an object, and so has no files."""
+        return self.image is not None
+
+    @property
+    def name(self) -> str:
+        """What messages call it: the path of its first file, or its name in memory."""
+        return self.image.name if self.image else str(self.files[0])
 
     @property
     def names(self) -> tuple[str, ...]:
         """How a table names each contrast, with absolute paths."""
-        return self.spellings or (str(self.files[0]),)
+        return self.spellings or (self.name,)
 
     @property
     def stem(self) -> str:
-        """A short name for files made from this scan. Two scans may share it."""
+        """A short name for the files made from it. Two scans may share one."""
+        if self.image:
+            return re.sub(r"[^\w-]+", "_", self.name).strip("_") or "scan"
         first = self.files[0]
-        whole_folder = self.spellings and self.spellings[0] != str(first)
-        return first.parent.name if whole_folder else split_name(first.name)[0]
+        is_whole_folder = self.names[0] != str(first)
+        return first.parent.name if is_whole_folder else split_name(first.name)[0]
 
     @property
     def format(self) -> str:
-        """The kind of file, as users name it."""
+        """The file format as users name it, or the type of an image in memory."""
+        if self.image:
+            return self.image.format
         return FORMATS.get(split_name(self.files[0].name)[1], "DICOM")
 
     @property
-    def recipe(self) -> str:
-        """Whatever, besides the bytes of `files`, decides what `read` gives."""
-        tcga = self.files[0].name.startswith("TCGA_")  # see `read_picture`
-        return f"{self.counts} {self.orientation} {tcga}"
+    def n_bytes(self) -> int:
+        """The size of its files or its copy, or 0 if it is unreadable, which `read` reports."""
+        if self.image:
+            return self.image.n_bytes
+        try:
+            return sum(file.stat().st_size for file in self.files)
+        except OSError:
+            return 0
 
-    def read(self) -> Scan:
-        """Raises ScanError, naming the file, if it is no usable scan."""
-        if not self.counts:
-            return self._read_contrast(self.files)
-        sets = [self.files[a:b] for a, b in pairwise(accumulate(self.counts, initial=0))]
-        first = self._read_contrast(sets[0])
-        check_size(self.files[0], (*first.shape, len(sets)))
-        others = [
-            _fitted(self._read_contrast(files), first, files[0], order=1) for files in sets[1:]
-        ]
-        return replace(first, voxels=np.concatenate([first.voxels, *others]))
-
-    def _read_contrast(self, files: tuple[Path, ...]) -> Scan:
-        scan = _read(files, self.orientation)
-        low, high = scan.voxels.min(), scan.voxels.max()
-        if not (np.isfinite(low) and np.isfinite(high)):
-            finite = np.isfinite(scan.voxels)
-            # What is not a number is background, so it must not be brighter than any tissue.
-            low = scan.voxels.min(where=finite, initial=0)
-            scan = replace(scan, voxels=np.where(finite, scan.voxels, low))
-            high = scan.voxels.max()
-            low = scan.voxels.min()
-        if low == high:
-            raise ScanError(f"{files[0]} is constant: every value is {low:g}. Remove it.")
-        return scan
+    def _digest(self, *options: object) -> str:
+        """Hash the content with the format and the `options` that decide how it is read."""
+        parts = [self.format, *options]
+        if self.image:
+            self.image.check()
+            parts.append(self.image.digest)
+        for path in self.files:
+            digest = hashlib.sha256()
+            with reading(path), path.open("rb") as file:
+                while block := file.read(2**16):  # `file_digest` spends longer on its buffer
+                    digest.update(block)
+            parts.append(digest.hexdigest())
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
-class MaskSource:
-    """All that is needed to read one reference mask."""
+class ScanSource(_Source):
+    """All that is needed to read one scan. It holds no label, patient or mask.
 
-    files: tuple[Path, ...]
-    labels: tuple[int, ...] | None = None  # the values that are lesion; None for all but 0
-    spellings: tuple[str, ...] = ()
+    Attributes
+    ----------
+    files
+        One file, a header and its data, a DICOM series, or 2D images to stack in order. With
+        several contrasts, one such set follows another. It is empty for an image in memory.
+    counts
+        How many of `files` each contrast has, if there are several sets.
+    orientation
+        Where a volume's axes point, such as "LAS", whatever its header says.
+    """
+
+    counts: tuple[int, ...] = ()
+    orientation: str | None = None
+
+    @classmethod
+    def from_memory(
+        cls, image: object, *, name: str = "image", orientation: str | None = None
+    ) -> Self:
+        """Make a source from a copy of an image in memory.
+
+        Parameters
+        ----------
+        image
+            A nibabel image, a Pillow image, a `Scan` or an array. An array shaped (rows, columns),
+            or (rows, columns, 3 or 4) for colour, is read as its PNG would be. Any other 3D array
+            is a volume of unknown spacing, whose axes point right, anterior and superior.
+        name
+            What messages and output files call it.
+        orientation
+            Where the axes of a 3D array or nibabel image point instead, such as "LAS".
+
+        Raises
+        ------
+        InputError
+            If `image` is none of these. An image that is constant, 4D or too large raises a
+            ScanError only when it is read, as a file does.
+        """
+        return cls(
+            (),
+            image=MemoryImage.of(image, name, is_mask=False),
+            orientation=check_orientation(orientation) if orientation else None,
+        )
+
+    @classmethod
+    def of_contrasts(cls, sources: Sequence["ScanSource"]) -> "ScanSource":
+        """Join sources in files as the contrasts of one scan."""
+        if len(sources) == 1:
+            return sources[0]
+        if any(source.in_memory for source in sources):
+            raise InputError(
+                "Images in memory cannot be joined as contrasts. Give their files, or one Scan "
+                "that holds all the contrasts."
+            )
+        return cls(
+            tuple(file for source in sources for file in source.files),
+            tuple(len(source.files) for source in sources),
+            next((source.orientation for source in sources if source.orientation), None),
+            spellings=tuple(name for source in sources for name in source.names),
+        )
+
+    def digest(self) -> str:
+        """Hash all that decides the voxels and geometry. Raise a ScanError if it is unreadable."""
+        return self._digest(self.counts, self.orientation)
+
+    def read(self) -> Scan:
+        """Read the scan.
+
+        Returns
+        -------
+        Scan
+            Its contrasts on the grid of the first, with non-finite values set to background.
+
+        Raises
+        ------
+        ScanError
+            If it is missing, damaged, constant or too large. The message names the file.
+        """
+        if not self.counts:
+            return self._read_contrast(self.files)
+        bounds = pairwise(accumulate(self.counts, initial=0))
+        sets = [self.files[start:stop] for start, stop in bounds]
+        first = self._read_contrast(sets[0])
+        check_size(self.name, (*first.shape, len(sets)))
+        others = [
+            _on_grid_of(first, self._read_contrast(files), files[0], order=1) for files in sets[1:]
+        ]
+        return replace(
+            first,
+            voxels=np.concatenate([first.voxels, *others]),
+            contrast_names=tuple(split_name(files[0].name)[0] for files in sets),
+        )
+
+    def _read_contrast(self, files: Sequence[Path]) -> Scan:
+        """Read one set of files, or the image in memory."""
+        name = self.name if self.image else files[0]
+        with reading(name):
+            if self.image:
+                scan, is_volume = self.image.read()
+            else:
+                reader = reader_for(files[0])
+                scan, is_volume = reader.read(files), reader.kind == "volume"
+            if is_volume:
+                scan = orient(scan, self.orientation)
+            _check_not_empty(scan)
+        return _finite_and_varying(scan, name)
+
+
+@dataclass(frozen=True)
+class MaskSource(_Source):
+    """All that is needed to read one reference mask.
+
+    Attributes
+    ----------
+    files
+        As for a `ScanSource` with one contrast.
+    labels
+        The values that count as lesion, or None for all but 0.
+    """
+
+    labels: tuple[int, ...] | None = None
+
+    @classmethod
+    def from_memory(cls, image: object, *, name: str = "mask") -> Self:
+        """Make a source from a copy of a mask in memory.
+
+        Parameters
+        ----------
+        image
+            A nibabel image, a Pillow image, a `Mask` or an array. An array has the axes of its
+            scan's own array or file: (rows, columns) for a 2D image, and (x, y, z) for a volume.
+        name
+            What messages call it.
+
+        Raises
+        ------
+        InputError
+            If `image` is none of these.
+        """
+        return cls((), image=MemoryImage.of(image, name, is_mask=True))
+
+    def digest(self) -> str:
+        """Hash all that decides the mask, but its scan. Raise a ScanError if it is unreadable."""
+        return self._digest(self.labels)
 
     def read(self, scan: Scan) -> Mask:
-        """The mask on the grid of `scan`. Raises ScanError if it cannot be put there."""
-        path = self.files[0]
-        stored = _read(self.files, mask=self)
+        """Read the mask onto the grid of `scan`.
+
+        Returns
+        -------
+        Mask
+            The label 1 for lesion, and 0 for background.
+
+        Raises
+        ------
+        ScanError
+            If the mask is unreadable, has no background, or cannot be placed on the scan.
+        """
+        stored, is_volume = self._read_values(scan)
         values = np.nan_to_num(stored.voxels[:1])
         lesion = np.isin(values.round(), self.labels) if self.labels else values != 0
         if not self.labels and lesion.all() and np.ptp(values):
             raise ScanError(
-                f"The mask {path} has no background: its values are "
+                f"The mask {self.name} has no background: its values are "
                 f"{listing(f'{value:g}' for value in np.unique(values))}. Save it with 0 for "
                 "background, or name the lesion's values with --mask-labels."
             )
         stored = replace(stored, voxels=lesion.view(np.uint8))
-        if format_of(path) in _VOLUME_READERS:  # drawn on the scan's file, not on its picture
-            voxels = from_stored(_fitted(stored, as_stored(scan), path, order=0), scan)
-        else:
-            voxels = _fitted(stored, scan, path, order=0)
-        return Mask(voxels[0].astype(bool), scan.affine)
+        if is_volume:  # it was drawn on the scan's file, before any reorientation
+            on_file_axes = _on_grid_of(scan.as_stored(), stored, self.name, order=0)[0]
+            return Mask.of(scan.grid.from_stored(on_file_axes), scan.grid)
+        return Mask.of(_on_grid_of(scan, stored, self.name, order=0)[0], scan.grid)
+
+    def _read_values(self, scan: Scan) -> tuple[Scan, bool]:
+        """Read the values on the mask's own grid, and tell whether it is stored as a volume."""
+        if self.image:
+            may_be_colour = scan.is_picture and scan.stored_axes is None
+            return self.image.read(is_mask=True, may_be_colour=may_be_colour)
+        reader = reader_for(self.files[0])
+        with reading(self.files[0]):
+            if reader.read_mask:
+                stored = reader.read_mask(self.files, bool(self.labels))
+            else:
+                stored = reader.read(self.files)
+            _check_not_empty(stored)
+        return stored, reader.kind == "volume"
 
 
-def _read(
-    files: tuple[Path, ...], orientation: str | None = None, *, mask: MaskSource | None = None
-) -> Scan:
-    """Hand one contrast, or a mask, to the reader of its format."""
-    path = files[0]
-    with reading(path):
-        kind = format_of(path)
-        if kind in PICTURES.values():
-            return _read_pictures(files, mask)
-        if kind in _VOLUME_READERS:
-            scan = _VOLUME_READERS[kind](path)
-            scan = scan if mask else stand_upright(scan, orientation)
-        elif kind == "DICOM":
-            scan = read_dicom(files)
-        elif kind == "MATLAB":
-            scan = read_matlab(path, "tumorMask" if mask else "image")
-        else:
-            path.stat()
-            raise ScanError(
-                f"{path} is in no format that braincad reads. Convert it to one of "
-                f"{', '.join(dict.fromkeys(FORMATS.values()))}."
-            )
-        if not scan.voxels.size:
-            raise ValueError("it holds no voxels")
-        return scan
+def _check_not_empty(scan: Scan) -> None:
+    if not scan.voxels.size:
+        raise ValueError("it holds no voxels")
 
 
-def _read_pictures(files: tuple[Path, ...], mask: MaskSource | None) -> Scan:
-    slices: list[Scan] = []
-    for path in files:
-        with reading(path):
-            slices.append(
-                read_picture_labels(path, by_index=bool(mask.labels))
-                if mask
-                else read_picture(path)
-            )
-        if len(files) == 1:
-            return slices[0]
-        check_size(path, (*slices[-1].voxels.shape, len(files)))
-        if slices[-1].shape != slices[0].shape:
-            raise ScanError(
-                f"{path} is {shape_text(slices[-1].shape[:2])}, unlike the first slice of its "
-                f"stack, which is {shape_text(slices[0].shape[:2])}. Give all one size."
-            )
-    # A blank slice has equal channels, and so comes as one contrast among slices of three.
-    voxels = np.concatenate(np.broadcast_arrays(*(each.voxels for each in slices)), axis=-1)
-    return replace(slices[0], voxels=voxels)
+def _finite_and_varying(scan: Scan, name: Path | str) -> Scan:
+    """Replace non-finite values with background, and refuse a scan that is constant."""
+    low, high = scan.voxels.min(), scan.voxels.max()
+    if not (np.isfinite(low) and np.isfinite(high)):
+        finite = np.isfinite(scan.voxels)
+        background = scan.voxels.min(where=finite, initial=0)  # no brighter than any tissue
+        scan = replace(scan, voxels=np.where(finite, scan.voxels, background))
+        low, high = scan.voxels.min(), scan.voxels.max()
+    if low == high:
+        raise ScanError(f"{name} is constant: every value is {low:g}. Remove it.")
+    return scan
 
 
-def _fitted(moving: Scan, fixed: Scan, path: Path, *, order: int) -> np.ndarray:
-    with reading(path):
-        voxels = on_grid(moving, fixed, order=order)
-    if voxels is None:
+def _on_grid_of(fixed: Scan, moving: Scan, name: Path | str, *, order: int) -> np.ndarray:
+    """Bring the voxels of `moving` onto the grid of `fixed`, by splines of the given `order`.
+
+    Unless both say where they lie, voxels are matched by index and the shapes must be equal.
+    """
+    if not (moving.placed and fixed.placed):
+        if moving.shape == fixed.shape:
+            return moving.voxels
         raise ScanError(
-            f"{path} has shape {shape_text(moving.shape)} and its scan {shape_text(fixed.shape)}, "
+            f"{name} has shape {shape_text(moving.shape)} and its scan {shape_text(fixed.shape)}, "
             "and without an affine in both there is no telling how they overlap. Save both on "
             "one grid."
         )
+    with reading(name):
+        to_moving = np.linalg.solve(moving.affine, fixed.affine)
+        same_place = np.allclose(to_moving, np.eye(4), atol=1e-3)
+        if moving.shape == fixed.shape and (same_place or _has_dummy_affine(moving, to_moving)):
+            return moving.voxels
+        from scipy import ndimage
+
+        contrasts = [
+            ndimage.affine_transform(
+                contrast, to_moving, output_shape=fixed.shape, order=order, mode="grid-constant"
+            )
+            for contrast in moving.voxels
+        ]
+    voxels = np.stack(contrasts)
     if not voxels.any() and moving.voxels.any():
         raise ScanError(
-            f"{path} lies wholly outside its scan, going by their affines. Check that the two "
+            f"{name} lies wholly outside its scan, going by their affines. Check that the two "
             "belong together, and save both on one grid."
         )
     return voxels
+
+
+def _has_dummy_affine(moving: Scan, to_moving: np.ndarray) -> bool:
+    """Detect an array that a script saved with the identity affine, far from its scan."""
+    shape = np.array(moving.shape)
+    centre = (shape - 1) / 2
+    shift = np.abs(to_moving[:3, :3] @ centre + to_moving[:3, 3] - centre)
+    return np.array_equal(np.abs(moving.affine), np.eye(4)) and bool((shift > shape / 4).any())

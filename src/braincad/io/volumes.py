@@ -1,26 +1,38 @@
-"""Volumes: NIfTI, Analyze and MGZ by nibabel, NRRD and MHA by SimpleITK."""
+"""Read volumes (NIfTI, Analyze and MGZ by nibabel, NRRD and MHA by SimpleITK), and orient them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from braincad.errors import ScanError
-from braincad.io.formats import check_size, format_of, reading, shape_text
-from braincad.io.scan import Scan
+from braincad.errors import InputError, ScanError
+from braincad.io.checks import check_size, reading, shape_text
+from braincad.io.scan import SAME_AXES, Scan, StoredAxes
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
+# Where the columns, rows and normal of a sagittal, coronal and axial slice point on a screen.
+_RADIOLOGICAL_VIEWS = ("PIL", "LIP", "LPS")
 
-def read_nibabel(path: Path) -> Scan:
+
+def read_nibabel(files: Sequence[Path]) -> Scan:
+    """Read a NIfTI, Analyze or MGZ volume."""
     import nibabel
 
+    path = files[0]
     path.stat()  # nibabel's own error for a missing file has no name in it to report
-    image: Any = nibabel.load(path, mmap=False)
-    shape = _three_axes(path, image.shape)
+    return nibabel_scan(nibabel.load(path, mmap=False), path)
+
+
+def nibabel_scan(image: Any, name: Path | str) -> Scan:
+    """Convert a nibabel image that was loaded from a file to a scan."""
+    import nibabel
+
+    shape = three_axes(name, image.shape)
     if image.get_data_dtype().kind not in "iuf":
-        raise ScanError(f"{path} holds colours or complex numbers. Save it as a grey volume.")
+        raise ScanError(f"{name} holds colours or complex numbers. Save it as a grey volume.")
     voxels = image.get_fdata(dtype=np.float32, caching="unchanged").reshape(1, *shape)
     header = image.header
     if isinstance(header, nibabel.Nifti1Header):
@@ -30,49 +42,96 @@ def read_nibabel(path: Path) -> Scan:
     return Scan(voxels, np.asarray(image.affine, float), in_mm=True, placed=placed)
 
 
-def read_itk(path: Path) -> Scan:
+def read_nrrd(files: Sequence[Path]) -> Scan:
+    """Read an NRRD volume, whose header may be a file of its own."""
+    return _read_itk(files[0], "NrrdImageIO")
+
+
+def read_metaimage(files: Sequence[Path]) -> Scan:
+    """Read an MHA volume, or an MHD header with its data file."""
+    return _read_itk(files[0], "MetaImageIO")
+
+
+def _read_itk(path: Path, image_io: str) -> Scan:
+    """Read a volume with the SimpleITK decoder named `image_io`."""
     import SimpleITK
 
     path.stat()
     reader: Any = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))
-    reader.SetImageIO("NrrdImageIO" if format_of(path) == "NRRD" else "MetaImageIO")
+    reader.SetImageIO(image_io)
     reader.ReadImageInformation()
     size, axes = reader.GetSize(), reader.GetDimension()
-    shape = _three_axes(path, (*size, *[1] * (3 - axes), reader.GetNumberOfComponents()))
+    shape = three_axes(path, (*size, *[1] * (3 - axes), reader.GetNumberOfComponents()))
     voxels = SimpleITK.GetArrayFromImage(reader.Execute()).astype(np.float32).T
     steps = np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing()
-    affine, kept = np.eye(4), min(axes, 3)
-    affine[:kept, :kept], affine[:kept, 3] = steps[:kept, :kept], reader.GetOrigin()[:kept]
+    kept = min(axes, 3)
+    affine = np.eye(4)
+    affine[:kept, :kept] = steps[:kept, :kept]
+    affine[:kept, 3] = reader.GetOrigin()[:kept]
     return Scan(voxels.reshape(1, *shape), LPS_TO_RAS @ affine, in_mm=True, placed=True)
 
 
-def read_itk_picture(path: Path, reader: str) -> np.ndarray:
-    """Samples of any depth, shaped (pages, rows, columns, channels)."""
-    import SimpleITK
-
-    image: Any = SimpleITK.ReadImage(path, imageIO=reader)
-    shape = image.GetHeight(), image.GetWidth(), image.GetNumberOfComponentsPerPixel()
-    return SimpleITK.GetArrayFromImage(image).reshape(-1, *shape)
+def three_axes(name: Path | str, shape: Sequence[int]) -> tuple[int, ...]:
+    """Pad or trim a header's shape to three axes. Refuse one that is 4D or too large."""
+    if further := [length for length in shape[3:] if length != 1]:
+        raise ScanError(
+            f"{name} is 4D, with shape {shape_text([*shape[:3], *further])}: a time series, or "
+            "several contrasts. Save each volume that you need as a file of its own."
+        )
+    check_size(name, shape)
+    return (*shape, 1, 1)[:3]
 
 
 def lacks_orientation(header: Path) -> bool:
-    """Whether a .hdr file is plain Analyze, and not half of a NIfTI pair."""
+    """Tell whether a .hdr file is plain Analyze, and not half of a NIfTI pair."""
     import nibabel
 
     try:
         with reading(header):
             return not nibabel.Nifti1Pair.path_maybe_image(header)[0]
-    except ScanError:  # the cause is told when the scan is read
+    except ScanError:  # the cause is reported when the scan is read
         return True
 
 
-def _three_axes(path: Path, shape: Sequence[int]) -> tuple[int, ...]:
-    if any(length != 1 for length in shape[3:]):
-        found = shape_text([*shape[:3], *(length for length in shape[3:] if length != 1)])
-        raise ScanError(
-            f"{path} is 4D, with shape {found}: a time series, or several contrasts. "
-            "Save each volume that you need as a file of its own."
+def check_orientation(code: str) -> str:
+    """Return an orientation code such as "LAS" in capitals, or raise an InputError."""
+    code = code.strip().upper()
+    axes = sorted("LRPAIS".find(letter) // 2 for letter in code)
+    if axes != [0, 1, 2]:
+        raise InputError(
+            f"The orientation {code!r} is not understood. Give three letters for where the "
+            "file's axes point, one each of L or R, P or A, and I or S, such as LAS."
         )
-    check_size(path, shape)
-    return (*shape, 1, 1)[:3]
+    return code
+
+
+def orient(scan: Scan, orientation: str | None) -> Scan:
+    """Point a volume's axes as the code `orientation` says, if one is given.
+
+    A volume that is a single voxel thick becomes the 2D image that a viewer shows. Either way,
+    the scan remembers the axes of its file, so that masks can be read and written on them.
+    """
+    from nibabel import orientations
+
+    stored_affine = scan.affine
+    if orientation:
+        affine = np.diag([0.0, 0, 0, 1])
+        for axis, (target, sign) in enumerate(orientations.axcodes2ornt(orientation)):
+            affine[int(target), axis] = sign * scan.spacing[axis]
+        stored_axes = StoredAxes(stored_affine, SAME_AXES)
+        scan = replace(scan, affine=affine, placed=False, stored_axes=stored_axes)
+    if not np.isfinite(scan.affine).all() or np.linalg.matrix_rank(scan.affine[:3, :3]) < 3:
+        raise ValueError("the affine in its header is degenerate")
+    if 1 not in scan.shape:
+        return scan
+    axes = orientations.io_orientation(scan.affine)
+    normal = int(axes[scan.shape.index(1), 0])
+    view = orientations.axcodes2ornt(_RADIOLOGICAL_VIEWS[normal])
+    to_view = orientations.ornt_transform(axes, view)
+    return replace(
+        scan,
+        voxels=np.stack([orientations.apply_orientation(each, to_view) for each in scan.voxels]),
+        affine=scan.affine @ orientations.inv_ornt_aff(to_view, scan.shape),
+        stored_axes=StoredAxes(stored_affine, orientations.ornt_transform(view, axes)),
+    )

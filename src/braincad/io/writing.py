@@ -1,37 +1,52 @@
-"""A mask or a map becomes a file."""
+"""Encode masks and maps as files that overlay their scans, and choose the files' names."""
 
 import gzip
 import io
-from dataclasses import replace
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
 
 import numpy as np
 from PIL import Image
 
-from braincad.io.grids import as_stored
-from braincad.io.scan import Mask, Scan
+from braincad.io.scan import Grid, Mask
+
+_MAX_STEM_LENGTH = 200  # file systems allow 255 bytes, and a suffix is still to come
 
 
-def encode_mask(mask: Mask, scan: Scan) -> tuple[str, bytes]:
-    """The suffix and content of a file that overlays the file of `scan`.
+def _mask_as_png(mask: Mask) -> bytes:
+    """Encode a 2D mask as a PNG with 255 for lesion."""
+    content = io.BytesIO()
+    Image.fromarray(mask.voxels[:, :, 0].T.astype(np.uint8) * 255).save(content, "PNG")
+    return content.getvalue()
 
-    A picture gets a PNG of 0 and 255. A volume, even one a single voxel thick, gets a NIfTI of
-    0 and 1 with its own file's axes and affine. The same mask always gives the same bytes.
+
+def _mask_as_nifti(mask: Mask) -> bytes:
+    return encode_values(mask.labels, mask.grid)
+
+
+# Every format in which masks are written, by its suffix.
+MASK_WRITERS: dict[str, Callable[[Mask], bytes]] = {".png": _mask_as_png, ".nii.gz": _mask_as_nifti}
+
+
+def encode_mask(mask: Mask) -> tuple[str, bytes]:
+    """Return the suffix and content of a mask file that overlays the scan's own file.
+
+    A 2D image gets a PNG. A volume, even one a single voxel thick, gets a NIfTI file of the
+    labels. The same mask always gives the same bytes.
     """
-    voxels = mask.voxels.astype(np.uint8)
-    if scan.is_picture and not scan.file_grid:
-        content = io.BytesIO()
-        Image.fromarray(voxels[:, :, 0].T * 255).save(content, "PNG")
-        return ".png", content.getvalue()
-    return ".nii.gz", encode_values(voxels, scan)
+    suffix = ".png" if mask.grid.is_picture and mask.grid.stored_axes is None else ".nii.gz"
+    return suffix, MASK_WRITERS[suffix](mask)
 
 
-def encode_values(voxels: np.ndarray, scan: Scan) -> bytes:
-    """A .nii.gz of values on the grid of `scan`, with its own file's axes and affine."""
-    stored = as_stored(replace(scan, voxels=voxels[np.newaxis]))
-    return encode_volume(stored.voxels[0], stored.affine, in_mm=scan.in_mm)
+def encode_values(values: np.ndarray, grid: Grid) -> bytes:
+    """Encode an (x, y, z) array on `grid` as .nii.gz, with the axes and affine of its file."""
+    return encode_volume(grid.to_stored(values), grid.as_stored().affine, in_mm=grid.in_mm)
 
 
 def encode_volume(voxels: np.ndarray, affine: np.ndarray, *, in_mm: bool = True) -> bytes:
+    """Encode a volume as .nii.gz, without a time stamp."""
     import nibabel
 
     image = nibabel.Nifti1Image(voxels, affine)
@@ -40,3 +55,25 @@ def encode_volume(voxels: np.ndarray, affine: np.ndarray, *, in_mm: bool = True)
     image.set_sform(affine, "scanner")
     image.header.set_xyzt_units("mm" if in_mm else "unknown")
     return gzip.compress(image.to_bytes(), compresslevel=6, mtime=0)
+
+
+def file_stems(images: Sequence[str], stems: Sequence[str]) -> list[str]:
+    """Give each scan a distinct stem for its output files, even where case is ignored.
+
+    Scans that share one of `stems` are told apart by the last folders of their names in `images`,
+    and failing that by a number.
+    """
+    shared = Counter(stem.casefold() for stem in stems)
+    taken = Counter[str]()
+    names = []
+    for image, stem in zip(images, stems, strict=True):
+        if shared[stem.casefold()] > 1:
+            folders = re.findall(r"[\w-]+", str(PurePath(image).parent))
+            stem = "_".join([*folders[-3:], stem])[-_MAX_STEM_LENGTH:]
+        name = stem
+        while taken[name.casefold()]:
+            taken[stem.casefold()] += 1
+            name = f"{stem}_{taken[stem.casefold()]}"
+        taken[name.casefold()] += 1
+        names.append(name)
+    return names

@@ -15,9 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from braincad.errors import InputError
 from braincad.runtime.cache import Cache
-from braincad.runtime.output import writing_to
+from braincad.runtime.output import scratch_folder, writing_to
 from braincad.runtime.progress import say
-from braincad.runtime.scratch import scratch_folder
 
 _SHARED_BYTES = 2**20  # larger arrays go through a file, once for all tasks
 _Saved = dict[int, tuple[str, np.ndarray]]  # by id; each array is kept, lest another take its id

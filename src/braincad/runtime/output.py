@@ -1,40 +1,56 @@
-"""Write results so that nothing is left half-written, and nobody else's file is replaced."""
+"""Write files so that nothing is left half-written, and nobody else's file is replaced."""
 
 import csv
 import hashlib
 import io
 import json
+import math
 import os
 import re
 import secrets
+import shutil
 import signal
 import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from braincad.errors import InputError, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Content = str | bytes
 
 _MANIFEST = ".braincad.json"
-_NUMBER = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]")  # or a lone sign
+_SCRATCH_PREFIX = "braincad-scratch-"
+_STAGING_NAME = re.compile(r"\.braincad-(?P<pid>[0-9]{1,9})-[0-9a-f]{16}\.part")
+_MAX_STAGING_SECONDS = 24 * 3600  # after this long, a live process id is one that was reused
+_FORMULA_STARTS = tuple("=+-@\t\r")
+_NUMBER_OR_SIGN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]")
 
 
-def write_file(path: Path, content: bytes) -> None:
-    """Replace `path` in one step, so that a reader sees the old content or the new."""
-    partial = path.with_name(f".braincad-{secrets.token_hex(8)}.part")
+def write_file(path: Path, content: bytes, *, tidy: bool = True) -> None:
+    """Replace `path` in one step, so that a reader sees either the old content or the new.
+
+    With `tidy`, also remove the partial files that killed runs left in the same folder.
+    """
+    if tidy:
+        _remove_abandoned_staging(path.parent)
+    staged = _staging_path(path.parent)
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
+        staged.write_bytes(content)
+        staged.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        staged.unlink(missing_ok=True)
 
 
 @contextmanager
 def writing_to(path: Path) -> Iterator[None]:
-    """Turn the system's refusal to write into advice."""
+    """Turn an OSError inside this block into an InputError that names `path` and a remedy."""
     try:
         yield
     except OSError as error:
@@ -48,6 +64,39 @@ def check_writable(folder: Path) -> None:
     with writing_to(folder):
         existing = next(each for each in (folder / "_").parents if each.exists())
         tempfile.TemporaryFile(dir=existing).close()
+
+
+@contextmanager
+def scratch_folder(parent: Path) -> Iterator[Path]:
+    """Make a private temporary folder in `parent`, for large arrays that processes share.
+
+    If the run is killed, joblib's resource tracker removes the folder.
+    """
+    from joblib.externals.loky.backend import resource_tracker
+
+    with writing_to(parent):
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder = tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=parent)
+    resource_tracker.register(folder, "folder")
+    try:
+        yield Path(folder)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        resource_tracker.unregister(folder, "folder")
+
+
+def remove_scratch(parent: Path) -> None:
+    """Remove the scratch folders that remain when a resource tracker is killed with its run."""
+    for folder in parent.glob(f"{_SCRATCH_PREFIX}*"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class _WrittenFile(NamedTuple):
+    """One entry of an output folder's manifest."""
+
+    name: str
+    digest: str
+    command: str
 
 
 class OutputFolder:
@@ -73,59 +122,71 @@ class OutputFolder:
         *,
         tidy: bool = True,
     ) -> None:
-        """Write `files`, by relative name. With `tidy`, remove what else `command` wrote before."""
+        """Write all of `files`, by relative name, or none of them.
+
+        With `tidy`, also remove the other files that `command` wrote here before.
+        """
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".braincad-", dir=self.path) as staging:
+            _remove_abandoned_staging(self.path)
+            staging = _staging_path(self.path)
+            staging.mkdir(mode=0o700)
+            try:
                 new = {}
                 for name, content in files.items() if isinstance(files, Mapping) else files:
-                    staged = Path(staging, name)
+                    staged = staging / name
                     staged.parent.mkdir(parents=True, exist_ok=True)
                     staged.write_bytes(content.encode() if isinstance(content, str) else content)
-                    new[name] = _digest(staged)
+                    new[name] = _WrittenFile(name, _digest(staged), command)
                 with _uninterrupted():
-                    self._commit(command, Path(staging), new, tidy)
+                    self._commit(command, staging, new, tidy)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
 
     def results(self) -> set[Path]:
-        """The masks and maps that braincad drew here, which must never be taken for data."""
-        drawn = ("evaluate", "predict", "segment")
-        return {self.path / name for name, _, command in self._manifest() if command in drawn}
+        """List the results written here, whose masks and maps must never be taken for data."""
+        commands = ("evaluate", "predict", "segment")
+        return {self.path / file.name for file in self._manifest() if file.command in commands}
 
-    def _commit(self, command: str, staging: Path, new: dict[str, str], tidy: bool) -> None:
+    def _commit(
+        self, command: str, staging: Path, new: dict[str, _WrittenFile], tidy: bool
+    ) -> None:
+        """Move the staged files into place, and bring the manifest up to date."""
         own = self._own_files()
         self._refuse_foreign(new, own)
-        written = [[name, digest, command] for name, digest in new.items()]
-        stale = {name for name in own if name not in new and own[name][2] == command and tidy}
-        others = [entry for name, entry in own.items() if name not in new and name not in stale]
+        others = [file for file in own.values() if file.name not in new]
+        stale = {file for file in others if tidy and file.command == command}
         # With old and new both listed, a kill between two renames disowns nothing.
-        self._record([*own.values(), *written])
+        self._save_manifest([*own.values(), *new.values()])
         for name in new:
             (self.path / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).replace(self.path / name)
-        for name in stale:
-            (self.path / name).unlink()
-        self._record(others + written)
+        for file in stale:
+            (self.path / file.name).unlink()
+        self._save_manifest([*(file for file in others if file not in stale), *new.values()])
 
-    def _record(self, entries: list[list[str]]) -> None:
-        write_file(self.path / _MANIFEST, json.dumps(entries).encode())
-
-    def _own_files(self) -> dict[str, list[str]]:
-        """[name, digest, command] for each file that is still as braincad wrote it."""
+    def _own_files(self) -> dict[str, _WrittenFile]:
+        """Find the files that are still as braincad wrote them, by name."""
         own = {}
-        for name, digest, command in self._manifest():
-            path = self.path / name
+        for file in self._manifest():
+            path = self.path / file.name
             inside = path.resolve().is_relative_to(self.path.resolve())
-            if inside and path.is_file() and _digest(path) == digest:
-                own[name] = [name, digest, command]
+            if inside and path.is_file() and _digest(path) == file.digest:
+                own[file.name] = file
         return own
 
-    def _manifest(self) -> list[tuple[str, str, str]]:
+    def _manifest(self) -> list[_WrittenFile]:
+        """Read the manifest. One that is missing or damaged lists no files."""
         with suppress(OSError, ValueError, TypeError):
             entries = json.loads((self.path / _MANIFEST).read_bytes())
-            return [(str(name), str(digest), str(command)) for name, digest, command in entries]
+            return [_WrittenFile(*map(str, entry)) for entry in entries]
         return []
 
-    def _refuse_foreign(self, names: Iterable[str], own: Mapping[str, object]) -> None:
+    def _save_manifest(self, files: list[_WrittenFile]) -> None:
+        write_file(self.path / _MANIFEST, json.dumps(files).encode(), tidy=False)
+
+    def _refuse_foreign(self, names: Iterable[str], own: Mapping[str, _WrittenFile]) -> None:
+        """Raise an InputError if a file of the user's stands where one of `names` would go."""
         foreign = set()
         for name in names:
             if name not in own and os.path.lexists(self.path / name):
@@ -138,23 +199,35 @@ class OutputFolder:
             )
 
 
-def csv_text(rows: Sequence[Mapping[str, object]]) -> str:
-    """A table that spreadsheets open as written: no cell is taken for a formula."""
-    columns = list(dict.fromkeys(column for row in rows for column in row))
+def csv_text(table: "pd.DataFrame | Sequence[Mapping[str, object]]") -> str:
+    """Format a table as CSV that spreadsheets open as written, taking no cell for a formula.
+
+    Missing values are blank, Booleans are lower case, and floats have 8 significant digits.
+    """
+    rows: Iterable[Iterable[object]]
+    if isinstance(table, Sequence):
+        columns = list(dict.fromkeys(column for row in table for column in row))
+        rows = ([row.get(column) for column in columns] for row in table)
+    else:
+        columns = list(table.columns)
+        rows = table.astype(object).where(table.notna(), None).to_numpy()
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    writer.writerow(map(_csv_cell, columns))
+    writer.writerows(map(_csv_cell, row) for row in rows)
     return text.getvalue()
 
 
-def _cell(value: object) -> object:
+def _csv_cell(value: object) -> object:
+    if isinstance(value, str):
+        is_formula = value.startswith(_FORMULA_STARTS) and not _NUMBER_OR_SIGN.fullmatch(value)
+        return f"'{value}" if is_formula else value
+    if hasattr(value, "item"):  # a NumPy scalar
+        value = value.item()
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
-        return f"{value:.8g}" if value == value else ""
-    if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")):
-        return value if _NUMBER.fullmatch(value) else f"'{value}"
+        return "" if math.isnan(value) else f"{value:.8g}"
     return value
 
 
@@ -163,12 +236,39 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def _staging_path(folder: Path) -> Path:
+    """Choose a hidden name for work in progress, which tells the process that it belongs to."""
+    return folder / f".braincad-{os.getpid()}-{secrets.token_hex(8)}.part"
+
+
+def _remove_abandoned_staging(folder: Path) -> None:
+    """Remove the staging files and folders of runs that were killed while they were saving."""
+    for path in folder.glob(".braincad-*.part"):
+        with suppress(OSError):  # another run may be removing it too
+            if not _is_abandoned(path):
+                continue
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+
+
+def _is_abandoned(staging: Path) -> bool:
+    import psutil
+
+    name = _STAGING_NAME.fullmatch(staging.name)
+    if name is None:
+        return False
+    age = time.time() - staging.stat().st_mtime
+    return age > _MAX_STAGING_SECONDS or not psutil.pid_exists(int(name["pid"]))
+
+
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
     """Hold back Ctrl-C and termination until the block is done."""
     held: list[int] = []
-    main = threading.current_thread() is threading.main_thread()  # no other gets signals
-    signals = (signal.SIGINT, signal.SIGTERM) if main else ()
+    is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
+    signals = (signal.SIGINT, signal.SIGTERM) if is_main else ()
     handlers = [signal.signal(number, lambda got, _: held.append(got)) for number in signals]
     try:
         yield

@@ -1,6 +1,7 @@
-"""How Numba kernels are compiled, and the one array layout that they take."""
+"""The decorator that compiles numerical kernels with Numba, and the array layout that they take."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numba
 import numpy as np
@@ -8,13 +9,24 @@ import numpy as np
 from braincad.errors import InputError
 
 # Without Python's check for division by zero, and with fast arithmetic, inner loops vectorise.
-kernel = numba.njit(cache=True, fastmath=True, error_model="numpy", nogil=True)
+_OPTIONS: dict[str, Any] = {"fastmath": True, "error_model": "numpy", "nogil": True}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile `function` on its first call, and keep the machine code on disk if possible."""
+    try:
+        return numba.njit(function, cache=True, **_OPTIONS)
+    except RuntimeError:  # Numba can write neither beside the source nor in the user's home
+        return numba.njit(function, **_OPTIONS)
 
 
 def as_volume(
     image: np.ndarray, spacing: Sequence[float] | np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A view of a 2D or 3D image with three axes, and 1 / spacing (0 along an added axis)."""
+    """Check a 2D or 3D image, and return a view of it with three axes and 1 / spacing for each.
+
+    A 2D image gains a first axis of length 1, whose inverse spacing is 0.
+    """
     if image.ndim not in (2, 3) or image.size == 0:
         raise InputError(f"The image is shaped {image.shape}. Give a 2D or 3D array.")
     if not np.isfinite(image).all():
