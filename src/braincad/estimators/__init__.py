@@ -1,4 +1,7 @@
-"""scikit-learn estimators that scikit-learn lacks. They know arrays, not scans."""
+"""Reducers and classifiers, as scikit-learn estimators. They know arrays, not scans.
+
+The five that are exported here are those that scikit-learn lacks. `catalogue` lists them all.
+"""
 
 import lazy_loader
 

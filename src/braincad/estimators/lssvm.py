@@ -1,65 +1,84 @@
 """The least-squares support vector machine."""
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
-from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+import scipy.linalg
 
-from braincad.estimators.solvers.least_squares import lssvm_path
-from braincad.predictors.kernels import Kernel, KernelExpansion
+from braincad.estimators.kernel_machine import KernelMachine, Solutions
+
+# One eigendecomposition takes as long as this many Cholesky factorisations, at 500 to 3,000 rows.
+_MAX_FACTORISATIONS = 12
 
 
-class LSSVM(ClassifierMixin, BaseEstimator):
+class LSSVM(KernelMachine):
     """A kernel classifier with a bias, fitted by one linear system for all classes.
 
-    Each class is regressed against all the others, on targets of +1 and -1. After Suykens and
-    Vandewalle (1999), doi:10.1023/A:1018628609742.
+    Each class is regressed against all the others, on targets of +1 and -1. The fit holds a
+    rows-by-rows matrix in double precision.
 
     Parameters
     ----------
-    C : Larger values fit the training rows more closely.
-    kernel : "linear", "polynomial" or "rbf".
-    gamma : Scales the kernel's argument; larger values give a more local fit. None takes one over
-        the rows' total variance.
-    degree : Of the polynomial kernel, (1 + gamma x.y) ** degree.
+    C : float, default 10.0
+        The cost of a training error. Larger values fit the training rows more closely.
+    kernel : {"rbf", "polynomial", "quadratic", "linear"}, default "rbf"
+        These are exp(-gamma |x - y|^2), (1 + gamma x.y)^degree, the same with a degree of 2, and
+        gamma x.y.
+    gamma : float, optional
+        The scale of the kernel's argument. Larger values give a more local fit. By default it is
+        one over the total variance of the rows.
+    degree : int, default 3
+        The degree of the polynomial kernel.
+    relative_gamma : float, optional
+        If `gamma` is not given, it is this over the rows' mean squared length, which for centred
+        rows is their total variance. One grid of values then suits features of any scale.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+        The classes, sorted.
+
+    References
+    ----------
+    Suykens and Vandewalle (1999), "Least squares support vector machine classifiers",
+    doi:10.1023/A:1018628609742.
     """
 
-    def __init__(
-        self, C: float = 10.0, *, kernel: str = "rbf", gamma: float | None = None, degree: int = 3
-    ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
+    _dtype = np.float64
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> "LSSVM":
-        rows, y = validate_data(self, X, y, dtype=np.float64)
-        check_classification_targets(y)
-        if not self.C > 0 or not (self.gamma is None or self.gamma > 0):
-            raise ValueError(f"C and gamma must be positive, not {self.C} and {self.gamma}")
-        weights = _check_sample_weight(sample_weight, rows, ensure_non_negative=True)
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        if len(self.classes_) < 2:
-            raise ValueError("LSSVM needs at least two classes, and was given one class")
+    def _solve(
+        self, gram: np.ndarray, labels: np.ndarray, weights: np.ndarray, costs: Sequence[float]
+    ) -> Solutions:
+        return lssvm_path(gram, 2 * np.eye(labels.max() + 1)[labels] - 1, weights, costs)
 
-        centred = rows - np.average(rows, axis=0, weights=weights)
-        variance = np.average((centred**2).sum(axis=1), weights=weights)
-        kernel = Kernel(self.kernel, self.gamma or 1 / (variance or 1), self.degree)
-        targets = 2 * np.eye(len(self.classes_))[labels] - 1
-        solution = next(lssvm_path(kernel(rows, rows), targets, weights, [self.C]))
-        self.predictor_ = KernelExpansion(kernel, rows.copy(), *solution)
-        return self
 
-    def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Shaped (n, classes), or (n,) for the second of two classes."""
-        scores = self._scores(X)
-        return scores[:, 1] if len(self.classes_) == 2 else scores
+def lssvm_path(
+    gram: np.ndarray, targets: np.ndarray, weights: np.ndarray, costs: Sequence[float]
+) -> Solutions:
+    """For each C, solve (K + diag(1 / (C weights))) a + b = targets with sum(a) = 0, for a and b.
 
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        best = self._scores(X).argmax(axis=1)
-        return self.classes_[best]
+    `targets` is shaped (rows, classes), and one factorisation serves all its columns.
+    """
+    roots = np.sqrt(weights)[:, np.newaxis]
+    right_sides = roots * np.c_[np.ones(len(targets)), targets]
+    for solved in _ridge_path(gram * roots * roots.T, right_sides, costs):
+        ones, rest = roots * solved[:, :1], roots * solved[:, 1:]
+        biases = rest.sum(axis=0) / ones.sum()
+        yield rest - ones * biases, biases
 
-    def _scores(self, X: ArrayLike) -> np.ndarray:
-        check_is_fitted(self)
-        return self.predictor_(validate_data(self, X, dtype=np.float64, reset=False))
+
+def _ridge_path(
+    gram: np.ndarray, right_sides: np.ndarray, costs: Sequence[float]
+) -> Iterator[np.ndarray]:
+    """Solve (gram + I / C) x = right_sides for each C, by whichever way is less work."""
+    if len(costs) > _MAX_FACTORISATIONS:
+        values, vectors = scipy.linalg.eigh(gram, driver="evd")
+        projected = vectors.T @ right_sides
+        for cost in costs:
+            yield vectors @ (projected / (values[:, np.newaxis].clip(0) + 1 / cost))
+        return
+    for cost in costs:
+        system = gram.copy()
+        system.flat[:: len(system) + 1] += 1 / cost
+        factor = scipy.linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+        yield scipy.linalg.cho_solve(factor, right_sides, check_finite=False)

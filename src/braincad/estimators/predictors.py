@@ -54,7 +54,7 @@ class Affine(Predictor):
 
     def leading(self, count: int) -> "Affine":
         """Keep the first `count` outputs."""
-        return Affine(self.weights[:, :count], self.offset[:count])
+        return Affine(np.ascontiguousarray(self.weights[:, :count]), self.offset[:count])
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +65,9 @@ class Scaling(Predictor):
     scale: np.ndarray  # (inputs,)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return (rows - self.centre) / self.scale
+        scaled = np.subtract(rows, self.centre, dtype=np.result_type(rows, self.centre, self.scale))
+        scaled /= self.scale  # In place, since the rows may be a whole training set.
+        return scaled
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +78,10 @@ class Selection(Predictor):
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return rows[:, self.columns]
+
+    def leading(self, count: int) -> "Selection":
+        """Keep the first `count` outputs."""
+        return Selection(self.columns[:count])
 
 
 def softmax(scores: np.ndarray) -> np.ndarray:
@@ -347,6 +353,10 @@ class PairTables(Predictor):
         bins = bin_numbers(rows[:, self.columns], self.edges)
         found = self.entries[np.arange(len(self.columns)), bins[..., 0], bins[..., 1]]
         return found.reshape(len(rows), -1)
+
+    def leading(self, count: int) -> "PairTables":
+        """Keep the first `count` pairs."""
+        return PairTables(self.columns[:count], self.edges[:count], self.entries[:count])
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ several times faster than scikit-learn's, whose trees it grows if there are no m
 
 import numpy as np
 
-from braincad.imaging.compiled import kernel
+from braincad.runtime.compiled import kernel
 from braincad.predictors.trees import LEAF, Forest
 
 BINS = 256

@@ -1,4 +1,4 @@
-"""Support vector machines along a path of C, by sequential minimal optimisation.
+"""The support vector machine, solved along a path of C by sequential minimal optimisation.
 
 Pairs are chosen by the second-order rule of Fan, Chen and Lin (JMLR 6, 2005), as in LIBSVM. This
 solver is several times faster on a search: it reads one kernel matrix in place for every class
@@ -6,26 +6,40 @@ and C, starts each C from the last solution, and has loops that vectorise.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from braincad.imaging.compiled import kernel
+from braincad.estimators.kernel_machine import KernelMachine, Solutions
+from braincad.runtime.compiled import kernel
 
-_TOLERANCE = 1e-3  # on the largest violation of the optimality conditions
+_TOLERANCE = 1e-3  # The largest violation of the optimality conditions that is accepted.
 # A large C on overlapping classes converges slowly, down to the noise of a float32 kernel. So the
 # tolerance doubles after each such run of steps, up to about a tenth of the margin.
 _PATIENCE, _DOUBLINGS = 200_000, 7
 _BARRED = np.float32(-1e30)
 
 
-def svm_path(
-    gram: np.ndarray, labels: np.ndarray, weights: np.ndarray, costs: Sequence[float]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each C, in ascending order, one machine for each class against all the others.
+class SVM(KernelMachine):
+    """A support vector machine for each class against the others, in single precision.
 
-    `gram` is the float32 kernel matrix. Yields coefficients (n, classes) and biases (classes,).
+    `C` is divided by the mean of the kernel's diagonal. A polynomial kernel's values run into the
+    hundreds, which would otherwise make every `C` a hard margin.
     """
+
+    _dtype = np.float32
+
+    def _solve(
+        self, gram: np.ndarray, labels: np.ndarray, weights: np.ndarray, costs: Sequence[float]
+    ) -> Solutions:
+        scale = float(gram.diagonal().mean()) or 1.0
+        return _svm_path(gram, labels, weights, [cost / scale for cost in costs])
+
+
+def _svm_path(
+    gram: np.ndarray, labels: np.ndarray, weights: np.ndarray, costs: Sequence[float]
+) -> Solutions:
+    """Solve for each C in ascending order, starting from the solution before."""
     classes = int(labels.max()) + 1
     # With two classes, one machine is the mirror image of the other.
     signs = np.where(labels == np.arange(int(classes == 2), classes)[:, np.newaxis], 1.0, -1.0)
@@ -39,7 +53,7 @@ def svm_path(
         for index, bounds in enumerate(signs * weights * cost):
             lower, upper = np.minimum(bounds, 0), np.maximum(bounds, 0)
             scratch = np.empty((3, len(labels)), np.float32)
-            biases[index], converged = _solve(
+            biases[index], converged = _smo(
                 gram, diagonal, lower, upper, coefficients[index], residuals[index], scratch
             )
             if not converged:
@@ -51,7 +65,7 @@ def svm_path(
 
 
 @kernel
-def _solve(
+def _smo(
     gram: np.ndarray,
     diagonal: np.ndarray,
     lower: np.ndarray,
@@ -60,7 +74,7 @@ def _solve(
     residuals: np.ndarray,
     scratch: np.ndarray,
 ) -> tuple[float, bool]:
-    """Move weight between pairs of signed coefficients, in place. Returns the bias."""
+    """Optimise the signed coefficients in place. Return the bias, and whether they converged."""
     size = len(residuals)
     # Added to a residual, these bar a coefficient that is at its bound without a branch.
     may_rise, may_fall, values = scratch[0], scratch[1], scratch[2]
@@ -104,7 +118,7 @@ def _solve(
 
 @kernel
 def _argmax(values: np.ndarray) -> int:
-    """Two passes over the floats' bits as ordered integers: unlike np.argmax, both vectorise."""
+    """Find the maximum in two passes over the floats' bits, which unlike np.argmax vectorise."""
     bits = values.view(np.int32)
     top = np.int32(-(2**31))
     for row in range(len(bits)):

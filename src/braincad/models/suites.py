@@ -1,23 +1,6 @@
 """Each paper's comparison, as a table of methods."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Suite:
-    summary: str
-    cells: Mapping[tuple[str, str], str]  # the method at each (row, column); a list has one column
-    varies: str = ""  # from column to column
-    folds: int = 5
-
-    @property
-    def rows(self) -> list[str]:
-        return list(dict.fromkeys(row for row, _ in self.cells))
-
-    @property
-    def columns(self) -> list[str]:
-        return list(dict.fromkeys(column for _, column in self.cells))
+from braincad.report.records import Suite
 
 
 def _between_pixels_and_svm(*reducers: str) -> dict[tuple[str, str], str]:
@@ -31,7 +14,7 @@ _FIVE_CLASSIFIERS = {
     "LS-SVM (polynomial)": "lssvm:kernel=polynomial",
     "LS-SVM (RBF)": "lssvm",
 }
-_OUTLINED = {
+_SEGMENTERS_AND_REDUCERS = {
     "Contour + ICA": "lgdf-texture+ica",
     "Fuzzy c-means + ICA": "fcm-texture+ica",
     "Otsu + PCA": "otsu-texture+pca",
@@ -80,7 +63,7 @@ SUITES = {
         "three ways to outline and describe a tumour, by four SVM kernels",
         {
             (row, kernel): f"{stages}+svm:kernel={kernel}"
-            for row, stages in _OUTLINED.items()
+            for row, stages in _SEGMENTERS_AND_REDUCERS.items()
             for kernel in ("linear", "quadratic", "polynomial", "rbf")
         },
         varies="SVM kernel",

@@ -1,0 +1,1 @@
+"""Estimators that are here to fill the comparison tables of the papers, grouped by family."""

@@ -1,0 +1,137 @@
+"""A method made of stages: a feature extractor, some transformers and an estimator."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+from braincad.errors import InputError
+from braincad.estimators.catalogue import CLASSIFIERS, REDUCERS, STANDARDISATION, EstimatorStage
+from braincad.estimators.predictors import Chain, KernelExpansion, Predictor, Selection
+from braincad.features.extractor import Extractor
+from braincad.models.method import INNER_FOLDS, FittedPipeline, Method, TrainingSet
+from braincad.models.tuning import (
+    Layout,
+    StageInput,
+    estimator_predictor,
+    transformer_predictor,
+    tune,
+)
+from braincad.stages import parse_stage
+from braincad.stats.diagnostics import Details, Diagnostics
+
+_BYTES_PER_FEATURE = 12  # The table, an inner fold of it and a reducer's work, in single precision.
+
+
+@dataclass(frozen=True)
+class Pipeline(Method):
+    """A method such as ``dwt+pca+svm``, whose stages are fitted and tuned inside each fold.
+
+    Attributes
+    ----------
+    name
+        What results and model files call it.
+    extractor
+        What turns each scan into rows of features.
+    transformers
+        The stages that the rows pass through in turn: standardisation, and last the reducer.
+    estimator
+        The stage that scores the reduced rows.
+    """
+
+    name: str
+    extractor: Extractor
+    transformers: tuple[EstimatorStage, ...]
+    estimator: EstimatorStage
+
+    @property
+    def reducer(self) -> EstimatorStage:
+        """The last transformer, whose settings are tuned together with the estimator's."""
+        return self.transformers[-1]
+
+    @property
+    def portable(self) -> bool:
+        stages = (*self.transformers, self.estimator)
+        return self.extractor.version is not None and all(stage.exportable for stage in stages)
+
+    def describe(self) -> list[str]:
+        stages = (self.extractor, *self.transformers, self.estimator)
+        tuning = f"tuning and calibration on {INNER_FOLDS} inner folds"
+        return [*(stage.describe() for stage in stages), tuning]
+
+    def _fit(self, training: TrainingSet) -> tuple[FittedPipeline, Diagnostics]:
+        n_rows, n_features = training.features.shape
+        self._check_memory(n_rows, n_features)
+        layout = mean_row = None
+        if self.extractor.image_side:
+            side = self.extractor.image_side(self.extractor.settings)
+            layout = (n_features // side**2, side, side)
+            mean_row = training.features.values().mean(axis=0, dtype=float).astype(np.float32)
+        scorer, calibration, diagnostics = _fit_stages(
+            self.transformers, self.estimator, training, layout
+        )
+        return FittedPipeline(self.extractor.resolved(), scorer, calibration, mean_row), diagnostics
+
+    def _check_memory(self, n_rows: int, n_features: int) -> None:
+        """Refuse a fit that would outgrow memory, before any time is spent on tuning."""
+        for stage in (*self.transformers, self.estimator):
+            if n_rows > stage.max_rows:
+                raise InputError(
+                    f"{stage.name} compares every pair of training slices, and {n_rows:,} are more "
+                    f"than its limit of {stage.max_rows:,}. Use auto, or stages with no such "
+                    "limit, such as the reducers pca and drkpls and the classifiers rf and knn."
+                )
+        needed, memory = n_rows * n_features * _BYTES_PER_FEATURE, psutil.virtual_memory().total
+        if needed > memory:
+            raise InputError(
+                f"{n_rows:,} training slices with {n_features:,} {self.extractor.name} features "
+                f"each need about {needed / 1e9:.0f} GB, and this machine has {memory / 1e9:.0f}. "
+                "Use auto, or fewer features, such as pixels:size=32."
+            )
+
+
+def parse_classifier(spec: str) -> EstimatorStage:
+    """Read a classifier as users spell it, such as ``lssvm:gamma=0.25,C=10``."""
+    return parse_stage(spec, CLASSIFIERS, "classifier")
+
+
+def describe_classifier(spec: str) -> str:
+    """Describe a classifier and its settings, for the methods paragraph."""
+    return parse_classifier(spec).describe()
+
+
+def fit_classifier(spec: str, training: TrainingSet) -> tuple[Predictor, Predictor]:
+    """Standardise the features, and fit a classifier to them. Return its scorer and calibration."""
+    transformers = STANDARDISATION, REDUCERS["none"]
+    scorer, calibration, _ = _fit_stages(transformers, parse_classifier(spec), training, None)
+    return scorer, calibration
+
+
+def _fit_stages(
+    transformers: Sequence[EstimatorStage],
+    estimator: EstimatorStage,
+    training: TrainingSet,
+    layout: Layout,
+) -> tuple[Predictor, Predictor, Diagnostics]:
+    """Tune the stages, and refit them on all of `training`. Return the scorer and calibration."""
+    tuning = tune(transformers, estimator, training, layout)
+    settings = [*(stage.grid[0] for stage in transformers[:-1]), tuning.reducer]
+    data, steps, details = StageInput.of(training, layout), [], Details()
+    for stage, own in zip(transformers, settings, strict=True):
+        fitted = data.fit(stage, own)
+        step = transformer_predictor(fitted)
+        details.update(getattr(fitted, "details_", Details()))
+        if data.layout and isinstance(step, Selection):
+            details.update({"layout": data.layout, "selected": step.columns.tolist()})
+        steps.append(step)
+        data = data.after(stage, step(data.rows))
+
+    last = estimator_predictor(data.fit(estimator, tuning.estimator), training.label_task.n_outputs)
+    steps.append(last.pruned() if isinstance(last, KernelExpansion) else last)
+    chosen = {
+        f"{stage.name}:{name}": value
+        for stage, own in ((transformers[-1], tuning.reducer), (estimator, tuning.estimator))
+        for name, value in own.items()
+    }
+    return Chain(tuple(steps)), tuning.calibration, Diagnostics(chosen, tuning.trials, details)
