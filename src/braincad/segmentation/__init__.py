@@ -1,1 +1,1 @@
-"""Lesion masks: from prompts, from a trained network, and how well they match a reference."""
+"""Segment lesions, from a prompt or with a trained network, and measure the masks."""

@@ -6,12 +6,13 @@ from typing import Literal
 import numpy as np
 
 from braincad.errors import InputError
-from braincad.imaging.compiled import as_volume, kernel
+from braincad.runtime.compiled import as_volume, kernel
 
+# Constants in the kernels are float32, or Numba would compute in double precision.
 _ONE = np.float32(1)
-_LARGEST_EXPONENT = np.float32(32)
-# A quintic p, fitted by least squares so that p(x) ** -8 follows exp(-x).
-_SERIES = tuple(
+_MAX_EXPONENT = np.float32(32)
+# The coefficients of a quintic p, fitted by least squares so that p(x) ** -8 follows exp(-x).
+_QUINTIC = tuple(
     map(np.float32, (3.5505914e-07, 9.6000587e-06, 0.00032683389, 0.0078113103, 0.12500032, 1))
 )
 
@@ -25,15 +26,39 @@ def anisotropic_diffusion(
     conductance: Literal["rational", "exponential"] = "rational",
     spacing: Sequence[float] | np.ndarray | None = None,
 ) -> np.ndarray:
-    """Smooth a 2D or 3D array, giving a new one of float32.
+    """Smooth an image within its regions, and keep the edges between them.
 
-    Perona and Malik, IEEE Transactions on Pattern Analysis and Machine Intelligence 12, 1990.
+    Parameters
+    ----------
+    image
+        A 2D or 3D array. It is not changed.
+    iterations
+        The number of steps. More give wider, flatter regions.
+    kappa
+        The difference ``d`` between neighbours, in the image's units, above which an edge is kept.
+    step
+        How far each iteration goes. With unit spacing it may be at most 1/4 in 2D, and 1/6 in 3D.
+    conductance
+        ``"rational"`` is ``1 / (1 + (d / kappa) ** 2)``. ``"exponential"`` is
+        ``exp(-(d / kappa) ** 2)``, which keeps weaker edges.
+    spacing
+        A voxel's size along each axis. The flow along an axis is divided by it, as in MedPy.
 
-    iterations: more give wider, flatter regions.
-    kappa: the difference d between neighbours, in the image's units, above which an edge is kept.
-    step: how far each iteration goes. With unit spacing, at most 1/4 in 2D and 1/6 in 3D.
-    conductance: 1 / (1 + (d/kappa)^2), or exp(-(d/kappa)^2), which keeps weaker edges.
-    spacing: a voxel's size along each axis, by which the flow along it is divided, as in MedPy.
+    Returns
+    -------
+    ndarray of float32
+        The smoothed image, with the same shape and the same mean.
+
+    Raises
+    ------
+    InputError
+        If the image is not a finite 2D or 3D array, the step is too long to be stable, or another
+        setting is out of range.
+
+    References
+    ----------
+    P. Perona and J. Malik, "Scale-space and edge detection using anisotropic diffusion", IEEE
+    Transactions on Pattern Analysis and Machine Intelligence 12, 1990.
     """
     result = np.array(image, dtype=np.float32, order="C")
     volume, inverse_spacing = as_volume(result, spacing)
@@ -53,14 +78,14 @@ def anisotropic_diffusion(
 def _diffuse(
     volume: np.ndarray, steps: int, rates: np.ndarray, scale: np.float32, exponential: bool
 ) -> None:
-    """Works in place. Planes are taken flat, since long loops vectorise best."""
+    """Diffuse a volume in place. Planes are flattened, because long loops vectorise best."""
     depth, height, width = volume.shape
     size = height * width
     planes = volume.reshape(depth, size)
-    # What each voxel takes from the next along x, y and z. Nothing flows through the border.
+    # The flow into each voxel from the next one along each axis. None crosses the image's border.
     along_x = np.zeros(size + 1, np.float32)
     along_y = np.zeros(size + width, np.float32)
-    along_z = np.zeros((2, size * (depth > 1)), np.float32)
+    along_z = np.zeros((2, size if depth > 1 else 0), np.float32)  # This plane's, and the last.
     for visit in range(steps * depth):
         z = visit % depth
         plane = planes[z]
@@ -68,13 +93,13 @@ def _diffuse(
         along_x[::width] = 0
         _flow(plane, plane[width:], along_y[width:], rates[1], scale, exponential)
         if depth > 1:
-            taken, given = along_z[visit % 2], along_z[1 - visit % 2]
-            _flow(plane, planes[min(z + 1, depth - 1)], taken, rates[0], scale, exponential)
+            inflow, outflow = along_z[visit % 2], along_z[1 - visit % 2]
+            _flow(plane, planes[min(z + 1, depth - 1)], inflow, rates[0], scale, exponential)
             for i in range(size):
-                plane[i] += taken[i] - given[i]
-        taken_x, taken_y = along_x[1:], along_y[width:]
+                plane[i] += inflow[i] - outflow[i]
+        inflow_x, inflow_y = along_x[1:], along_y[width:]
         for i in range(size):
-            plane[i] += (taken_x[i] - along_x[i]) + (taken_y[i] - along_y[i])
+            plane[i] += (inflow_x[i] - along_x[i]) + (inflow_y[i] - along_y[i])
 
 
 @kernel
@@ -86,6 +111,7 @@ def _flow(
     scale: np.float32,
     exponential: bool,
 ) -> None:
+    """Fill `flow` with what each voxel of `here` receives from its neighbour in `there`."""
     for i in range(len(there)):
         difference = there[i] - here[i]
         square = (difference * scale) ** 2
@@ -94,9 +120,9 @@ def _flow(
 
 @kernel
 def _exp(x: np.float32) -> np.float32:
-    """Unlike np.exp, this vectorises. For x >= 0, 1 / result is within 1e-6 of exp(-x)."""
-    small = min(x, _LARGEST_EXPONENT)
-    value = _SERIES[0]
-    for coefficient in _SERIES[1:]:
-        value = value * small + coefficient
+    """Approximate exp(x) in a way that vectorises. 1 / result is within 1e-6 of exp(-x), x >= 0."""
+    clipped = min(x, _MAX_EXPONENT)
+    value = _QUINTIC[0]
+    for coefficient in _QUINTIC[1:]:
+        value = value * clipped + coefficient
     return value**8
