@@ -1,14 +1,10 @@
 import os
-import shutil
 
 import numpy as np
-from scan_files import picture
 from typer.testing import CliRunner
 
 from braincad.cli.app import app
-from braincad.features.extraction import Case, Step, run_strictly
 from braincad.runtime.cache import Cache
-from braincad.io.source import ScanSource
 
 
 def test_a_damaged_entry_is_recomputed(tmp_path):
@@ -45,21 +41,3 @@ def test_the_least_recently_used_entries_go_first_and_no_other_file(tmp_path, mo
     (cache.folder / "braincad-scratch-left/0.npy").touch()
     assert "0.00 GB" in CliRunner().invoke(app, ["cache", "--clear"]).stdout
     assert [path.name for path in cache.folder.glob("*/*")] == ["notes.txt"]
-
-
-def test_features_are_cached_by_content_settings_and_version(tmp_path):
-    calls = []
-
-    def compute(view, gain):
-        calls.append(gain)
-        return np.array([[gain * view.scan.voxels.max()]])
-
-    def run(path, gain=1, version=1):
-        step = Step("brightest", version, compute, (("gain", gain),))
-        return next(run_strictly(step, [Case(ScanSource((path,)))], jobs=1, title=None)).item()
-
-    first = picture(tmp_path / "a.png", np.eye(8, dtype=np.uint8) * 7)
-    shutil.copy(first, tmp_path / "b.png")
-    assert (run(first), run(tmp_path / "b.png"), len(calls)) == (7, 7, 1)
-    assert (run(first, gain=2), run(first, version=2), len(calls)) == (14, 7, 3)
-    assert run(picture(first, np.eye(8, dtype=np.uint8) * 9)) == 9

@@ -1,12 +1,17 @@
 import csv
 import io
+import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 from braincad.errors import InputError
-from braincad.runtime.output import OutputFolder, csv_text
+from braincad.runtime.output import OutputFolder, csv_text, write_file
 
 
 def contents(folder):
@@ -56,6 +61,15 @@ def test_an_interrupted_write_leaves_earlier_results_whole(tmp_path, fault, rais
     assert contents(tmp_path) == {"a": "1", "b": "1"}
 
 
+@pytest.fixture
+def ctrl_c_interrupts():
+    """Install Python's usual handler, since a run in the background starts with SIGINT ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
+@pytest.mark.usefixtures("ctrl_c_interrupts")
 def test_ctrl_c_between_renames_waits_for_the_rest(tmp_path, monkeypatch):
     replace = Path.replace
 
@@ -75,3 +89,41 @@ def test_text_stays_text_in_a_spreadsheet():
     header, cells = csv.reader(io.StringIO(csv_text([row])))
     assert cells == ["'=1+1", "-1", "'@x", 'x,"y"\nz', "true", "", "0.5"]
     assert header[-1] == "'=g"
+
+
+def test_a_data_frame_gives_the_same_text_as_its_rows():
+    rows = [
+        {"name": "=a", "count": 1, "score": 1 / 3, "ok": True, "fold": None},
+        {"name": None, "count": 2, "score": np.nan, "ok": np.False_, "fold": 3},
+    ]
+    expected = "name,count,score,ok,fold\n'=a,1,0.33333333,true,\n,2,,false,3\n"
+    assert csv_text(rows) == expected
+    assert csv_text(pd.DataFrame(rows)) == expected
+    assert csv_text(pd.DataFrame(rows).convert_dtypes()) == expected
+    assert csv_text(pd.DataFrame(columns=["a", "b"])) == "a,b\n"
+
+
+def test_the_next_save_removes_what_a_killed_one_left(tmp_path):
+    script = """
+import os, sys
+from braincad.runtime.output import OutputFolder
+def files():
+    yield "a", "1"
+    os._exit(1)
+OutputFolder(sys.argv[1]).write("evaluate", files())
+"""
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=False)
+    assert len(list(tmp_path.glob(".braincad-*/a"))) == 1
+    OutputFolder(tmp_path).write("evaluate", {"a": "2"})
+    assert contents(tmp_path) == {"a": "2"}
+
+
+def test_the_staging_of_a_live_run_is_kept_unless_it_is_days_old(tmp_path):
+    live, old = (tmp_path / f".braincad-{os.getpid()}-{digit * 16}.part" for digit in "01")
+    mine = tmp_path / ".braincad-notes.part"
+    for path in (live, old, mine):
+        path.touch()
+    for path in (old, mine):
+        os.utime(path, (1, 1))
+    write_file(tmp_path / "model", b"")
+    assert set(tmp_path.iterdir()) == {live, mine, tmp_path / "model"}

@@ -39,7 +39,7 @@ def write_file(path: Path, content: bytes, *, tidy: bool = True) -> None:
     With `tidy`, also remove the partial files that killed runs left in the same folder.
     """
     if tidy:
-        _remove_abandoned_staging(path.parent)
+        remove_abandoned_staging(path.parent)
     staged = _staging_path(path.parent)
     try:
         staged.write_bytes(content)
@@ -128,7 +128,7 @@ class OutputFolder:
         """
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-            _remove_abandoned_staging(self.path)
+            remove_abandoned_staging(self.path)
             staging = _staging_path(self.path)
             staging.mkdir(mode=0o700)
             try:
@@ -241,19 +241,18 @@ def _staging_path(folder: Path) -> Path:
     return folder / f".braincad-{os.getpid()}-{secrets.token_hex(8)}.part"
 
 
-def _remove_abandoned_staging(folder: Path) -> None:
+def remove_abandoned_staging(folder: Path) -> None:
     """Remove the staging files and folders of runs that were killed while they were saving."""
-    for path in folder.glob(".braincad-*.part"):
-        with suppress(OSError):  # another run may be removing it too
-            if not _is_abandoned(path):
-                continue
+    with suppress(OSError):  # another run may be removing them too
+        for path in filter(_is_abandoned, folder.glob(".braincad-*.part")):
             if path.is_dir():
-                shutil.rmtree(path)
+                shutil.rmtree(path, ignore_errors=True)
             else:
                 path.unlink()
 
 
 def _is_abandoned(staging: Path) -> bool:
+    """Tell whether the process that made a staging file or folder has ended."""
     import psutil
 
     name = _STAGING_NAME.fullmatch(staging.name)

@@ -1,4 +1,4 @@
-"""Progress bars on stderr, for whoever asks to see them."""
+"""Progress bars and messages on stderr, which are shown only on request."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -14,7 +14,13 @@ _shown = ContextVar("progress_shown", default=False)
 
 @contextmanager
 def show_progress(shown: bool = True) -> Iterator[None]:
-    """Show a progress bar for each long step taken inside this block."""
+    """Show a progress bar on stderr for each long step taken inside this block.
+
+    Parameters
+    ----------
+    shown
+        Pass False to hide the bars again within an enclosing block that shows them.
+    """
     token = _shown.set(shown)
     try:
         yield
@@ -23,11 +29,13 @@ def show_progress(shown: bool = True) -> Iterator[None]:
 
 
 def say(message: str) -> None:
+    """Print a message, if progress is shown."""
     if _shown.get():
         print(message, file=sys.stderr)
 
 
 def track(items: Iterable[Item], title: str | None, total: int) -> Iterable[Item]:
+    """Pass `items` through a progress bar, if they have a `title` and progress is shown."""
     if title is None or not _shown.get():
         return items
     from rich import console, progress
@@ -38,7 +46,7 @@ def track(items: Iterable[Item], title: str | None, total: int) -> Iterable[Item
 
 
 def _quietly(items: Iterable[Item]) -> Iterator[Item]:
-    """The work that makes each item shows no bar of its own."""
+    """Yield the items, hiding the bars of the work that produces each of them."""
     source = iter(items)
     while True:
         with show_progress(False):

@@ -1,16 +1,17 @@
-"""The one `map` through which all parallel work runs."""
+"""Parallel maps over processes, threads or a cluster. All parallel work goes through them."""
 
 import importlib
 import math
 import os
+import re
 import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import joblib
 import psutil
@@ -23,10 +24,13 @@ from braincad.runtime.progress import track
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-_WORTH_WORKERS = 2.0  # seconds of work; less is done before workers would have loaded what it needs
+# Less work than this is done here before workers would have imported what it needs.
+_MIN_PARALLEL_SECONDS = 2.0
+_MAX_BATCH_SIZE = 8  # for slow tasks, so that the workers finish at about the same time
 
 
 def cores(jobs: int | None) -> int:
+    """Return the number of workers that `jobs` asks for, where None means one for each core."""
     return jobs or joblib.cpu_count()
 
 
@@ -37,7 +41,7 @@ def map_tasks(
     jobs: int | None,
     title: str | None = None,
 ) -> Iterator[Result]:
-    """Yield `work(task)` for each task in order, from `jobs` processes (None: one a core).
+    """Yield `work(task)` for each task in order, from `jobs` processes (None: one for each core).
 
     Inside `use_scheduler`, the cluster takes their place. Each task gets one BLAS thread, so that
     its sums do not depend on the number of processes.
@@ -47,34 +51,51 @@ def map_tasks(
     if jobs != 1 and (client := current_client.get()):
         yield from track(map_on_cluster(client, work, tasks), title, len(tasks))
         return
-    with threadpool_limits(1):
+    with threadpool_limits(1), _ignoring_worker_restarts():
         yield from track(_start(work, tasks, jobs), title, len(tasks))
 
 
 def _start(
     work: Callable[[Task], Result], tasks: Sequence[Task], jobs: int | None
 ) -> Iterator[Result]:
-    # joblib renews a worker whose memory has grown, which loses no task and needs no warning.
-    warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+    """Hand the tasks to joblib's worker processes, and return an iterator over the results."""
     with joblib.parallel_config(
-        "loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)
+        "loky", inner_max_num_threads=1, initializer=_exit_with_parent, initargs=(os.getpid(),)
     ):
         parallel = joblib.Parallel(cores(jobs), return_as="generator")
         cache = Cache()
         return parallel(joblib.delayed(_run)(cache, work, task) for task in tasks)
 
 
+@contextmanager
+def _ignoring_worker_restarts() -> Iterator[None]:
+    """Hide joblib's warning that it replaced a worker whose memory had grown, which loses no task.
+
+    The block spans a generator's life, so `catch_warnings` would also undo the filters that the
+    caller sets between two results. Only this one filter is removed.
+    """
+    entry = ("ignore", re.compile("A worker stopped while some jobs"), UserWarning, None, 0)
+    filters = cast(list[object], warnings.filters)
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # the caller may have reset the filters
+            filters.remove(entry)
+
+
 def _run(cache: Cache, work: Callable[[Task], Result], task: Task) -> Result:
-    cache.adopt()
-    return work(task)
+    with cache.in_use():
+        return work(task)
 
 
-def _end_with(parent: int) -> None:
-    """Left alone, the worker of a run that was killed would hold its memory for ever."""
-    first = os.getppid()
+def _exit_with_parent(parent: int) -> None:
+    """End this worker when its run is killed, or it would hold its memory for ever."""
+    first_parent = os.getppid()
 
     def watch() -> None:
-        while os.getppid() == first and psutil.pid_exists(parent):  # the second is for Windows
+        # On Windows an orphan keeps its parent's id, hence the second condition.
+        while os.getppid() == first_parent and psutil.pid_exists(parent):
             time.sleep(1)
         os._exit(1)
 
@@ -83,13 +104,14 @@ def _end_with(parent: int) -> None:
 
 @contextmanager
 def starting_workers(module: str, *, jobs: int | None) -> Iterator[None]:
-    """While this block runs on one core, the workers start on the others and import `module`."""
+    """Start the workers and have them import `module`, while this block runs on one core."""
     count = 0 if jobs == 1 or current_client.get() else cores(jobs)
-    started = _start(_import, [module] * count, jobs) if count else ()
-    try:
-        yield
-    finally:
-        list(started)
+    with _ignoring_worker_restarts():
+        started = _start(_import, [module] * count, jobs) if count else ()
+        try:
+            yield
+        finally:
+            list(started)
 
 
 def _import(module: str) -> None:
@@ -104,39 +126,40 @@ def map_batches(
     jobs: int | None,
     title: str | None = None,
 ) -> Iterator[Result]:
-    """`map_tasks` for tasks so quick that a worker should take `size` of them at a time."""
+    """Map like `map_tasks`, for tasks so quick that a worker should take `size` at a time."""
     batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
-    for results in map_tasks(partial(_each, work), batches, jobs=jobs, title=title):
+    for results in map_tasks(partial(_run_batch, work), batches, jobs=jobs, title=title):
         yield from results
 
 
 def map_if_slow(
     work: Callable[[Task], Result], tasks: Sequence[Task], *, jobs: int | None, title: str
 ) -> Iterator[Result]:
-    """`map_batches` for a few tasks of unknown cost. The first two, done here, tell that cost."""
+    """Map tasks of unknown cost, in parallel only if the first two, run here, prove slow."""
     first, rest, quickest = tasks[:2], tasks[2:], math.inf
     for task in first:
         started = time.perf_counter()
         [result] = map_tasks(work, [task], jobs=1)
         quickest = min(quickest, time.perf_counter() - started)
         yield result
-    slow = quickest * len(rest) > _WORTH_WORKERS
-    size = max(1, min(8, len(rest) // 8)) if slow else max(1, len(rest))
-    yield from map_batches(work, rest, size=size, jobs=jobs, title=title)
+    is_slow = quickest * len(rest) > _MIN_PARALLEL_SECONDS
+    # A single batch runs in this process.
+    size = min(_MAX_BATCH_SIZE, len(rest) // _MAX_BATCH_SIZE) if is_slow else len(rest)
+    yield from map_batches(work, rest, size=max(1, size), jobs=jobs, title=title)
 
 
 def map_threads(
     work: Callable[[Task], Result], tasks: Iterable[Task], *, threads: int
 ) -> Iterator[Result]:
-    """For the parts of one fit, which share its arrays."""
+    """Yield `work(task)` in order from threads, for the parts of one fit that share its arrays."""
     if threads == 1:
         yield from map(work, tasks)
         return
     with warnings.catch_warnings(), ThreadPoolExecutor(threads) as pool:
         # Stages silence these themselves, but one thread's filters undo another's.
         warnings.filterwarnings("ignore", "(FastICA did not|Liblinear failed to) converge")
-        yield from pool.map(work, tasks)
+        yield from pool.map(partial(_run, Cache(), work), tasks)
 
 
-def _each(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def _run_batch(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     return [work(task) for task in tasks]
