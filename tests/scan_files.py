@@ -1,6 +1,5 @@
 """Builds small pictures, volumes and tables for the tests of reading and loading."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -10,9 +9,9 @@ from PIL import Image
 
 from braincad.cohort.cohort import Cohort
 from braincad.cohort.loading import cohort_rows, load_cohort
-from braincad.runtime.output import csv_text
 from braincad.io.scan import Scan
 from braincad.io.source import ScanSource
+from braincad.runtime.output import csv_text
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (12, 16), dtype=np.uint8)
 VOXELS = np.random.default_rng(1).integers(0, 999, (6, 7, 5)).astype(np.int16)
@@ -80,6 +79,7 @@ def assert_loads_back(cohort: Cohort, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     (folder / "scans.csv").write_text(csv_text(cohort_rows(cohort, folder)), encoding="utf-8")
     again = load_cohort(folder / "scans.csv", labelled=False)
-    assert again.series == cohort.series
+    assert again.schema.series == cohort.schema.series
+    assert again.covariates.equals(cohort.covariates)
     for before, after in zip(cohort.entries, again.entries, strict=True):
-        assert replace(after, image=before.image) == before
+        assert after._replace(image=before.image) == before

@@ -9,7 +9,7 @@ from scan_files import AFFINE, PIXELS, VOXELS, figshare_mat, picture, read, volu
 from braincad.errors import ScanError
 from braincad.io.scan import Mask
 from braincad.io.source import MaskSource
-from braincad.io.writing import encode_mask
+from braincad.io.writing import encode_mask, file_stems
 
 LESION = np.zeros(PIXELS.shape, bool)
 LESION[3:8, 5:11] = True
@@ -63,6 +63,8 @@ def test_labels_are_chosen(tmp_path):
     path = volume(tmp_path / "m.nii", LABELS)
     assert np.array_equal(volume_mask(tmp_path, path), LABELS > 0)
     assert np.array_equal(volume_mask(tmp_path, path, labels=(1, 4)), np.isin(LABELS, (1, 4)))
+    assert MaskSource((path,)).read(read(volume(tmp_path / "a.nii"))).labels.max() == 1
+    assert MaskSource((path,), labels=(1, 4)).digest() != MaskSource((path,)).digest()
 
 
 def test_figshare_mask(tmp_path):
@@ -104,9 +106,9 @@ def test_mask_that_cannot_be_placed_is_refused(tmp_path):
 
 def write_bright(scan, folder):
     """Write the mask of the scan's bright voxels, and check that it reads back."""
-    mask = Mask(scan.voxels[0] > 200, scan.affine)
-    suffix, content = encode_mask(mask, scan)
-    assert encode_mask(mask, scan)[1] == content
+    mask = Mask.of(scan.voxels[0] > 200, scan.grid)
+    suffix, content = encode_mask(mask)
+    assert encode_mask(mask)[1] == content
     (folder / f"m{suffix}").write_bytes(content)
     return folder / f"m{suffix}", mask
 
@@ -139,3 +141,8 @@ def test_dicom_series_gets_a_nifti_that_overlays_it(tmp_path):
     path, _ = write_bright(read(*files), tmp_path)
     same = SimpleITK.ReadImage(path) == (SimpleITK.ReadImage(list(map(str, files))) > 200)
     assert SimpleITK.GetArrayFromImage(same).all()
+
+
+def test_file_stems_are_distinct_in_any_case():
+    images = ["a/t1.png", "b/T1.png", "b/t1.nii", "other.png"]
+    assert file_stems(images, ["t1", "T1", "t1", "other"]) == ["a_t1", "b_T1", "b_t1_2", "other"]

@@ -117,8 +117,18 @@ def test_deep_lzw_tiff_channels(tmp_path):
     assert np.array_equal(shown(tmp_path / "a.tif"), pixels)
 
 
-def test_tcga_slice_keeps_three_contrasts_even_if_equal(tmp_path):
-    assert shown(picture(tmp_path / "TCGA_CS_1_1.tif", np.dstack([PIXELS] * 3))).shape[-1] == 3
+@pytest.mark.parametrize("stem", ["TCGA_CS_1", "other"])
+def test_equal_tiff_channels_are_contrasts_in_a_stack_whatever_its_name(tmp_path, stem):
+    files = [picture(tmp_path / f"{stem}_{n}.tif", np.dstack([PIXELS] * 3)) for n in (1, 2)]
+    assert len(read(*files).voxels) == 3
+    assert len(read(files[0]).voxels) == 1
+
+
+@pytest.mark.parametrize("dtype", [">u2", ">i2", ">i4", ">f4"])
+def test_compressed_big_endian_tiff(tmp_path, dtype):
+    pixels = (DEEP // 2).astype(dtype)
+    tifffile.imwrite(tmp_path / "a.tif", pixels, byteorder=">", compression="zlib")
+    assert np.array_equal(shown(tmp_path / "a.tif")[..., 0], pixels)
 
 
 def test_tiff_pages_are_slices_and_imagej_channels_contrasts(tmp_path):
@@ -173,10 +183,10 @@ def test_huge_picture_is_refused_from_its_header(tmp_path, side):
         read(tmp_path / "a.png")
 
 
-def test_loading_and_reading_a_png_imports_no_heavy_library(tmp_path):
+def test_reading_a_png_imports_no_heavy_library(tmp_path):
     script = (
-        "import sys; from braincad.cohort.loading import load_scans;"
-        "load_scans(sys.argv[1:]).entries[0].source.read().slices();"
+        "import sys; from pathlib import Path; from braincad.io.source import ScanSource;"
+        "ScanSource((Path(sys.argv[1]),)).read().slices();"
         "print({'nibabel', 'pydicom', 'SimpleITK', 'h5py', 'pandas', 'scipy'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script, picture(tmp_path / "a.png")]

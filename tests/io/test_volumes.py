@@ -10,8 +10,8 @@ from scan_files import AFFINE, PIXELS, VOXELS, figshare_mat, picture, read, volu
 
 from braincad.errors import InputError, ScanError
 from braincad.io.formats import with_companions
-from braincad.io.grids import check_orientation
 from braincad.io.source import ScanSource
+from braincad.io.volumes import check_orientation
 
 # VOXELS runs right, anterior and up. A radiologist sees the nose on top and right on the left.
 AXIAL_SLICES = VOXELS[::-1, ::-1].T[:, np.newaxis]
@@ -102,7 +102,7 @@ def test_analyze_takes_the_orientation_given(tmp_path):
     image.to_filename(tmp_path / "a.img")
     files = with_companions(tmp_path / "a.img")
     assert_canonical(read(*files, orientation="ASL"))
-    assert ScanSource(files, orientation="ASL").recipe != ScanSource(files).recipe
+    assert ScanSource(files, orientation="ASL").digest() != ScanSource(files).digest()
 
 
 @pytest.mark.parametrize("code", ["LRS", "RA", "XYZ", "RASL"])
@@ -116,6 +116,7 @@ def test_contrasts_on_other_grids_are_brought_to_the_first(tmp_path):
     files = (volume(tmp_path / "a.nii"), tmp_path / "b.nii")
     scan = ScanSource.of_contrasts([ScanSource((file,)) for file in files]).read()
     assert np.allclose(scan.voxels, [VOXELS, VOXELS * 2], atol=0.01)
+    assert (scan.contrasts, read(files[0]).contrasts) == (("a", "b"), ("1",))
 
 
 def test_huge_volume_is_refused_from_its_header(tmp_path):

@@ -1,15 +1,14 @@
 """The checks that every reader shares: the limits on size, and errors that name the file."""
 
 import math
-import os
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from braincad.errors import ScanError
 
-# These keep a damaged or hostile header from exhausting memory.
+# These keep a damaged header from exhausting memory.
 MAX_VOXELS = 2**30
 MAX_PIXELS = 2**26  # of one slice: 8192 x 8192
 
@@ -49,6 +48,7 @@ def reading(name: Path | str) -> Iterator[None]:
     except Exception as error:  # decoders raise anything from struct.error to RuntimeError
         message = " ".join(_ITK_SOURCE_LOCATION.sub("", str(error)).split())
         cause = message[:300].rstrip(".") or type(error).__name__
-        if isinstance(name, Path) and os.path.isfile(name) and not name.stat().st_size:  # noqa: PTH113
-            cause = "the file is empty"
+        with suppress(OSError, ValueError):
+            if isinstance(name, Path) and name.is_file() and not name.stat().st_size:
+                cause = "the file is empty"
         raise ScanError(f"{name} cannot be read: {cause}. Replace or remove it.") from error

@@ -16,6 +16,8 @@ from braincad.io.pictures import mask_of_pages, on_black, pillow_pixels, scan_of
 from braincad.io.scan import Mask, Scan
 from braincad.io.volumes import nibabel_scan, three_axes
 
+_Content = np.ndarray | Scan | Mask | ScanError
+
 _ACCEPTED = (
     "Give a path, a nibabel or Pillow image, or a NumPy array of real numbers shaped "
     "(rows, columns), (rows, columns, 3 or 4) for colour, or (x, y, z)."
@@ -48,13 +50,13 @@ class MemoryImage:
     name: str
     format: str
     digest: str
-    content: np.ndarray | Scan | Mask | ScanError = field(compare=False, repr=False)
+    content: _Content = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, value: object, name: str, *, is_mask: bool) -> Self:
         """Copy an image. Raise an InputError if `value` is not one."""
         kind = _format_of(value, name, is_mask)
-        content: np.ndarray | Scan | Mask | ScanError
+        content: _Content
         try:
             with reading(name):
                 content = _copy(value, name, is_mask)
@@ -66,6 +68,13 @@ class MemoryImage:
     def n_bytes(self) -> int:
         """The size of the copy."""
         return sum(part.nbytes for part in _parts(self.content) if isinstance(part, np.ndarray))
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether, as a scan, it has three axes of its own like a volume's file."""
+        if isinstance(self.content, np.ndarray):
+            return self.content.ndim == 3 and not _is_colour(self.content)
+        return self.format == "nibabel"
 
     def check(self) -> None:
         """Raise the ScanError of an image that is no usable scan."""
@@ -81,11 +90,11 @@ class MemoryImage:
         if isinstance(content, ScanError):
             raise ScanError(str(content))
         if isinstance(content, Scan):
-            return deepcopy(content), self.format == "nibabel"
+            return deepcopy(content), self.is_volume
         if isinstance(content, Mask):
             in_mm = content.grid.in_mm
             return Scan(content.labels[np.newaxis], content.affine, in_mm, placed=in_mm), False
-        if content.ndim == 2 or (may_be_colour and content.shape[2] in (3, 4)):
+        if content.ndim == 2 or (may_be_colour and _is_colour(content)):
             return _picture_from_array(content, is_mask), False
         voxels = content.astype(np.float32, order="F")  # the order in which nibabel reads a file
         return Scan(voxels[np.newaxis], np.eye(4), in_mm=False), True
@@ -153,6 +162,10 @@ def _scan_from_pillow(image: Image.Image, name: str, is_mask: bool) -> Scan:
     return scan_of_pages(pages, channels_are_contrasts=image.format == "TIFF")
 
 
+def _is_colour(array: np.ndarray) -> bool:
+    return array.ndim == 3 and array.shape[2] in (3, 4)
+
+
 def _picture_from_array(array: np.ndarray, is_mask: bool) -> Scan:
     """Read a grey, RGB or RGBA array as its PNG file would be read."""
     pixels = np.atleast_3d(array)
@@ -165,7 +178,7 @@ def _picture_from_array(array: np.ndarray, is_mask: bool) -> Scan:
     return mask_of_pages(pages) if is_mask else scan_of_pages(pages, channels_are_contrasts=False)
 
 
-def _parts(content: np.ndarray | Scan | Mask | ScanError) -> list[object]:
+def _parts(content: _Content) -> list[object]:
     """List the arrays and plain values that decide what reading `content` gives."""
     if isinstance(content, Mask):
         grid = content.grid
@@ -177,7 +190,8 @@ def _parts(content: np.ndarray | Scan | Mask | ScanError) -> list[object]:
     return [content]
 
 
-def _digest(content: np.ndarray | Scan | Mask | ScanError) -> str:
+def _digest(content: _Content) -> str:
+    """Hash the content, whatever the order of its arrays in memory."""
     digest = hashlib.sha256()
     for part in _parts(content):
         if isinstance(part, np.ndarray):

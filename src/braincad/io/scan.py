@@ -221,7 +221,7 @@ class Mask:
                 f"The mask holds {array.dtype} values shaped {array.shape}. Give Booleans or "
                 f"integers shaped {grid.shape}."
             )
-        footprint = array.any(axis=2)
+        footprint = np.asarray(array.any(axis=2))
         xs, ys = np.flatnonzero(footprint.any(axis=1)), np.flatnonzero(footprint.any(axis=0))
         if not len(xs):
             return cls(np.zeros((0, 0, 0), np.uint8), (0, 0, 0), grid)

@@ -13,7 +13,7 @@ from PIL import Image
 
 from braincad.errors import InputError, ScanError, listing
 from braincad.io.checks import check_size, reading, shape_text
-from braincad.io.formats import FORMATS, reader_for, split_name
+from braincad.io.formats import FORMATS, VOLUMES, reader_for, split_name
 from braincad.io.memory import MemoryImage, is_nibabel_image
 from braincad.io.scan import Mask, Scan
 from braincad.io.volumes import check_orientation, orient
@@ -165,6 +165,11 @@ class ScanSource(_Source):
             next((source.orientation for source in sources if source.orientation), None),
             spellings=tuple(name for source in sources for name in source.names),
         )
+
+    @property
+    def takes_orientation(self) -> bool:
+        """Whether `orientation` applies: to a volume's file, a nibabel image or a 3D array."""
+        return self.image.is_volume if self.image else self.format in VOLUMES.values()
 
     def digest(self) -> str:
         """Hash all that decides the voxels and geometry. Raise a ScanError if it is unreadable."""
