@@ -25,7 +25,8 @@ from braincad.estimators.predictors import Predictor
 FLOATS = (np.float64, np.float32)  # Single precision is kept, and all else becomes double.
 
 Grid = Sequence[Mapping[str, Any]]
-# Results that depend on X alone. The caller keeps it between fits, and uses it for only one X.
+# Some `fit` methods take this, for the results that do not depend on their parameters. The caller
+# keeps it between fits, and uses it for one training set only.
 FitCache = dict[Hashable, Any]
 Result = TypeVar("Result")
 
@@ -33,6 +34,7 @@ Result = TypeVar("Result")
 class ExportableEstimator(BaseEstimator):
     """An estimator whose `fit` sets `predictor_`, which then does all its predicting."""
 
+    classes_: np.ndarray  # `validate_labelled` sets this.
     predictor_: Any
 
     def export(self) -> Predictor:
@@ -55,8 +57,6 @@ class Transformer(TransformerMixin, ExportableEstimator):
 
 class Classifier(ClassifierMixin, ExportableEstimator):
     """An exportable classifier, whose predictor gives a score for each class."""
-
-    classes_: np.ndarray
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Give each row of `X` the class with the highest score."""
