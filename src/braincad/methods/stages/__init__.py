@@ -1,1 +1,0 @@
-"""The stages that methods are made of, with close relatives in one file."""
