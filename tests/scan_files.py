@@ -68,6 +68,12 @@ def column(cohort: Cohort, name: str) -> list[object]:
     return [getattr(entry, name) for entry in cohort.entries]
 
 
+def covariates(cohort: Cohort) -> list[dict[str, object]]:
+    """Return each scan's covariates by name, with None for blanks."""
+    values = cohort.covariates.astype(object).where(cohort.covariates.notna(), None)
+    return [dict(zip(values.columns, row, strict=True)) for row in values.to_numpy()]
+
+
 def reported(cohort: Cohort, words: str) -> tuple[str, ...]:
     """The items of the one finding whose text has `words`."""
     (finding,) = (finding for finding in cohort.findings if words in finding.text)

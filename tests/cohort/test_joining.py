@@ -1,5 +1,5 @@
 import pytest
-from scan_files import assert_loads_back, column, reported, table, tree
+from scan_files import assert_loads_back, column, covariates, reported, table, tree
 
 from braincad.cohort.loading import load_cohort
 from braincad.errors import InputError
@@ -43,7 +43,7 @@ def test_oasis_table_as_downloaded(tmp_path):
     ]
     cohort = join(tmp_path, files, *rows, header="ID,Age,CDR", label="CDR")
     assert column(cohort, "patient") == ["OAS1_0001"] * 2 + ["OAS1_0061"] * 4
-    assert cohort.classes == ["0", "0.5"] and cohort.entries[0].covariates == {"Age": 74}
+    assert cohort.classes == ["0", "0.5"] and covariates(cohort)[0] == {"Age": 74}
     assert reported(cohort, "no CDR") == ("OAS1_0004_MR1",)
     assert_loads_back(cohort, tmp_path / "out")
     old = join(tmp_path, [], *rows, header="ID,Age,CDR", label="CDR", where=["Age>=60"])

@@ -1,4 +1,3 @@
-import gc
 import os
 import sys
 import tempfile
@@ -15,6 +14,7 @@ from scan_files import (
     VOXELS,
     assert_loads_back,
     column,
+    covariates,
     figshare_mat,
     picture,
     reported,
@@ -25,6 +25,7 @@ from scan_files import (
 
 from braincad.cohort.loading import load_cohort, load_scans
 from braincad.errors import InputError, ScanError
+from braincad.io.scan import Box
 
 
 def patients_by_image(root, *names):
@@ -63,7 +64,6 @@ def test_odd_directory_entries(tmp_path):
             source.read()
     with pytest.raises(InputError, match=r"caf.*not UTF-8"):
         load_cohort(tree(tmp_path, os.fsdecode(b"no/caf\xe9.png")))
-    assert gc.isenabled()
 
 
 def test_endless_trees_are_refused(tmp_path):
@@ -197,8 +197,8 @@ def test_bids(tmp_path):
     cohort = load_cohort(root, label="dx")
     assert column(cohort, "patient") == ["sub-01", "sub-01", "sub-02"]
     assert column(cohort, "label") == ["AD", "AD", "CN"]
-    assert column(cohort, "covariates") == [{"age": 70}, {"age": 70}, {"age": None}]
-    assert cohort.entries[2].image.count("|") == 1 and cohort.series == "t1|flair"
+    assert covariates(cohort) == [{"age": 70}, {"age": 70}, {"age": None}]
+    assert cohort.entries[2].image.count("|") == 1 and cohort.schema.series == "t1|flair"
     assert cohort.entries[0].source.read().voxels.shape == (2, *VOXELS.shape)
     assert_loads_back(cohort, tmp_path / "out")
     only_t2 = load_cohort(root, label="dx", series="T2w")
@@ -281,8 +281,8 @@ def test_scans_from_files_folders_and_tables(tmp_path, monkeypatch):
     cohort = load_scans(["b.png", "a.png", "a_mask.png", "x", "y", "t.csv"])
     assert column(cohort, "image") == ["b.png", "a.png", "x/1.png", "y/1.png", "t.png"]
     assert mask_names(cohort) == [None, "a_mask.png", None, None, None]
-    assert column(cohort, "box")[-1] == (1, 1, 5, 5)
-    assert column(cohort, "covariates") == [{}] * 5
+    assert column(cohort, "box")[-1] == Box(1, 1, 5, 5)
+    assert covariates(cohort) == [{}] * 5
     assert column(load_scans(["a_mask.png"]), "image") == ["a_mask.png"]
     with pytest.raises(InputError, match=r"c\.png does not exist"):
         load_scans(["c.png"])

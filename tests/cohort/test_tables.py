@@ -6,13 +6,13 @@ import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scan_files import assert_loads_back, column, reported, table, tree
+from scan_files import assert_loads_back, column, covariates, reported, table, tree
 
-from braincad.cohort import rosters
-from braincad.cohort import table as table_module
-from braincad.cohort.cohort import Cohort, Entry
+from braincad.cohort import cells, tables
+from braincad.cohort.cohort import Cohort, Entry, Schema
 from braincad.cohort.loading import load_cohort
 from braincad.errors import InputError, ScanError
+from braincad.io.scan import Box
 from braincad.io.source import ScanSource
 
 ROWS = [
@@ -47,14 +47,15 @@ def workbook(path, **sheets):
 
 
 def facts(cohort):
-    return [(e.source, e.label, e.patient, dict(e.covariates)) for e in cohort.entries]
+    rows = zip(cohort.entries, covariates(cohort), strict=True)
+    return [(entry.source, entry.label, entry.patient, values) for entry, values in rows]
 
 
 def test_ids_and_labels_stay_text(folder):
     cohort = load(folder)
     assert column(cohort, "patient") == ["0506", "NA", "506"]
     assert cohort.classes == ["None", "glioma"]
-    assert column(cohort, "covariates")[::2] == [{"age": 61.5, "cdr": 0.5}, {"age": None, "cdr": 1}]
+    assert covariates(cohort)[::2] == [{"age": 61.5, "cdr": 0.5}, {"age": None, "cdr": 1}]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,7 @@ def test_other_encodings_and_too_many_rows_are_refused(folder, monkeypatch):
     (folder / "latin.csv").write_bytes(CLEAN.replace("None", "sain\xe9").encode("latin-1"))
     with pytest.raises(InputError, match="line 3, is not UTF-8"):
         load_cohort(folder / "latin.csv")
-    monkeypatch.setattr(table_module, "MOST_ROWS", 10)
+    monkeypatch.setattr(tables, "_MAX_ROWS", 10)
     with pytest.raises(InputError, match="the limit is 10"):
         load(folder, CLEAN * 50)
 
@@ -129,9 +130,9 @@ def test_other_encodings_and_too_many_rows_are_refused(folder, monkeypatch):
 def test_another_label_column_makes_label_a_covariate(folder):
     cohort = load(folder, label="cdr")
     assert cohort.classes == ["0", "0.5", "1"]
-    assert cohort.entries[0].covariates == {"label": "glioma", "age": 61.5}
+    assert covariates(cohort)[0] == {"label": "glioma", "age": 61.5}
     assert_loads_back(cohort, folder / "out")
-    assert load(folder, covariates=["AGE"]).entries[0].covariates == {"age": 61.5}
+    assert covariates(load(folder, covariates=["AGE"]))[0] == {"age": 61.5}
 
 
 def test_blank_labels_are_listed_or_kept(folder):
@@ -143,18 +144,18 @@ def test_blank_labels_are_listed_or_kept(folder):
 
 def test_thousands_set_off_by_spaces_are_numbers(folder):
     cohort = load(folder, DECIMAL_COMMAS.replace("61,5", "1\N{NO-BREAK SPACE}344,5"))
-    assert cohort.entries[0].covariates["age"] == 1344.5
+    assert covariates(cohort)[0]["age"] == 1344.5
 
 
 @pytest.mark.parametrize("ages", [('"1,344.5"', '"1,454"'), ('"1.344,5"', "1.454")])
 def test_one_cell_shows_which_mark_sets_off_thousands(folder, ages):
     text = CLEAN.replace("61.5", ages[0]).replace("70", ages[1])
-    assert [each["age"] for each in column(load(folder, text), "covariates")] == [
+    assert [each["age"] for each in covariates(load(folder, text))] == [
         1344.5,
         1454,
         None,
     ]
-    assert load(folder, text, where=["label=None"]).entries[0].covariates["age"] == 1454
+    assert covariates(load(folder, text, where=["label=None"]))[0]["age"] == 1454
 
 
 def test_rows_that_are_left_out_still_show_the_decimal_mark(folder):
@@ -183,18 +184,18 @@ def test_long_cells_and_many_columns_are_read(folder):
     """Each of these would take minutes if its cost grew with the square of its size."""
     digits = "1" * 130_000 + "x"
     cohort = load(folder, CLEAN.replace("70", digits).replace("None", f"'-{digits}"))
-    assert cohort.entries[1].covariates["age"] == digits
+    assert covariates(cohort)[1]["age"] == digits
     values = {f"c{index}": (1000 + index) / 1000 for index in range(8000)}
     row = ",".join(f"{value:.3f}" for value in values.values())
     text = f"image,label,{','.join(values)}\ns/a.png,x,{row}"
-    assert load(folder, text, covariates=list(values)).entries[0].covariates == values
+    assert covariates(load(folder, text, covariates=list(values)))[0] == values
 
 
 def test_too_many_cells_or_scans_are_refused(folder, monkeypatch):
     header = "image,label," + ",".join(f"c{index}" for index in range(11_000))
     with pytest.raises(InputError, match="cells, and the limit is 100,000,000"):
         load(folder, header + "\ns/a.png,x" * 10_000)
-    monkeypatch.setattr(rosters, "MOST_SCANS", 5)
+    monkeypatch.setattr(cells, "MAX_SCANS", 5)
     with pytest.raises(InputError, match="hold 6 scans together"):
         load(folder, "image,label\ns,x\ns,y\n")
 
@@ -213,7 +214,7 @@ def test_one_person_has_one_id(folder):
 
 def test_a_mostly_numeric_covariate_with_words_is_text_and_reported(folder):
     cohort = load(folder, CLEAN.replace("506,,", "506,90+,"))
-    assert [entry.covariates["age"] for entry in cohort.entries] == ["61.5", "70", "90+"]
+    assert cohort.covariates["age"].tolist() == ["61.5", "70", "90+"]
     assert reported(cohort, "mostly numbers") == ("90+",)
 
 
@@ -227,9 +228,9 @@ def test_every_column_of_the_contract(folder):
     assert column(cohort, "estimated") == [True, False]
     assert column(cohort, "fold") == ["1", "2"]
     assert column(cohort, "split") == ["train", "test"]
-    assert column(cohort, "box") == [(1, 2, 4, 4), (1, 2, 3, 4, 0, 9)]
+    assert column(cohort, "box") == [Box(1, 2, 4, 4), Box(1, 2, 3, 4, 0, 9)]
     assert [mask and mask.files[0].name for mask in column(cohort, "mask")] == ["c.png", None]
-    assert column(cohort, "covariates") == [{}, {}]
+    assert covariates(cohort) == [{}, {}]
     assert_loads_back(cohort, folder / "out")
 
 
@@ -337,11 +338,10 @@ def test_an_id_merged_down_a_workbook_counts_in_each_row(folder):
 def test_text_like_a_formula_survives_the_round_trip(tmp_path):
     texts = ["=1+1", "-x", "@a", "+1x", "-inf", "'-5", "-5", "<script>", 'a,"b"']
     tree(tmp_path, *(f"{text}.png" for text in texts))
-    entries = (
-        Entry(text, ScanSource((tmp_path / f"{text}.png",)), text, text, covariates={"=c": text})
-        for text in texts
-    )
-    assert_loads_back(Cohort("odd", tuple(entries)), tmp_path)
+    entries = [Entry(text, ScanSource((tmp_path / f"{text}.png",)), text, text) for text in texts]
+    schema = Schema(covariates={"=c": "categorical"})
+    cohort = Cohort.from_entries("odd", entries, covariates={"=c": texts}, schema=schema)
+    assert_loads_back(cohort, tmp_path)
 
 
 HEADINGS = [

@@ -1,10 +1,10 @@
-"""How a table's cell names a scan or mask, in both directions.
+"""How a table's cell names a scan or mask: reading such cells, and writing them.
 
 a.png                      a file
 p1/                        every scan in a folder
 p1/?series=1.2.840.1       one of a folder's DICOM series
-p1/slice_*.tif             pictures to stack, in the order of their numbers
-t1.nii.gz|flair.nii.gz     contrasts of one scan
+p1/slice_*.tif             2D images to stack, in the order of their numbers
+t1.nii.gz|flair.nii.gz     the contrasts of one scan
 a.hdr?orientation=ASL      where a volume's axes point
 seg.nii.gz?labels=1,4      the values of a mask that are lesion
 """
@@ -14,39 +14,37 @@ import re
 import sys
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
-from braincad.cohort import naming
-from braincad.cohort.cohort import Finding
-from braincad.cohort.folders import (
-    find_in_folder,
-    folder_names,
-    named_file,
-    series_source,
-    with_header,
-)
-from braincad.cohort.found import Found
-from braincad.cohort.pairing import as_mask
-from braincad.cohort.table import Table
-from braincad.cohort.walking import scan_files
-from braincad.errors import InputError, listing
+from braincad.cohort.layouts import naming
+from braincad.cohort.layouts.catalogue import image_files, read_folder, with_header
+from braincad.cohort.layouts.generic import series_source
+from braincad.cohort.manifest import MAX_SCANS, Row, as_mask, file_row, folder_names, within_folder
+from braincad.cohort.memory import memory_row
+from braincad.cohort.options import parse_mask_labels
+from braincad.cohort.tables import Table
+from braincad.errors import Finding, InputError, listing
+from braincad.io.dicom import Series, find_series
 from braincad.io.formats import PICTURES, format_of, is_file, is_folder, split_name
-from braincad.io.grids import check_orientation
-from braincad.io.series import Series, find_series
 from braincad.io.source import MaskSource, ScanSource
+from braincad.io.volumes import check_orientation
 
-Named = TypeVar("Named")
+_QUERY = re.compile(r"\?(series|orientation|labels)=([^?|]*)")
+_BLANK_MASKS = {"", "na", "n/a", "nan", "none"}
+_MAX_MISSING_SHARE = 0.25  # if more scans are missing, the paths are wrong and not the files
 
-_OPTION = re.compile(r"\?(series|orientation|labels)=([^?|]*)")
 
+def source_cell(source: ScanSource | MaskSource, folder: Path) -> str:
+    """Write the cell that names `source` in a table that lies in `folder`, a resolved path.
 
-def spell(source: ScanSource | MaskSource, folder: Path) -> str:
-    """The cell that names `source` in a table that lies in `folder`, a resolved path."""
-    cell = "|".join(_relative(name, folder) for name in source.spellings or source.files[:1])
+    An image in memory has no path, so its name is written.
+    """
+    if source.in_memory:
+        return source.name
+    cell = "|".join(_relative(name, folder) for name in source.names)
     if isinstance(source, ScanSource) and source.orientation:
         cell += f"?orientation={source.orientation}"
     if isinstance(source, MaskSource) and source.labels:
@@ -54,35 +52,210 @@ def spell(source: ScanSource | MaskSource, folder: Path) -> str:
     return cell
 
 
-def _relative(name: str | Path, folder: Path) -> str:
-    path, mark, series = str(name).partition("?series=")
+def _relative(name: str, folder: Path) -> str:
+    """Make an absolute name relative to `folder`, in a form that survives being read as a cell."""
+    path, marker, uid = name.partition("?series=")
     try:
         path = os.path.relpath(path, folder).replace(os.sep, "/")
-    except ValueError:  # on another drive
-        return str(name)
-    # Cells are trimmed when they are read, and lose an apostrophe that guards a formula.
-    path = f"./{path}" if path[0].isspace() or path[0] == "'" else path
-    return f"{path}{'/' if path[-1].isspace() else ''}{mark}{series}"
+    except ValueError:  # it is on another drive
+        return name
+    # Cells are trimmed when they are read, and may lose a leading apostrophe.
+    if path[0].isspace() or path[0] == "'":
+        path = f"./{path}"
+    if path[-1].isspace():
+        path += "/"
+    return path + marker + uid
 
 
-def mask_values(labels: Sequence[int] | str) -> tuple[int, ...]:
-    """Whole numbers, from text such as 1,4 or from a sequence of them."""
-    text = labels if isinstance(labels, str) else ",".join(map(str, labels))
-    if not re.fullmatch(r"\s*[0-9]{1,9}(\s*,\s*[0-9]{1,9})*\s*", text):
-        raise InputError(f"The mask labels {text!r} are not understood. Write them like 1,4.")
-    return tuple(sorted({int(value) for value in text.split(",")}))
+class CellReader:
+    """Finds the scans and masks that a table's cells name. Relative paths start at `folder`."""
+
+    def __init__(self, folder: Path, findings: list[Finding]) -> None:
+        self._folder = str(folder)
+        self._findings = findings
+        # Many rows may name one folder, or files, series or stacks in it.
+        self._parent = cache(lambda cell: Path(self._path(cell)))
+        self._scans_in = cache(self._read_folder)
+        self._names_in = cache(_FileNames)
+        self._series_in = cache(_series_by_uid)
+
+    def scans(self, table: Table, heading: str) -> tuple[list[Row], list[int]]:
+        """Find the scans that a column names, and the line of the table that names each.
+
+        A few missing files are kept, to be listed or skipped with the other unreadable scans.
+        """
+        cells, images = table.columns[heading], table.images.get(heading, {})
+        if "" in cells:
+            raise InputError(
+                f"{table.place(cells.index(''))}: the image is blank. Fill it in or delete the row."
+            )
+        rows: list[Row] = []
+        lines, missing, count = [], [], 0
+        for line, cell in enumerate(cells):
+            try:
+                found = [memory_row(images[cell], cell)] if cell in images else self._scans(cell)
+            except FileNotFoundError:
+                missing.append(line)
+                found = [file_row(Path(self._path(cell)), cell)]
+            except InputError as error:
+                raise InputError(f"{table.place(line)}: {error}") from error
+            count += len(found)
+            if count <= MAX_SCANS:
+                rows += found
+                lines += [line] * len(found)
+        if len(missing) > _MAX_MISSING_SHARE * len(cells):
+            raise self._not_found(table, heading, missing)
+        if count > MAX_SCANS:
+            raise InputError(
+                f"The folders in {table.name} hold {count:,} scans together, and the limit is "
+                f"{MAX_SCANS:,}. Name each row's own folder."
+            )
+        return rows, lines
+
+    def masks(self, table: Table, heading: str) -> list[MaskSource | None]:
+        """Find the mask that each cell of a column names. None of them may be missing."""
+        masks, missing, images = [], [], table.images.get(heading, {})
+        for line, cell in enumerate(table.columns[heading]):
+            try:
+                masks.append(self._mask(cell, images))
+            except FileNotFoundError:
+                missing.append(line)
+            except InputError as error:
+                raise InputError(f"{table.place(line)}: {error}") from error
+        if missing:
+            raise self._not_found(table, heading, missing)
+        return masks
+
+    def _not_found(self, table: Table, heading: str, lines: Sequence[int]) -> InputError:
+        cells = (f"{table.columns[heading][n]} (row {table.row_numbers[n]})" for n in lines)
+        return InputError(
+            f"{table.name}: files not found ({len(lines):,} of {len(table):,}): "
+            f"{listing(cells)}. Correct the paths, which are absolute or relative to "
+            f"{self._folder}, or delete the rows."
+        )
+
+    def _scans(self, cell: str) -> list[Row]:
+        """Find the scans of one cell, or raise FileNotFoundError."""
+        if file := self._file(cell):  # a real name wins, whatever characters it has
+            return [with_header(file_row(file, cell))]
+        plain = _QUERY.sub("", cell)
+        is_compound = ("|" in cell or "*" in cell) and not is_folder(self._path(plain))
+        if is_compound or "?series=" in cell or self._file(plain):
+            parts = [self._single(part.strip()) for part in cell.split("|")]
+            source = ScanSource.of_contrasts([part.source for part in parts])
+            return [parts[0]._replace(image=cell, source=source)]
+        return self._scans_in(plain, _orientation(cell))
+
+    def _mask(self, cell: str, images: Mapping[str, object]) -> MaskSource | None:
+        """Find the mask of one cell, among files or `images`, or raise FileNotFoundError."""
+        if cell.casefold() in _BLANK_MASKS:
+            return None
+        if cell in images:
+            return MaskSource.from_memory(images[cell], name=cell)
+        if file := self._file(cell):
+            return as_mask(file_row(file, cell).source)
+        mask, labels = as_mask(self._single(cell).source), _query(cell, "labels")
+        return mask if labels is None else replace(mask, labels=parse_mask_labels(labels))
+
+    def _path(self, cell: str) -> str:
+        return os.path.normpath(os.path.join(self._folder, cell))  # noqa: PTH118
+
+    def _file(self, cell: str) -> Path | None:
+        """Find the file that a cell names, taking backslashes for separators if need be."""
+        for spelling in (cell, cell.replace("\\", "/")):
+            parent, slash, name = spelling.rstrip("/").rpartition("/")
+            folder = self._parent(parent + slash)  # much faster than parsing each whole path
+            if is_file(f"{folder}/{name}"):
+                return folder / name
+        return None
+
+    def _directory(self, cell: str) -> Path:
+        for spelling in (cell, cell.replace("\\", "/")):
+            if is_folder(path := self._path(spelling)):
+                return Path(path)
+        raise FileNotFoundError(cell)
+
+    def _read_folder(self, cell: str, orientation: str | None) -> list[Row]:
+        rows = read_folder(self._directory(cell), self._findings).rows
+        if not rows:
+            raise InputError(f"the folder {cell} holds no scan. Correct the path.")
+        alone = len(rows) == 1
+        return [within_folder(row, cell, orientation=orientation, alone=alone) for row in rows]
+
+    def _single(self, cell: str) -> Row:
+        """Find the one file, stack or DICOM series that a contrast or a mask must be."""
+        plain = _QUERY.sub("", cell)
+        if file := self._file(plain):
+            row = with_header(file_row(file, plain))
+        elif "*" in plain:
+            row = self._stack(plain)
+        else:
+            row = self._series(plain, _query(cell, "series"))
+        return row._replace(source=replace(row.source, orientation=_orientation(cell)))
+
+    def _stack(self, cell: str) -> Row:
+        """Stack the 2D images that fit a wildcard. Masks fit only a pattern named like a mask."""
+        parent, _, pattern = cell.replace("\\", "/").rpartition("/")
+        folder = self._directory(parent)
+        start, _, end = pattern.partition("*")
+        wants_masks = naming.is_mask_name(split_name(pattern)[0])
+        names = [
+            name
+            for name in self._names_in(folder).matching(start, end)
+            if naming.is_mask_name(split_name(name)[0]) == wants_masks
+        ]
+        if not names:
+            raise FileNotFoundError(cell)
+        names = [name for name in names if name[len(start) :].removesuffix(end).isdigit()] or names
+        if any(split_name(name)[1] not in PICTURES for name in names):
+            raise InputError(f"{cell} matches files that are no pictures. Name their folder.")
+        files = tuple(folder / name for name in names)
+        source = ScanSource(files, spellings=(str(folder / pattern),))
+        return file_row(files[0], cell)._replace(source=source)
+
+    def _series(self, cell: str, uid: str | None) -> Row:
+        """Find a folder's series with the given UID, or else its only one."""
+        series = self._series_in(self._directory(cell)).get(uid, [])
+        series = [each for each in series if not each.localiser] or series
+        if len(series) != 1:
+            raise InputError(
+                f"{cell} holds {len(series)} DICOM series{f' with the UID {uid}' if uid else ''}, "
+                "where one is needed. Name the folder alone, and pick with --series."
+            )
+        source = series_source(series[0])
+        return Row(cell, source, folder_names(cell), "", header_id=series[0].patient)
 
 
-class _Names:
-    """The names of a folder's scans, sorted from each end so that wildcards are quick to match."""
+def _query(cell: str, name: str) -> str | None:
+    """Return the value of ?name=value in a cell."""
+    return dict(_QUERY.findall(cell)).get(name)
+
+
+def _orientation(cell: str) -> str | None:
+    code = _query(cell, "orientation")
+    return None if code is None else check_orientation(code)
+
+
+def _series_by_uid(folder: Path) -> dict[str | None, list[Series]]:
+    """Group a folder's DICOM series by UID, and list all of them under None."""
+    every = find_series(file for file in image_files(folder) if format_of(file) == "DICOM")
+    by_uid = defaultdict[str | None, list[Series]](list, {None: every})
+    for series in every:
+        by_uid[series.uid].append(series)
+    return by_uid
+
+
+class _FileNames:
+    """The names of a folder's image files, sorted from each end so that wildcards match quickly."""
 
     def __init__(self, folder: Path) -> None:
-        self._forwards = sorted(file.name for file in scan_files(folder))
+        self._forwards = sorted(file.name for file in image_files(folder))
         self._backwards = sorted(name[::-1] for name in self._forwards)
 
-    def fitting(self, start: str, end: str) -> list[str]:
-        """Those that fit `start*end`, in the order of their numbers."""
-        starts, ends = _starting(self._forwards, start), _starting(self._backwards, end[::-1])
+    def matching(self, start: str, end: str) -> list[str]:
+        """List the names that fit `start*end`, in the order of their numbers."""
+        starts = _with_prefix(self._forwards, start)
+        ends = _with_prefix(self._backwards, end[::-1])
         if len(starts) <= len(ends):
             names = [self._forwards[index] for index in starts]
         else:
@@ -91,170 +264,6 @@ class _Names:
         return sorted(fit, key=naming.natural_key)
 
 
-def _starting(names: list[str], start: str) -> range:
-    return range(bisect_left(names, start), bisect_left(names, start + chr(sys.maxunicode)))
-
-
-class CellReader:
-    """Finds what the cells of one table name."""
-
-    def __init__(self, folder: Path, findings: list[Finding]) -> None:
-        self._folder = str(folder)
-        self._findings = findings
-        # Many rows may name one folder, or files, series or stacks in it.
-        self._parent = cache(lambda cell: Path(self._path(cell)))
-        self._scans_in = cache(self._folder_scans)
-        self._names_in = cache(_Names)
-        self._series_in = cache(self._find_series)
-
-    def read_column(
-        self,
-        table: Table,
-        cells: Sequence[str],
-        read: Callable[[str], Named],
-        *,
-        blank: Collection[str] = (),
-        absent: Callable[[str], Named] | None = None,
-    ) -> list[Named | None]:
-        """What each cell names. All that are missing are told in one error.
-
-        While they are few, `absent` may stand in for them; more mean that the paths are wrong.
-        """
-        named: list[Named | None] = []
-        missing = []
-        for row, cell in enumerate(cells):
-            try:
-                named.append(None if cell.casefold() in blank else read(cell))
-            except FileNotFoundError:
-                missing.append(f"{cell} (row {table.numbers[row]})")
-                named.append(absent(cell) if absent else None)
-            except InputError as error:
-                raise InputError(f"{table.place(row)}: {error}") from error
-        if missing and (not absent or 4 * len(missing) > len(cells)):
-            raise InputError(
-                f"{table.name}: files not found ({len(missing):,} of {len(cells):,}): "
-                f"{listing(missing)}. Correct the paths, which are absolute or relative to "
-                f"{self._folder}, or delete the rows."
-            )
-        return named
-
-    def scans(self, cell: str) -> list[Found]:
-        if file := self._file(cell):
-            return [with_header(named_file(file, cell))]
-        plain = _OPTION.sub("", cell)
-        several = ("|" in cell or "*" in cell) and not is_folder(self._path(plain))
-        if several or "?series=" in cell or self._file(plain):
-            parts = [self._contrast(part.strip()) for part in cell.split("|")]
-            source = ScanSource.of_contrasts([part.source for part in parts])
-            return [replace(parts[0], image=cell, source=source)]
-        return self._scans_in(plain, _orientation(cell))
-
-    def absent_scan(self, cell: str) -> list[Found]:
-        """Reading it fails, so it is listed, or skipped, with the other unusable scans."""
-        return [named_file(Path(self._path(cell)), cell)]
-
-    def mask(self, cell: str) -> MaskSource:
-        if file := self._file(cell):
-            return as_mask(named_file(file, cell).source)
-        labels = dict(_OPTION.findall(cell)).get("labels")
-        mask = as_mask(self._contrast(cell).source)
-        return mask if labels is None else replace(mask, labels=mask_values(labels))
-
-    def _path(self, cell: str) -> str:
-        return os.path.normpath(os.path.join(self._folder, cell))  # noqa: PTH118
-
-    def _file(self, cell: str) -> Path | None:
-        for spelling in (cell, cell.replace("\\", "/")):
-            parent, slash, name = spelling.rstrip("/").rpartition("/")
-            folder = self._parent(parent + slash)  # far quicker than parsing every path whole
-            if is_file(os.path.join(folder, name)):  # noqa: PTH118
-                return folder / name
-        return None
-
-    def _folder_scans(self, cell: str, orientation: str | None) -> list[Found]:
-        scans = find_in_folder(self._directory(cell), self._findings)
-        if not scans:
-            raise InputError(f"the folder {cell} holds no scan. Correct the path.")
-        alone = len(scans) == 1
-        return [within_folder(scan, cell, orientation=orientation, alone=alone) for scan in scans]
-
-    def _directory(self, cell: str) -> Path:
-        for spelling in (cell, cell.replace("\\", "/")):
-            if is_folder(path := self._path(spelling)):
-                return Path(path)
-        raise FileNotFoundError(cell)
-
-    def _contrast(self, cell: str) -> Found:
-        """The one file, stack or series that `cell` must name."""
-        plain = _OPTION.sub("", cell)
-        if file := self._file(plain):
-            scan = with_header(named_file(file, plain))
-        elif "*" in plain:
-            scan = self._stack(plain)
-        else:
-            scan = self._series(plain, dict(_OPTION.findall(cell)).get("series"))
-        return replace(scan, source=replace(scan.source, orientation=_orientation(cell)))
-
-    def _stack(self, cell: str) -> Found:
-        parent, _, pattern = cell.replace("\\", "/").rpartition("/")
-        folder = self._directory(parent)
-        before, _, after = pattern.partition("*")
-        wants_masks = naming.masked_name(split_name(pattern)[0]) is not None
-        files = [
-            folder / name
-            for name in self._names_in(folder).fitting(before, after)
-            if wants_masks == (naming.masked_name(split_name(name)[0]) is not None)
-        ]
-        if not files:
-            raise FileNotFoundError(cell)
-        files = [f for f in files if f.name[len(before) :].removesuffix(after).isdigit()] or files
-        if any(split_name(file.name)[1] not in PICTURES for file in files):
-            raise InputError(f"{cell} matches files that are no pictures. Name their folder.")
-        source = ScanSource(tuple(files), spellings=(str(folder / pattern),))
-        return replace(named_file(files[0], cell), source=source)
-
-    def _series(self, cell: str, uid: str | None) -> Found:
-        folder = self._directory(cell)
-        series = self._series_in(folder).get(uid, [])
-        series = [each for each in series if not each.localiser] or series
-        if len(series) != 1:
-            raise InputError(
-                f"{cell} holds {len(series)} DICOM series{f' with the UID {uid}' if uid else ''}, "
-                "where one is needed. Name the folder alone, and pick with --series."
-            )
-        source = series_source(series[0])
-        return Found(cell, source, folder_names(cell), "", patient=series[0].patient)
-
-    def _find_series(self, folder: Path) -> dict[str | None, list[Series]]:
-        """A folder's series by their UID, and all of them under None."""
-        every = find_series(file for file in scan_files(folder) if format_of(file) == "DICOM")
-        by_uid = defaultdict[str | None, list[Series]](list, {None: every})
-        for series in every:
-            by_uid[series.uid].append(series)
-        return by_uid
-
-
-def _orientation(cell: str) -> str | None:
-    code = dict(_OPTION.findall(cell)).get("orientation")
-    return None if code is None else check_orientation(code)
-
-
-def within_folder(
-    scan: Found, folder: str, *, orientation: str | None = None, alone: bool = False
-) -> Found:
-    """A scan found in `folder`, named from where that is. One `alone` there takes its name."""
-    if not scan.folders and not scan.name and scan.series:  # the folder's own series
-        image = folder + "".join(scan.image.partition("?series=")[1:])
-    else:
-        image = folder if alone and not scan.contrasts else f"{folder.rstrip('/')}/{scan.image}"
-    contrasts = scan.contrasts and {
-        name: within_folder(file, folder, orientation=orientation)
-        for name, file in scan.contrasts.items()
-    }
-    return replace(
-        scan,
-        image=image,
-        folders=(*folder_names(folder), *scan.folders),
-        source=replace(scan.source, orientation=orientation),
-        contrasts=contrasts,
-    )
+def _with_prefix(names: list[str], prefix: str) -> range:
+    """Return the positions of the sorted `names` that start with `prefix`."""
+    return range(bisect_left(names, prefix), bisect_left(names, prefix + chr(sys.maxunicode)))

@@ -1,16 +1,16 @@
-"""What the text of a table's columns means: names, numbers, boxes and covariates."""
+"""What the text in a table's columns means: names, categories, numbers and boxes."""
 
 import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property, lru_cache
 
-from braincad.cohort.cohort import Finding
-from braincad.cohort.numerals import UNCLEAR, to_number, without_separators
-from braincad.cohort.table import Table
-from braincad.errors import InputError
+from braincad.cohort.cohort import CovariateKind
+from braincad.cohort.tables import Table
+from braincad.errors import Finding, InputError
+from braincad.io.scan import Box
 
 BOX_COLUMNS = ("x0", "y0", "x1", "y1", "z0", "z1")
 
@@ -19,64 +19,153 @@ _BLANKS = {"", "n/a", "nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#
 _BLANK_NUMBERS = _BLANKS | {"na", "none", "null", "inf", "-inf", *".-?\N{EN DASH}\N{EM DASH}"}
 _INVISIBLE = re.compile(r"[\0\u00ad\u200b\u200e\u200f\ufeff]")
 
+# A digit can match in only one place in these, or a long run of digits would take quadratic time.
+_NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be 1234 or 1.234
+_GROUPED = re.compile(r"[-+]?\d{1,3}(?P<mark>[ ,.])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?")
+
 
 @lru_cache(1024)
 def name_key(name: str) -> str:
-    """What stays of a name without its case, spacing, invisible marks and final full stop."""
+    """Drop a name's case, spacing, invisible marks and final full stop, for comparison."""
     name = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name))
     return " ".join(name.split()).casefold().removesuffix(".")
 
 
-def names(cells: Sequence[str]) -> list[str | None]:
-    """Cells as names, with None for blanks. Of spellings that differ by case, the commonest."""
+def read_names(cells: Sequence[str]) -> list[str | None]:
+    """Read cells as names, with None for blanks. Each name gets its commonest spelling."""
     counts = Counter(cells)
     keys = {cell: name_key(cell) for cell in counts}
     ranked = sorted(counts, key=lambda cell: (counts[cell], cell.isascii(), -len(cell), cell))
-    usual = {keys[cell]: cell for cell in ranked}
-    spelt = {
-        cell: None if key in _BLANKS else " ".join(usual[key].split()) for cell, key in keys.items()
+    commonest = {keys[cell]: cell for cell in ranked}
+    names = {
+        cell: None if key in _BLANKS else " ".join(commonest[key].split())
+        for cell, key in keys.items()
     }
-    return [spelt[cell] for cell in cells]
+    return [names[cell] for cell in cells]
 
 
-def categories(cells: Sequence[str]) -> list[str | None]:
-    """As `names`, but among numbers each has one spelling: 0,50 is 0.5, and 1.0 is 1."""
+def read_categories(cells: Sequence[str]) -> list[str | None]:
+    """Read cells as names, but in a column of numbers spell each one way: 1.0 is 1, 0,50 is 0.5."""
     distinct = set(cells)
     numeric = {cell for cell in distinct if to_number(cell) is not None}
-    if not numeric or any(
-        name_key(cell) not in _BLANK_NUMBERS - {"none"} for cell in distinct - numeric
-    ):
-        return names(cells)
-    usual = {to_number(cell): _plain_number(cell) for cell in sorted(numeric)}
-    chosen = {cell: usual[to_number(cell)] for cell in numeric}
-    return [chosen.get(cell) for cell in cells]
+    blanks = _BLANK_NUMBERS - {"none"}  # "none" beside 1, 2 and 3 is a grade
+    if not numeric or any(name_key(cell) not in blanks for cell in distinct - numeric):
+        return read_names(cells)
+    spellings = {to_number(cell): _plain_number(cell) for cell in sorted(numeric)}
+    categories = {cell: spellings[to_number(cell)] for cell in numeric}
+    return [categories.get(cell) for cell in cells]
 
 
 def _plain_number(cell: str) -> str:
+    """Spell a number in the usual way, but keep the leading zeros of a whole one."""
     return cell if cell.isascii() and cell.isdigit() else f"{to_number(cell):.15g}"
 
 
-def numbers(table: Table, heading: str) -> list[float | None]:
-    """A column that must hold numbers or blanks."""
-    cells = table.columns[heading]
-    values = _values(table, heading)
-    if words := _words(values):
-        row = next(row for row, cell in enumerate(cells) if cell in words)
-        raise InputError(
-            f"{table.place(row)}: {heading} is {cells[row]!r}, where a number is needed. Write "
-            "it without units or thousands separators, or leave it blank."
-        )
-    _check_separators(table, heading, values)
-    return [values[cell] for cell in cells]
+def to_number(cell: str) -> float | None:
+    """Parse a finite number with either decimal mark, or return None."""
+    cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    if " " in cell and _GROUPED.fullmatch(cell):
+        cell = cell.replace(" ", "")
+    if _NUMBER.fullmatch(cell) and math.isfinite(number := float(cell.replace(",", "."))):
+        return number
+    return None
 
 
-def _values(table: Table, heading: str) -> dict[str, float | None]:
-    plain = without_separators(set(table.whole.columns[heading]))
-    return {cell: to_number(plain[cell]) for cell in set(table.columns[heading])}
+class NumberReader:
+    """Reads the columns of one table that hold numbers.
+
+    Whether 1,234 is a decimal is decided from the whole table, including rows that were left out.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self._table = table
+
+    def numbers(self, heading: str) -> list[float | None]:
+        """Read a column that must hold only numbers and blanks."""
+        cells, values = self._table.columns[heading], self._parse(heading)
+        if text := _text_cells(values):
+            row = next(row for row, cell in enumerate(cells) if cell in text)
+            raise InputError(
+                f"{self._table.place(row)}: {heading} is {cells[row]!r}, where a number is needed. "
+                "Write it without units or thousands separators, or leave it blank."
+            )
+        self._check_unambiguous(heading, values)
+        return [values[cell] for cell in cells]
+
+    def covariate(
+        self, heading: str, findings: list[Finding]
+    ) -> tuple[CovariateKind, Sequence[float | str | None]]:
+        """Read a column as continuous if every cell is a number or blank, else as categorical."""
+        cells, values = self._table.columns[heading], self._parse(heading)
+        if not (text := _text_cells(values)):
+            self._check_unambiguous(heading, values)
+            return "continuous", [values[cell] for cell in cells]
+        counts = Counter(cells)
+        n_numbers = sum(count for cell, count in counts.items() if values[cell] is not None)
+        if n_numbers > sum(counts[cell] for cell in text):
+            message = (
+                f"The column {heading} is mostly numbers, but counts as text because of other "
+                "cells. Write plain numbers there, without units or thousands separators."
+            )
+            findings.append(Finding("warning", message, tuple(sorted(text))))
+        return "categorical", read_names(cells)
+
+    def boxes(self) -> list[Box | None]:
+        """Read each row's box, rounded outwards to whole pixels."""
+        table = self._table
+        if not has_boxes(table):
+            return [None] * len(table)
+        wanted = BOX_COLUMNS if table.find("z0", "z1") else BOX_COLUMNS[:4]
+        remedy = f"A box needs all of {', '.join(wanted)}."
+        columns = [self.numbers(table.require(name, remedy)) for name in wanted]
+        return [_box(ends, table, row) for row, ends in enumerate(zip(*columns, strict=True))]
+
+    def _parse(self, heading: str) -> dict[str, float | None]:
+        """Map each distinct cell of a column to its number, or to None."""
+        plain = _without_thousands_marks(set(self._table.whole.columns[heading]))
+        return {cell: to_number(plain[cell]) for cell in set(self._table.columns[heading])}
+
+    @cached_property
+    def _decimal_marks(self) -> set[str]:
+        """The marks that, somewhere in the table, can only be decimal marks."""
+        cells = set[str]().union(*self._table.whole.columns.values())
+        clear = [c for c in cells if _NUMBER.fullmatch(c) and not _AMBIGUOUS.fullmatch(c)]
+        return {mark for mark in ",." if any(mark in cell for cell in clear)}
+
+    def _check_unambiguous(self, heading: str, values: Mapping[str, float | None]) -> None:
+        """Refuse 1,234 or 1.234 unless the table shows that the mark is its decimal mark."""
+        for mark in ",.":
+            decimals = [
+                cell
+                for cell, number in values.items()
+                if mark in cell and number is not None and number == to_number(cell)
+            ]
+            if not decimals or not all(map(_AMBIGUOUS.fullmatch, decimals)):
+                continue
+            if self._decimal_marks == {mark} or (mark == "." and "," not in self._decimal_marks):
+                continue
+            cell = min(decimals)
+            place = self._table.place(self._table.columns[heading].index(cell))
+            raise InputError(
+                f"{place}: {heading} is {cell!r}, which could be thousands or a decimal. Save the "
+                "table without thousands separators and with decimal points, or leave the column "
+                "out with --covariates."
+            )
 
 
-def _words(values: Mapping[str, float | None]) -> set[str]:
-    """The cells that are neither numbers nor blank."""
+def _without_thousands_marks(cells: Collection[str]) -> dict[str, str]:
+    """Strip the thousands marks from cells, if one such as 1,234.5 shows which mark that is."""
+    marks = {cell: match["mark"] for cell in cells if (match := _GROUPED.fullmatch(cell))}
+    proven = {mark for cell, mark in marks.items() if not _NUMBER.fullmatch(cell)} - {" "}
+    return {
+        cell: cell.replace(marks[cell], "") if proven == {marks.get(cell)} else cell
+        for cell in cells
+    }
+
+
+def _text_cells(values: Mapping[str, float | None]) -> set[str]:
+    """Return the cells that are neither numbers nor blank."""
     return {
         cell
         for cell, number in values.items()
@@ -84,51 +173,13 @@ def _words(values: Mapping[str, float | None]) -> set[str]:
     }
 
 
-def _check_separators(table: Table, heading: str, values: Mapping[str, float | None]) -> None:
-    """Refuse 1,234 or 1.234 where the table does not show that the mark is its decimal one."""
-    cells = table.columns[heading]
-    for mark in ",.":
-        marked = [c for c, n in values.items() if mark in c and n is not None and n == to_number(c)]
-        if not marked or not all(map(UNCLEAR.fullmatch, marked)):
-            continue
-        decimal = table.decimal_marks
-        if decimal == {mark} or (mark == "." and "," not in decimal):
-            continue
-        raise InputError(
-            f"{table.place(cells.index(min(marked)))}: {heading} is {min(marked)!r}, which could "
-            "be thousands or a decimal. Save the table without thousands separators and with "
-            "decimal points, or leave the column out with --covariates."
-        )
+def has_boxes(table: Table) -> bool:
+    """Tell whether a table gives boxes. A lone column such as x1 is a covariate."""
+    return sum(table.find(name) is not None for name in BOX_COLUMNS) > 1
 
 
-def covariate(table: Table, heading: str, findings: list[Finding]) -> Sequence[float | str | None]:
-    """A column as all numbers if it can be, and else as all text."""
-    cells = table.columns[heading]
-    counts = Counter(cells)
-    values = _values(table, heading)
-    if not (words := _words(values)):
-        return numbers(table, heading)
-    numeric = sum(count for cell, count in counts.items() if values[cell] is not None)
-    if numeric > sum(counts[word] for word in words):
-        text = (
-            f"The column {heading} is mostly numbers, but counts as text because of other "
-            "cells. Write plain numbers there, without units or thousands separators."
-        )
-        findings.append(Finding("warning", text, tuple(sorted(words))))
-    return names(cells)
-
-
-def boxes(table: Table) -> list[tuple[int, ...] | None]:
-    """Each row's box, rounded outwards to whole pixels."""
-    wanted = BOX_COLUMNS if table.find("z0", "z1") else BOX_COLUMNS[:4]
-    if sum(bool(table.find(name)) for name in wanted) < 2:  # a lone x1 is somebody's covariate
-        return [None] * len(table)
-    remedy = f"A box needs all of {', '.join(wanted)}."
-    columns = [numbers(table, table.require(name, remedy)) for name in wanted]
-    return [_box(ends, table, row) for row, ends in enumerate(zip(*columns, strict=True))]
-
-
-def _box(cells: Sequence[float | None], table: Table, row: int) -> tuple[int, ...] | None:
+def _box(cells: Sequence[float | None], table: Table, row: int) -> Box | None:
+    """Make the box of one row, or return None if all its cells are blank."""
     ends = [cell for cell in cells if cell is not None]
     if not ends:
         return None
@@ -136,7 +187,7 @@ def _box(cells: Sequence[float | None], table: Table, row: int) -> tuple[int, ..
         x0, y0, x1, y1, *z = ends
         if x0 < x1 and y0 < y1 and (not z or z[0] < z[1]):
             depth = (math.floor(z[0]), math.ceil(z[1])) if z else ()
-            return (math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1), *depth)
+            return Box(math.floor(x0), math.floor(y0), math.ceil(x1), math.ceil(y1), *depth)
     found = ", ".join("blank" if cell is None else f"{cell:g}" for cell in cells)
     raise InputError(
         f"{table.place(row)}: the box is {found}. Give x0, y0, x1, y1 from 0, each upper end "

@@ -1,34 +1,36 @@
-"""Joining a sheet of ids to the scans of a folder, on whole names."""
+"""Joining a sheet of ids to the scans of a folder, on whole words of their names."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from braincad.cohort import naming
-from braincad.cohort.cohort import Finding
-from braincad.cohort.found import Found
-from braincad.cohort.table import Table, heading_key
-from braincad.errors import InputError, listing
+from braincad.cohort.layouts import naming
+from braincad.cohort.manifest import Row
+from braincad.cohort.tables import Table, heading_key
+from braincad.errors import Finding, InputError, listing
 from braincad.io.formats import split_name
 
-Key = tuple[str, ...]
+Id = tuple[str, ...]  # an id's runs of letters and digits, in lower case
 
 
 def join_sheet(
-    table: Table, heading: str, scans: Sequence[Found], findings: list[Finding]
-) -> dict[int, list[Found]]:
-    """The scans of each row that has some. Scans that no row names become a finding."""
-    ids = _ids(table, heading)
-    rows = _rows_by_id(table, heading, ids)
-    if not rows:
-        raise InputError(f"{table.name}: {heading} is blank in every row. Pick another with --id.")
-    matches = _heed_headers(scans, _match(scans, rows.keys()), rows.keys(), heading)
-    joined = defaultdict(list)
-    for scan, key in zip(scans, matches, strict=True):
-        if key:
-            joined[rows[key]].append(scan)
-    strays = [scan for scan, key in zip(scans, matches, strict=True) if not key]
-    _check_zeros(table, heading, {key: rows[key] for key in rows.keys() - set(matches)}, strays)
+    table: Table, heading: str, scans: Sequence[Row], findings: list[Finding]
+) -> dict[int, list[Row]]:
+    """Map each line of the sheet whose id names some scans to those scans.
+
+    A line that repeats an earlier one maps to none. Scans that no line names become a finding.
+    """
+    ids = [_parse_id(cell) for cell in table.columns[heading]]
+    lines = _first_lines(table, heading, ids)
+    matches = _reconcile_headers(scans, _match(scans, lines), lines, heading)
+    joined, strays = defaultdict(list), []
+    for scan, match in zip(scans, matches, strict=True):
+        if match:
+            joined[lines[match]].append(scan)
+        else:
+            strays.append(scan)
+    unmatched = {each: line for each, line in lines.items() if line not in joined}
+    _check_leading_zeros(table, heading, unmatched, strays)
     if not joined:
         raise InputError(
             f"No {heading} of {table.name} names a scan. The ids are like "
@@ -38,110 +40,117 @@ def join_sheet(
     if strays:
         text = f"Scans left out because no {heading} in the sheet names them: {len(strays):,}."
         findings.append(Finding("warning", text, tuple(scan.image for scan in strays)))
-    repeats = {row: rows[key] for row, key in enumerate(ids) if key}
-    return {**{row: [] for row, first in repeats.items() if first in joined}, **joined}
+    return {
+        line: joined.get(line, []) for line, each in enumerate(ids) if lines.get(each) in joined
+    }
 
 
-def _ids(table: Table, heading: str) -> list[Key]:
-    cells = (re.sub(r"^(\d+)\.0$", r"\1", cell) for cell in table.columns[heading])
-    return [naming.words(split_name(cell)[0]) for cell in cells]
+def _parse_id(cell: str) -> Id:
+    """Split an id into tokens, without a file's suffix or the .0 of a whole number."""
+    return naming.tokens(split_name(re.sub(r"^(\d+)\.0$", r"\1", cell))[0])
 
 
-def _rows_by_id(table: Table, heading: str, ids: Sequence[Key]) -> dict[Key, int]:
-    rows: dict[Key, int] = {}
-    for row, key in enumerate(ids):
-        first = rows.setdefault(key, row) if key else row
-        if first != row and any(cells[first] != cells[row] for cells in table.columns.values()):
+def _first_lines(table: Table, heading: str, ids: Sequence[Id]) -> dict[Id, int]:
+    """Find the first line of each id, and refuse an id whose lines differ."""
+    lines: dict[Id, int] = {}
+    for line, each in enumerate(ids):
+        first = lines.setdefault(each, line) if each else line
+        if first != line and any(cells[first] != cells[line] for cells in table.columns.values()):
             raise InputError(
-                f"{table.place(row)}: the {heading} {table.columns[heading][row]} is also in row "
-                f"{table.numbers[first]}, with other values. Keep one row for each id, or pick a "
-                "column that names each scan with --id."
+                f"{table.place(line)}: the {heading} {table.columns[heading][line]} is also in row "
+                f"{table.row_numbers[first]}, with other values. Keep one row for each id, or pick "
+                "a column that names each scan with --id."
             )
-    return rows
+    if not lines:
+        raise InputError(f"{table.name}: {heading} is blank in every row. Pick another with --id.")
+    return lines
 
 
-def _names(scan: Found, depth: int) -> list[str]:
-    """Where a scan's id may stand, outermost first. All scans have as many such places."""
+def _names(scan: Row, depth: int = 0) -> list[str]:
+    """List the names that may hold a scan's id: `depth` folders, its header's id and its file's."""
     folders = [*scan.folders, *[""] * (depth - len(scan.folders))]
-    stem = split_name(scan.source.files[0].name)[0] if scan.name or scan.contrasts else ""
-    return [*folders, scan.patient or "", stem]
+    stem = split_name(scan.file.name)[0] if scan.stem or scan.contrasts else ""
+    return [*folders, scan.header_id or "", stem]
 
 
-def _candidates(name: str, lengths: Collection[int]) -> Iterator[Key]:
-    """The runs of so many whole words in a name, longest first.
+def _candidates(name: str, lengths: Collection[int]) -> Iterator[Id]:
+    """Yield the runs of tokens in a name that have one of the ids' `lengths`, the longest first.
 
-    A bare number counts only at the start, since later it is likelier a slice or a date.
+    A bare number counts only at the start, since later it is more likely a slice or a date.
     """
-    words = naming.words(name)
+    tokens = naming.tokens(name)
     for length in sorted(lengths, reverse=True):
-        for start in range(len(words) - length + 1):
-            run = words[start : start + length]
-            if start == 0 or not run[0].isdigit() or (start == 1 and naming.person_in(name)):
+        for start in range(len(tokens) - length + 1):
+            run = tokens[start : start + length]
+            if start == 0 or not run[0].isdigit() or (start == 1 and naming.patient_id_in(name)):
                 yield run
 
 
-def _match(scans: Sequence[Found], ids: Collection[Key]) -> list[Key | None]:
-    """Each scan's id, taken from the same place in all of them.
+def _match(scans: Sequence[Row], ids: Collection[Id]) -> list[Id | None]:
+    """Find each scan's id, at the same level of the path in all of them.
 
-    A place further in wins only if it tells more ids apart and each stays within one outer id.
-    So visits within patients win, and the slice 3/1.png never goes to patient 1.
+    A deeper level wins only if it tells more ids apart and each stays within one outer id. So
+    visits within patients win, and the slice 3/1.png never goes to patient 1.
     """
     depth, lengths = max(len(scan.folders) for scan in scans), set(map(len, ids))
-    places = list(zip(*(_names(scan, depth) for scan in scans), strict=True))
-    found = {
+    names_by_level = list(zip(*(_names(scan, depth) for scan in scans), strict=True))
+    id_in = {
         name: next((run for run in _candidates(name, lengths) if run in ids), None)
-        for name in {name for place in places for name in place}
+        for name in set[str]().union(*names_by_level)
     }
-    options = [[found[name] for name in place] for place in places]
-    best: list[Key | None] = [None] * len(scans)
-    for option in options:
-        pairs = {(inner, outer) for inner, outer in zip(option, best, strict=True) if inner}
-        inner_ids = {inner for inner, _ in pairs}
-        nested = len({i for i, outer in pairs if outer}) == sum(bool(outer) for _, outer in pairs)
-        if nested and len(inner_ids) > len(set(best) - {None}):
-            best = option
-    # Trees are not always equally deep, and an id that is no bare number is safe in any place.
+    levels = [[id_in[name] for name in names] for names in names_by_level]
+    best: list[Id | None] = [None] * len(scans)
+    for level in levels:
+        pairs = {(inner, outer) for inner, outer in zip(level, best, strict=True) if inner}
+        nested = [inner for inner, outer in pairs if outer]
+        tells_more = len({inner for inner, _ in pairs}) > len(set(best) - {None})
+        if tells_more and len(set(nested)) == len(nested):
+            best = level
+    # Trees are not always equally deep, and an id that is not a bare number is safe at any level.
     taken = set(best)
-    for index in (index for index, key in enumerate(best) if not key):
-        keys = (option[index] for option in reversed(options))
-        best[index] = next((k for k in keys if k and k not in taken and not k[0].isdigit()), None)
+    for index in range(len(scans)):
+        if not best[index]:
+            found = filter(None, (level[index] for level in reversed(levels)))
+            safe = (each for each in found if each not in taken and not each[0].isdigit())
+            best[index] = next(safe, None)
     return best
 
 
-def _heed_headers(
-    scans: Sequence[Found], matches: list[Key | None], ids: Collection[Key], heading: str
-) -> list[Key | None]:
-    """Where a header names another row than the folder does, only the column's name can decide."""
-    headers = [naming.words(scan.patient or "") for scan in scans]
+def _reconcile_headers(
+    scans: Sequence[Row], matches: list[Id | None], ids: Collection[Id], heading: str
+) -> list[Id | None]:
+    """Refuse a scan whose header and path name different lines, unless the column is PatientID."""
+    headers = [naming.tokens(scan.header_id or "") for scan in scans]
     for scan, header, match in zip(scans, headers, matches, strict=True):
         if match and header in ids and match[: len(header)] != header:
             if heading_key(heading) == "patientid":
                 return [header if header in ids else None for header in headers]
             raise InputError(
-                f"{scan.image} has the patient id {scan.patient} in its header, but its path names "
-                f"another {heading} of the sheet. Call the column PatientID to go by the headers, "
-                "or list the folders in a column called image."
+                f"{scan.image} has the patient id {scan.header_id} in its header, but its path "
+                f"names another {heading} of the sheet. Call the column PatientID to go by the "
+                "headers, or list the folders in a column called image."
             )
     return matches
 
 
-def _check_zeros(
-    table: Table, heading: str, unmatched: dict[Key, int], strays: list[Found]
+def _check_leading_zeros(
+    table: Table, heading: str, unmatched: dict[Id, int], strays: list[Row]
 ) -> None:
     """Refuse ids that match only without their leading zeros: 506 may or may not be 0506."""
 
-    def bare(key: Key) -> Key:
-        return tuple(re.sub(r"(?<!\d)0+(?=\d)", "", word) for word in key)
+    def without_zeros(tokens: Id) -> Id:
+        return tuple(re.sub(r"(?<!\d)0+(?=\d)", "", token) for token in tokens)
 
-    rows = {bare(key): row for key, row in unmatched.items()}
-    lengths = set(map(len, rows))
-    for scan in strays if rows else ():
-        for name in _names(scan, 0):
-            for run in _candidates(name, lengths):
-                if bare(run) in rows and run not in unmatched:
-                    row = rows[bare(run)]
-                    raise InputError(
-                        f"{table.place(row)}: the {heading} is {table.columns[heading][row]}, but "
-                        f"the scans have {name}. Spreadsheets drop leading zeros: format the "
-                        "column as text, and spell the ids as the scans do."
-                    )
+    lines = {without_zeros(each): line for each, line in unmatched.items()}
+    if not lines:
+        return
+    lengths = set(map(len, lines))
+    for name in (name for scan in strays for name in _names(scan)):
+        for run in _candidates(name, lengths):
+            line = lines.get(without_zeros(run))
+            if line is not None and run not in unmatched:
+                raise InputError(
+                    f"{table.place(line)}: the {heading} is {table.columns[heading][line]}, but "
+                    f"the scans have {name}. Spreadsheets drop leading zeros: format the "
+                    "column as text, and spell the ids as the scans do."
+                )

@@ -1,89 +1,100 @@
-"""Whose scan is it? Ids from headers, names and folders, joined wherever they overlap."""
+"""Patient ids: from a column, or else from headers and the names of files and folders."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
-from braincad.cohort import naming
-from braincad.cohort.cohort import Finding
-from braincad.cohort.columns import name_key, names
-from braincad.cohort.found import Found
-from braincad.cohort.layouts import Folders, below_common
+from braincad.cohort.columns import name_key, read_names
+from braincad.cohort.layouts import naming
+from braincad.cohort.manifest import Folders, Row
+from braincad.errors import Finding
 
 
-def given_patients(cells: Sequence[str]) -> list[str | None]:
-    """A column of ids. Visits of one person, and spellings that differ by case, are one id."""
+def read_patients(cells: Sequence[str]) -> list[str | None]:
+    """Read a column of ids. Visits of one person, and spellings that differ by case, are one id."""
     people = {cell: naming.without_visit(cell) for cell in set(cells)}
-    return names([people[cell] for cell in cells])
+    return read_names([people[cell] for cell in cells])
 
 
-def find_patients(
-    scans: Sequence[Found],
-    findings: list[Finding],
-    *,
-    ids: Sequence[str] | None = None,
-    folders: Sequence[Folders] | None = None,
+def infer_patients(
+    rows: Sequence[Row], findings: list[Finding], *, sheet_ids: Sequence[str] | None = None
 ) -> list[str | None]:
-    """Each scan's patient, where no column gives it.
+    """Work out each scan's patient where no column gives it, or None where nothing tells.
 
-    Scans that share a sheet's id, a header's id, or an id in their names are one patient.
-    Failing those, the first of a scan's `folders` that is not plainly something else is taken
-    for its patient's: if that is wrong it joins too many scans, which inflates no score.
+    Scans that share a sheet's id, a header's id or an id in their names are one patient. Failing
+    those, one of a scan's `patient_folders` is taken for its patient's. If that is wrong it joins
+    too many scans, which inflates no score.
     """
-    named = _named(scans)
-    headers = [scan.patient or "" for scan in scans]
-    fallbacks = [_patient_folder(path) for path in folders or [()] * len(scans)]
-    others = [a or b or c for a, b, c in zip(ids or named, named, fallbacks, strict=True)]
-    if len(set(headers) - {""}) == 1 and all(headers) and len(set(others)) > 2:
-        text = f"Every header has the patient id {headers[0]}, so it is ignored."
-        findings.append(Finding("note", text))
-        headers = [""] * len(scans)
-    claims = [
-        [naming.without_visit(each) for each in known if each] or [fallback]
-        for *known, fallback in zip(ids or headers, headers, named, fallbacks, strict=True)
-    ]
-    if guessed := ({claim[0] for claim in claims} & set(fallbacks)) - {"", *named, *headers}:
+    name_ids = _ids_in_names(rows)
+    header_ids = [row.header_id or "" for row in rows]
+    folder_ids = [_patient_folder(row.patient_folders) for row in rows]
+    if all(header_ids) and len(set(header_ids)) == 1:
+        others = zip(sheet_ids or name_ids, name_ids, folder_ids, strict=True)
+        if len({sheet or name or folder for sheet, name, folder in others}) > 2:
+            text = f"Every header has the patient id {header_ids[0]}, so it is ignored."
+            findings.append(Finding("note", text))
+            header_ids = [""] * len(rows)
+    evidence = list(zip(sheet_ids or header_ids, header_ids, name_ids, folder_ids, strict=True))
+    aliases = {ids: _aliases(*ids) for ids in set(evidence)}
+    first_ids = {ids[0] for ids in aliases.values()}
+    if guessed := (first_ids & set(folder_ids)) - {"", *name_ids, *header_ids}:
         text = "Each of these folders is taken to hold one patient's scans."
         findings.append(Finding("note", text, tuple(sorted(guessed))))
-    return names(_join(claims))
+    patients = _link(aliases.values())
+    return read_names([patients[aliases[ids][0]] for ids in evidence])
 
 
-def _named(scans: Sequence[Found]) -> list[str]:
-    """The id in the outermost folder that has one, else in the file's name.
+def _aliases(sheet_id: str, header_id: str, name_id: str, folder_id: str) -> list[str]:
+    """List the ids of one scan's patient, the most reliable first."""
+    known = [naming.without_visit(each) for each in (sheet_id, header_id, name_id) if each]
+    return known or [folder_id]
 
-    A folder that all scans lie in may be the project's, so there only a sure id counts.
+
+def _ids_in_names(rows: Sequence[Row]) -> list[str]:
+    """Find each scan's id in the outermost folder that has one, or else in its file's name.
+
+    A folder that holds all the scans may be the project's. It counts only if they lie directly in
+    it and its name starts with an unmistakable id.
     """
-    paths = [scan.folders for scan in scans]
-    own = dict(zip(paths, below_common(paths), strict=True))
-    in_folder = {
-        path: next(filter(None, (naming.person_in(name, folder=True) for name in rest)), "")
-        for path, rest in own.items()
-    }
-    last = paths[0][-1] if len(own) == 1 and paths[0] else ""
-    shared = naming.person_in(last) or ""
-    shared = shared if last.startswith(shared) else ""
-    return [in_folder[scan.folders] or naming.person_in(scan.name) or shared for scan in scans]
+    paths = list({row.folders for row in rows})
+    folder_ids = {}
+    for path, own in zip(paths, naming.without_common_folders(paths), strict=True):
+        ids = (naming.patient_id_in(name, folder=True) for name in own)
+        folder_ids[path] = next(filter(None, ids), "")
+    parent = paths[0][-1] if len(paths) == 1 and paths[0] else ""
+    shared = naming.patient_id_in(parent) or ""
+    if not parent.startswith(shared):
+        shared = ""
+    return [folder_ids[row.folders] or naming.patient_id_in(row.stem) or shared for row in rows]
 
 
 @lru_cache(1024)
 def _patient_folder(folders: Folders) -> str:
-    bare = (naming.without_view(folder) for folder in folders if not naming.is_generic(folder))
-    return naming.without_visit(next((n for n in bare if n and not naming.is_generic(n)), ""))
+    """Return the first folder that is not named for a view, format or batch, without its visit."""
+    for folder in folders:
+        name = naming.without_view(folder)
+        if name and not naming.is_generic(folder) and not naming.is_generic(name):
+            return naming.without_visit(name)
+    return ""
 
 
-def _join(claims: Sequence[Sequence[str]]) -> list[str]:
-    """One id for each set of scans linked by shared ids: the least of their first ones."""
-    parents: dict[str, str] = {}
+def _link(aliases: Collection[Sequence[str]]) -> dict[str, str]:
+    """Map the first id of each list to the least first id among all lists linked by shared ids."""
+    first_ids = sorted({ids[0] for ids in aliases})
+    nodes: dict[str, int] = {}
+    edges = {
+        (
+            nodes.setdefault(name_key(ids[0]), len(nodes)),
+            nodes.setdefault(name_key(each), len(nodes)),
+        )
+        for ids in aliases
+        for each in ids
+    }
+    groups: Sequence[int] = range(len(nodes))
+    # Most cohorts have one id for each scan, and are spared SciPy's import.
+    if len(first_ids) > 1 and len(edges) > len({start for start, _ in edges}):
+        from scipy.sparse import coo_array, csgraph
 
-    def root(key: str) -> str:
-        while (parent := parents.get(key, key)) != key:
-            parents[key] = parents.get(parent, parent)
-            key = parent
-        return key
-
-    distinct = {tuple(claim) for claim in claims}
-    for first, *others in distinct:
-        for other in others:
-            parents[root(name_key(other))] = root(name_key(first))
-    roots = {claim[0]: root(name_key(claim[0])) for claim in distinct}
-    spelt = {roots[first]: first for first in sorted(roots, reverse=True)}
-    return [spelt[roots[claim[0]]] for claim in claims]
+        graph = coo_array(([1] * len(edges), tuple(zip(*edges, strict=True))), (len(nodes),) * 2)
+        groups = csgraph.connected_components(graph, directed=False)[1]
+    least: dict[int, str] = {}
+    return {name: least.setdefault(groups[nodes[name_key(name)]], name) for name in first_ids}

@@ -31,7 +31,7 @@ def depths(cohort):
 
 def test_without_a_pattern_the_commonest_series_is_used_and_reported(root):
     cohort = load(root)
-    assert depths(cohort) == [4, 3, 3] and cohort.series == "FLAIR"
+    assert depths(cohort) == [4, 3, 3] and cohort.schema.series == "FLAIR"
     assert reported(cohort, "--series picks another")[:2] == (
         "FLAIR: 3 of 3 patients",
         "T1: 2 of 3 patients (0506, 0507)",
@@ -52,9 +52,9 @@ def test_pattern_picks_series(root, pattern, expected):
 def test_a_patient_lacking_the_series_never_gets_a_similar_one(root):
     cohort = load(root, series="T1")
     assert reported(cohort, "lack of the series") == ("0508",)
-    assert depths(load_scans([root / "b"], series=cohort.series)) == [2]
+    assert depths(load_scans([root / "b"], series=cohort.schema.series)) == [2]
     with pytest.raises(InputError, match=r"No DICOM series matches.*T1 post"):
-        load_scans([root / "c"], series=cohort.series)
+        load_scans([root / "c"], series=cohort.schema.series)
 
 
 def test_a_sheet_joins_on_patient_id_or_folder(root):

@@ -1,0 +1,150 @@
+"""The list of layout adapters, and the search for the files that they are given.
+
+A folder, or a list of files, first becomes a manifest with a row for each image file. Each adapter
+in `LAYOUTS` then rewrites the rows that it recognises and passes on the others, so that layouts
+combine: BIDS subjects may lie in class folders. To add a layout, write such a function and list it.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+from braincad.cohort.layouts import generic, naming, published
+from braincad.cohort.manifest import MAX_SCANS, Folders, Manifest, Row, file_row
+from braincad.cohort.tables import TABLE_SUFFIXES
+from braincad.errors import Finding, InputError
+from braincad.io.dicom import find_series
+from braincad.io.formats import format_of, split_name
+from braincad.runtime.output import OutputFolder
+
+Layout = Callable[[Manifest, list[Finding]], Manifest]
+
+# Published layouts come first, so that the generic ones see only what those leave or prepare.
+LAYOUTS: tuple[Layout, ...] = (
+    published.tcga_lgg,
+    published.figshare,
+    published.bids,
+    generic.dicom_series,
+    generic.contrast_volumes,
+    generic.mask_files,
+)
+
+_STANDARD_SHEETS = ("scans.csv", published.BIDS_SHEET)  # in order of preference
+_CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "dicomdir"}
+_MAX_DEPTH = 100  # of folders within folders: well above real use
+_MAX_MEAN_VISITS = 100  # to each folder, since links between folders can make countless paths
+
+
+def read_folder(root: Path, findings: list[Finding]) -> Manifest:
+    """List the scans below `root`, named relative to it and in the order of those names."""
+    files = [
+        file_row(path, "/".join((*folders, path.name)), folders) for path, folders in _walk(root)
+    ]
+    manifest = _apply_layouts(Manifest("folder", root, files), findings)
+    return manifest.with_rows(sorted(manifest.rows, key=_natural_order))
+
+
+def _natural_order(row: Row) -> tuple[object, ...]:
+    return tuple(map(naming.natural_key, row.image.split("/")))
+
+
+def read_files(files: list[Row], findings: list[Finding]) -> list[Row]:
+    """List the scans that files make up when they are named one by one, in any order."""
+    if len(files) > 1 and (
+        scans := _apply_layouts(Manifest("files", Path(), files), findings).rows
+    ):
+        return list(scans)
+    return [with_header(file) for file in files]  # a file alone is a scan, whatever its name
+
+
+def with_header(row: Row) -> Row:
+    """Add what a single file says about its scan, if its format holds a patient id or a label."""
+    kind = row.source.format
+    if kind == "MATLAB":
+        return published.with_figshare_fields(row)
+    if kind == "DICOM" and (series := find_series(row.source.files)):
+        return row._replace(header_id=series[0].patient)
+    return row
+
+
+def _apply_layouts(manifest: Manifest, findings: list[Finding]) -> Manifest:
+    distinct: dict[str, Row] = {}
+    for row in manifest.rows:  # both halves of an Analyze pair lead to the same header
+        distinct.setdefault(str(row.file), row)
+    manifest = manifest.with_rows(distinct.values())
+    for layout in LAYOUTS:
+        manifest = layout(manifest, findings)
+    return manifest
+
+
+def find_sheet(root: Path, *, any_name: bool) -> Path | None:
+    """Find the table that describes a folder: one with a standard name, or else its only one."""
+    sheets = {
+        path.name: path
+        for path in root.iterdir()
+        if path.suffix.lower() in TABLE_SUFFIXES and not path.name.startswith((".", "~$"))
+    }
+    for name in _STANDARD_SHEETS:
+        if name in sheets:
+            return sheets[name]
+    return next(iter(sheets.values())) if any_name and len(sheets) == 1 else None
+
+
+def image_files(folder: Path) -> list[Path]:
+    """List the files directly in `folder` that hold scans or masks, in the order of their names."""
+    return _images_among(folder, _list_folder(folder)[0], OutputFolder(folder).results())
+
+
+def _walk(root: Path) -> Iterator[tuple[Path, Folders]]:
+    """Yield each image file below `root`, with the folders on the way. Links are followed."""
+    pending: list[tuple[Path, Folders, tuple[str, ...]]] = [(root, (), ())]
+    n_visits, n_files, seen, results = 0, 0, set[str](), set[Path]()
+    while pending:
+        folder, folders, ancestors = pending.pop()
+        real = os.path.realpath(folder)
+        if real in ancestors:  # a link back to a folder above
+            continue
+        seen.add(real)
+        n_visits += 1
+        if len(folders) > _MAX_DEPTH or n_visits > _MAX_MEAN_VISITS * len(seen):
+            raise InputError(
+                f"{root} has folders over {_MAX_DEPTH} deep, or links that lead to the same "
+                f"folders over and over, as at {folder}. Remove those, or name another folder."
+            )
+        names, subfolders = _list_folder(folder)
+        n_files += len(names)
+        if n_files > MAX_SCANS:
+            raise InputError(f"{root} holds over {MAX_SCANS:,} files. Name a smaller folder.")
+        results |= OutputFolder(folder).results()
+        for path in _images_among(folder, names, results):
+            yield path, folders
+        for name in reversed(published.bids_subfolders(folder.name, subfolders)):
+            pending.append((folder / name, (*folders, name), (*ancestors, real)))
+
+
+def _list_folder(folder: Path) -> tuple[list[str], list[str]]:
+    """Return the names of a folder's files and subfolders, without hidden ones or clutter."""
+    files, subfolders = [], []
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.name.startswith(".") or entry.name.casefold() in _CLUTTER:
+                    continue
+                if _is_file(entry):
+                    files.append(entry.name)
+                elif entry.is_dir():
+                    subfolders.append(entry.name)
+    except OSError as error:
+        raise InputError(f"{folder} cannot be listed: {error.strerror}. Check it.") from error
+    return sorted(files, key=naming.natural_key), sorted(subfolders, key=naming.natural_key)
+
+
+def _is_file(entry: os.DirEntry[str]) -> bool:
+    """Count a broken link, so that it is reported as missing, but not a pipe, which would hang."""
+    return (entry.is_symlink() and not os.path.exists(entry)) or entry.is_file()  # noqa: PTH110
+
+
+def _images_among(folder: Path, names: Iterable[str], results: set[Path]) -> list[Path]:
+    """Keep the files in an image format, other than the `results` that braincad itself wrote."""
+    paths = [folder / name for name in names if split_name(name)[1] or format_of(folder / name)]
+    return [path for path in paths if path not in results] if results else paths

@@ -1,0 +1,106 @@
+"""Adapters for published layouts: BIDS, TCGA-LGG and the figshare brain tumour set.
+
+BraTS needs none, since its case folders follow the generic rules for contrasts and masks.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import pairwise
+
+from braincad.cohort.layouts import naming
+from braincad.cohort.layouts.generic import is_scan_volume
+from braincad.cohort.manifest import Folders, Manifest, Row
+from braincad.errors import Finding, ScanError
+from braincad.io.formats import PICTURES, split_name
+from braincad.io.pictures import matlab_facts
+from braincad.io.source import MaskSource, ScanSource
+
+BIDS_SHEET = "participants.tsv"
+
+_BIDS_SESSION = re.compile(r"sub-[^\W_]+(_ses-[^\W_]+)?(?=_)")
+_BIDS_NOT_RAW = {"derivatives", "sourcedata", "code", "stimuli"}
+_BIDS_NOT_STRUCTURAL = {"func", "dwi", "fmap", "perf", "pet", "meg", "eeg", "ieeg", "beh"}
+_TCGA_SLICE = re.compile(r"(?P<case>TCGA_\w+?)_(?P<number>[0-9]+)(?P<mask>_mask)?")
+_FIGSHARE_FOLDS = "cvind.mat"
+
+
+def bids(manifest: Manifest, findings: list[Finding]) -> Manifest:
+    """Name each BIDS volume after its session, so that the session's contrasts form one scan.
+
+    Volumes in anat/ that have no structural contrast, such as maps and angiograms, are dropped.
+    """
+    rows = []
+    for row in manifest.rows:
+        session = _BIDS_SESSION.match(row.stem)
+        if not (session and is_scan_volume(row)):
+            rows.append(row)
+        elif contrast := naming.split_contrast(row.stem)[1]:
+            rows.append(row._replace(stem=session[0], contrast=contrast))
+        elif row.file.parent.name != "anat":
+            rows.append(row)
+    return manifest.with_rows(rows)
+
+
+def bids_subfolders(parent: str, subfolders: list[str]) -> list[str]:
+    """Leave out the subfolders that, in BIDS, hold no raw structural scans."""
+    if any(name.startswith("sub-") for name in subfolders):
+        return [name for name in subfolders if name not in _BIDS_NOT_RAW]
+    if parent.startswith(("sub-", "ses-")):
+        return [name for name in subfolders if name not in _BIDS_NOT_STRUCTURAL]
+    return subfolders
+
+
+def tcga_lgg(manifest: Manifest, findings: list[Finding]) -> Manifest:
+    """Stack the numbered slices in each TCGA-LGG case folder into a volume, and its masks too."""
+    if manifest.kind != "folder":  # slices that are named one by one stay 2D images
+        return manifest
+    stacks: dict[tuple[Folders, str], dict[str, Row]] = defaultdict(dict)
+    rows = []
+    for row in manifest.rows:
+        match = _TCGA_SLICE.fullmatch(row.stem)
+        if match and match["case"] == row.file.parent.name and row.file.suffix.lower() in PICTURES:
+            pattern = f"{match['case']}_*{match['mask'] or ''}{row.file.suffix}"
+            stacks[row.folders, pattern][match["number"]] = row
+        else:
+            rows.append(row)
+    broken = []
+    for (folders, pattern), slices in stacks.items():
+        image = "/".join((*folders, pattern))
+        if not _are_consecutive(slices):
+            broken.append(image)
+        files = tuple(slices[number].file for number in sorted(slices, key=int))
+        source = ScanSource(files, spellings=(str(files[0].with_name(pattern)),))
+        rows.append(Row(image, source, folders, split_name(pattern)[0].replace("_*", "")))
+    if broken:
+        text = "Some numbered slices are missing or repeated, so each counts as a picture."
+        findings.append(Finding("warning", text, tuple(broken)))
+        return manifest
+    return manifest.with_rows(rows)
+
+
+def _are_consecutive(numbers: Iterable[str]) -> bool:
+    return all(after == before + 1 for before, after in pairwise(sorted(map(int, numbers))))
+
+
+def figshare(manifest: Manifest, findings: list[Finding]) -> Manifest:
+    """Take the label, patient and mask from each .mat file, and drop the set's file of folds."""
+    rows = []
+    for row in manifest.rows:
+        if row.source.format != "MATLAB":
+            rows.append(row)
+        elif row.file.name.casefold() != _FIGSHARE_FOLDS:
+            rows.append(with_figshare_fields(row))
+    return manifest.with_rows(rows)
+
+
+def with_figshare_fields(row: Row) -> Row:
+    """Add what one .mat file says about its scan."""
+    try:
+        label, patient, has_mask = matlab_facts(row.file)
+    except ScanError:
+        return row  # the cause is reported when the scan is read
+    # A final letter marks another scan of the same person.
+    patient = patient and re.sub(r"(?<=\d)[A-Za-z]$", "", patient)
+    mask = MaskSource(row.source.files) if has_mask else None
+    return row._replace(label=label, header_id=patient, mask=mask)

@@ -1,0 +1,340 @@
+"""The table reader: a CSV or TSV file or a workbook becomes columns of trimmed text."""
+
+import csv
+import io
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice, zip_longest
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+from xml.etree import ElementTree
+
+from braincad.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineWorkbook
+
+_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOK_SUFFIXES)
+
+# These limits keep a wrong file from filling the memory. Each lies well above real use.
+_MAX_ROWS = 1_000_000
+_MAX_CELLS = 100_000_000
+_MAX_BYTES = 2**30  # of a text file, or of a workbook once unpacked
+_MAX_SPARSE_CELLS = 4_000_000  # a sheet that spans more must not be nearly empty
+_MIN_FILLED_SHARE = 0.01
+
+_MAX_HEADER_ROW = 100  # titles and notes may stand above the header
+_DELIMITERS = ",;\t|"
+_ESCAPED_FORMULA = ("'=", "'+", "'-", "'@", "'\t", "'\r")
+_SIGNED_NUMBER = re.compile(r"[+-](\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+
+
+@dataclass(frozen=True)
+class Table:
+    """A user's table, as text. A blank cell is the empty string.
+
+    Attributes
+    ----------
+    name
+        What messages call the table.
+    columns
+        The cells under each heading.
+    row_numbers
+        What the user sees beside each row: a spreadsheet's row number, or a data frame's index.
+    images
+        For a data frame, the images in memory that some cells stand for, by heading and cell.
+    original
+        The table as it was read, if this one holds only some of its rows.
+    """
+
+    name: str
+    columns: Mapping[str, Sequence[str]]
+    row_numbers: Sequence[object]
+    images: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    original: "Table | None" = None
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    @property
+    def whole(self) -> "Table":
+        """The table with all its rows, including any that `take` left out."""
+        return self if self.original is None else self.original
+
+    @cached_property
+    def _headings(self) -> dict[str, str]:
+        return {heading_key(heading): heading for heading in self.columns}
+
+    def find(self, *names: str) -> str | None:
+        """Return the heading of the first of `names` that the table has, in any case or spacing."""
+        for name in names:
+            if heading := self._headings.get(heading_key(name)):
+                return heading
+        return None
+
+    def require(self, name: str, remedy: str) -> str:
+        """Return the heading for `name`, or raise an InputError that ends with `remedy`."""
+        if heading := self.find(name):
+            return heading
+        raise InputError(
+            f"{self.name} has no column {name!r}. Its columns are {listing(self.columns, 30)}. "
+            f"{remedy}"
+        )
+
+    def cells(self, heading: str | None) -> Sequence[str]:
+        """Return a column's cells, or a column of blanks for None."""
+        return self.columns[heading] if heading else [""] * len(self)
+
+    def place(self, row: int) -> str:
+        """Name a row for a message."""
+        return f"{self.name}, row {self.row_numbers[row]}"
+
+    def take(self, rows: Sequence[int]) -> "Table":
+        """Keep the rows at the positions `rows`, which may repeat."""
+        if list(rows) == list(range(len(self))):
+            return self
+        columns = {heading: [cells[row] for row in rows] for heading, cells in self.columns.items()}
+        row_numbers = [self.row_numbers[row] for row in rows]
+        return Table(self.name, columns, row_numbers, self.images, self.whole)
+
+
+def heading_key(heading: str) -> str:
+    """Drop a heading's case, spaces and underscores, so that its spellings compare equal."""
+    return re.sub(r"[\s_]+", "", heading).casefold()
+
+
+def read_table(path: Path, keys: Sequence[str], *, remedy: str, sheet: str | None = None) -> Table:
+    """Read the table whose header holds one of `keys`, skipping titles and empty rows.
+
+    `remedy` ends the message if there is no such header. `sheet` picks among a workbook's sheets.
+    """
+    wanted = {heading_key(key) for key in keys}
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is over the limit of 1 GiB for a table. Split it.")
+        if path.suffix.lower() in _WORKBOOK_SUFFIXES:
+            rows = _workbook_rows(path, wanted, sheet)
+        else:
+            rows = _text_rows(path, wanted)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    width, start = _find_header(rows, wanted)
+    if not width:
+        widest = max(rows[:_MAX_HEADER_ROW], key=_width, default=[])
+        found = listing(filter(None, map(str.strip, widest)), 30)
+        if not found:
+            raise InputError(f"{path} is empty. Add a header, and a row for each scan.")
+        raise InputError(f"{path} has no column {keys[0]!r}. Its columns are {found}. {remedy}")
+    return make_table(str(path), rows[start], enumerate(rows[start + 1 :], start + 2))
+
+
+def make_table(
+    name: str, header: Sequence[str], rows: Iterable[tuple[object, Sequence[str]]]
+) -> Table:
+    """Make a table from numbered rows, leaving out empty ones and repeats of the header."""
+    headings = _trimmed(header)
+    counts = Counter(heading_key(heading) for heading in headings if heading)
+    if twice := [heading for heading in headings if heading and counts[heading_key(heading)] > 1]:
+        raise InputError(f"{name} has columns of the same name: {listing(twice)}. Rename one.")
+    body, row_numbers = [], []
+    for number, row in rows:
+        if row == header or not "".join(row).strip():
+            continue
+        if len(row) > len(header) and _width(row) > len(header):
+            raise InputError(
+                f"{name}, row {number}, has {len(row)} cells under {len(header)} headings. Put "
+                "quotation marks around any cell that holds the separator, such as a decimal comma."
+            )
+        body.append(row)
+        row_numbers.append(number)
+    if not body:
+        raise InputError(f"{name} has a header but no rows. Add a row for each scan.")
+    width = _width(headings)
+    _check_cell_count(name, width * len(body))
+    transposed = islice(zip_longest(headings, *body, fillvalue=""), width)
+    columns = {heading: _trimmed(cells) for heading, *cells in transposed if heading}
+    return Table(name, columns, row_numbers)
+
+
+def _trimmed(cells: Iterable[str]) -> list[str]:
+    return [
+        (_unescaped(cell) if cell.startswith(_ESCAPED_FORMULA) else cell).strip() for cell in cells
+    ]
+
+
+def _unescaped(cell: str) -> str:
+    """Remove the apostrophe that keeps text from running as a formula. Numbers never get one."""
+    return cell if _SIGNED_NUMBER.fullmatch(cell, 1) else cell[1:]
+
+
+def _width(row: Sequence[str]) -> int:
+    """Count a row's cells up to its last filled one."""
+    return max((place for place, cell in enumerate(row, 1) if cell.strip()), default=0)
+
+
+def _find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tuple[int, int]:
+    """Return the width and position of the widest early row with a `wanted` heading, or zeros."""
+    candidates = (
+        (_width(row), index)
+        for index, row in enumerate(rows[:_MAX_HEADER_ROW])
+        if any(heading_key(cell) in wanted for cell in row)
+    )
+    return max(candidates, key=lambda candidate: candidate[0], default=(0, 0))
+
+
+def _check_row_count(path: Path, count: int) -> None:
+    if count > _MAX_ROWS + _MAX_HEADER_ROW:
+        raise InputError(f"{path} has {count:,} rows, and the limit is {_MAX_ROWS:,}. Split it.")
+
+
+def _check_cell_count(name: str, count: int) -> None:
+    if count > _MAX_CELLS:
+        raise InputError(
+            f"{name} has {count:,} cells, and the limit is {_MAX_CELLS:,}. Delete the columns "
+            "that you do not need."
+        )
+
+
+def _text_rows(path: Path, wanted: Collection[str]) -> list[Sequence[str]]:
+    """Read a text file with the delimiter that gives the widest header."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}, is not UTF-8 text. Save the table as 'CSV UTF-8' or as XLSX."
+        ) from error
+    _check_row_count(path, text.count("\n"))
+
+    def header_width(delimiter: str) -> tuple[int, int]:
+        # Without a header, the widest row gives the most useful list of columns for the error.
+        head = list(islice(_parse(text[: 2**16], delimiter, strict=False), _MAX_HEADER_ROW))
+        width = _find_header(head, wanted)[0]
+        return width, 0 if width else max(map(_width, head), default=0)
+
+    delimiter = max(_DELIMITERS, key=header_width)
+    _check_cell_count(str(path), text.count(delimiter))
+    rows: list[Sequence[str]] = []
+    try:
+        # The garbage collector stops tracking a tuple of strings, but never a list.
+        rows.extend(map(tuple, _parse(text, delimiter, strict=True)))
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, row {len(rows) + 1}, has a stray or unclosed quotation mark, or a huge cell "
+            f"({error}). Correct it, or save the table again from a spreadsheet."
+        ) from error
+    return rows
+
+
+def _parse(text: str, delimiter: str, *, strict: bool) -> Iterable[list[str]]:
+    return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _workbook_rows(path: Path, wanted: Collection[str], sheet: str | None) -> list[Sequence[str]]:
+    """Read the sheet that is named, or else the only one with a `wanted` heading."""
+    sheets = _read_sheets(path, sheet)
+    if sheet is not None:
+        names = [name for name in sheets if name.casefold() == sheet.casefold()]
+    else:
+        names = [name for name, rows in sheets.items() if _find_header(rows, wanted)[0]]
+        names = names or [name for name, rows in sheets.items() if rows]
+    if len(names) != 1:
+        what = "no such sheet" if sheet is not None else "no single sheet of scans"
+        raise InputError(
+            f"{path} has {what}. Its sheets are {listing(sheets, 30)}. Pick one with --sheet."
+        )
+    _check_row_count(path, len(sheets[names[0]]))
+    return list(sheets[names[0]])
+
+
+def _read_sheets(path: Path, only: str | None) -> dict[str, list[list[str]]]:
+    """Read the rows of every worksheet. Given `only`, the other sheets are left empty."""
+    from python_calamine import CalamineWorkbook, SheetTypeEnum
+
+    merged_cells = path.suffix.lower() != ".ods"  # calamine does not report them in that format
+    try:
+        if zipfile.is_zipfile(path):
+            _check_archive(path)
+        with CalamineWorkbook.from_path(path) as book:
+            names = [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
+            sheets: dict[str, list[list[str]]] = {name: [] for name in names}
+            for name in names:
+                if only is None or name.casefold() == only.casefold():
+                    sheets[name] = _sheet_rows(book, name, merged_cells)
+            return sheets
+    except (InputError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # a panic in calamine's Rust code is not an Exception
+        raise InputError(
+            f"{path} cannot be read as a workbook: {error}. Save it again as XLSX or CSV."
+        ) from error
+
+
+def _sheet_rows(book: "CalamineWorkbook", name: str, merged_cells: bool) -> list[list[str]]:
+    """Read a sheet as text. A cell merged down a column, such as an id, counts in each row."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=merged_cells)
+    rows = [[_sheet_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merged_cells else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[left : left + 1] = rows[top][left : left + 1]
+    return rows
+
+
+def _sheet_text(cell: object) -> str:
+    """Write a cell as a spreadsheet shows it: every number is a float, shown to 15 digits."""
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() else f"{cell:.15g}"
+    return str(cell)
+
+
+def _check_archive(path: Path) -> None:
+    """Refuse a zipped workbook that would fill the memory once it is opened."""
+    with zipfile.ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > _MAX_BYTES:
+            raise InputError(
+                f"{path} unpacks to over 1 GiB, the limit for a table. Save it as CSV."
+            )
+        for name in archive.namelist():
+            if "worksheets/" in name and name.endswith(".xml"):
+                with archive.open(name) as sheet:
+                    _check_density(path, sheet)
+
+
+def _check_density(path: Path, sheet: IO[bytes]) -> None:
+    """Refuse a huge XLSX sheet that is nearly empty.
+
+    Calamine allocates the whole rectangle around the filled cells, so that one stray cell can
+    cost gigabytes. The cells are counted only if the sheet does not declare a small range.
+    """
+    filled, width, height, last_column = 0, 0, 0, ""
+    for _, element in ElementTree.iterparse(sheet):
+        tag = element.tag.rpartition("}")[2]
+        if tag == "dimension" and (corner := element.get("ref", "").partition(":")[2]):
+            _, column, row = _cell_position(corner)
+            if column * row <= _MAX_SPARSE_CELLS:
+                return
+        elif tag == "c" and len(element):  # a cell that has only a format has no children
+            letters, column, row = _cell_position(element.get("r", "A1"))
+            filled, height = filled + 1, max(height, row)
+            width, last_column = max((width, last_column), (column, letters))
+        elif tag == "row":
+            element.clear()
+    if width * height > max(_MAX_SPARSE_CELLS, filled / _MIN_FILLED_SHARE):
+        raise InputError(
+            f"{path} has a sheet that reaches column {last_column} and row {height:,}, but is "
+            "nearly all empty. Delete the stray cells, or copy the table to a new workbook."
+        )
+
+
+def _cell_position(reference: str) -> tuple[str, int, int]:
+    """Split a reference such as AB7 into its letters, its column (28) and its row (7)."""
+    letters = reference.rstrip("0123456789")
+    column = 0
+    for letter in letters:
+        column = 26 * column + ord(letter) - ord("A") + 1
+    return letters, column, int(reference[len(letters) :] or 0)
