@@ -14,7 +14,7 @@ from braincad.models.method import Output
 from braincad.models.serialisation import KINDS, Kind, deserialise, serialise
 from braincad.stats.diagnostics import Diagnostics, Trial
 
-FOLD_KINDS = {"output", "mask", "grid", "diagnostics", "trial"}  # No model file holds these.
+FOLD_KINDS = {"output", "mask", "grid", "stored-axes", "diagnostics", "trial"}  # No model file holds these.
 
 
 def test_the_names_of_format_2_stay_as_they_are():

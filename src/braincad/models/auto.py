@@ -97,7 +97,8 @@ class BaseLearner(Predictor):
         along = (steps + 0.5) / _INTEGRATION_STEPS
         norms = (codes**2).sum(axis=1, keepdims=True)
         distances = along**2 * norms - 2 * along * (codes @ basis.T) + self._basis_norms
-        terms = 2 * _GAUSSIAN.gamma * _GAUSSIAN.finish(distances) * weights / _INTEGRATION_STEPS
+        kernel = _GAUSSIAN.from_pairwise(distances)
+        terms = 2 * _GAUSSIAN.gamma * kernel * weights / _INTEGRATION_STEPS
         return terms.sum(axis=0) @ basis - (terms * along).sum(axis=(0, 2))[:, np.newaxis] * codes
 
     @cached_property

@@ -78,11 +78,11 @@ class FittedLesionGuided(FittedMethod):
         self, scan: PreprocessedScan, saved: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         detection, segmented = self._networks(exact=True).probe(scan.scan)
-        # Released model files store the detector's and the segmenter's maps under these names.
+        # These names are part of the model file's format.
         results = {
             "features": detection.features,
-            "first look": detection.probabilities,
-            "second look": segmented,
+            "detector": detection.probabilities,
+            "segmenter": segmented,
         }
         if self.scorer is not None:
             # The classifier gets the saved features, so that rounding in the networks is left out.

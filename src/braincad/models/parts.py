@@ -36,6 +36,8 @@ class Provenance:
         The settings that the fit chose.
     per_scan, per_patient
         The cross-validated headline scores, if they were asked for.
+    ignores_boxes
+        Whether boxes were left out of training, because only some of the scans had one.
     """
 
     scans: int
@@ -51,6 +53,7 @@ class Provenance:
     chosen: dict[str, Any]
     per_scan: Estimate | None
     per_patient: Estimate | None
+    ignores_boxes: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from braincad.errors import InputError
 from braincad.estimators import encoders, predictors
 from braincad.features.catalogue import EXTRACTORS
 from braincad.features.extractor import Extractor
-from braincad.io.scan import Grid, Mask
+from braincad.io.scan import Grid, Mask, StoredAxes
 from braincad.models import auto, tasks
 from braincad.models.lesion_guided import FittedLesionGuided
 from braincad.models.method import FittedPipeline, Output
@@ -111,7 +111,8 @@ KINDS = {
     # The results of a fold. Only the cache holds these, and only for the code that wrote them.
     "output": Kind(Output, "values masks"),
     "mask": Kind(Mask, "crop offset grid"),
-    "grid": Kind(Grid, "shape affine in_mm"),
+    "grid": Kind(Grid, "shape affine in_mm stored_axes"),
+    "stored-axes": Kind(StoredAxes, "affine orientation"),
     "diagnostics": Kind(Diagnostics, "chosen trials details"),
     "trial": Kind(Trial, "reducer classifier error size"),
 }
