@@ -5,13 +5,14 @@ from scipy import stats
 from skimage.feature import graycomatrix, graycoprops
 
 from braincad.features.lesion import (
+    LESION_TEXTURES,
     STATISTICS,
-    described_region,
+    lesion_region,
     region_statistics,
     sub_band_features,
 )
-from braincad.features.view import View
-from braincad.methods.stages.lesion import LESION_TEXTURES
+from braincad.io.scan import Box
+from braincad.preprocessing.preprocessor import PreprocessedScan
 
 
 def test_statistics_match_scipy_and_scikit_image_and_ignore_the_outside():
@@ -37,20 +38,23 @@ def test_stripes_show_in_the_sub_band_of_their_direction():
     assert rms == pytest.approx([10, 2, 0, 0], abs=1e-6)
 
 
-def test_the_described_region_lies_on_the_lesion_in_the_views_slices():
+def test_the_lesion_region_lies_on_the_lesion_in_the_views_slices():
     scan, truth = head_with_lesion()
-    view = View(scan, box_around(truth).numbers)
-    region = described_region(view, "otsu")
+    view = PreprocessedScan(scan, box=Box.of(box_around(truth).numbers))
+    region = lesion_region(view, "otsu")
     slices = view.slices(region.shape[-1])[:, 0]
     assert slices[region > 0.9].mean() == pytest.approx(1.7 / 3, rel=0.1)
 
 
-@pytest.mark.parametrize("stage", LESION_TEXTURES, ids=lambda stage: stage.name)
+@pytest.mark.parametrize("extractor", LESION_TEXTURES, ids=lambda extractor: extractor.name)
 @pytest.mark.parametrize("slices", [1, 30])
-def test_stages_describe_the_lesion_with_or_without_a_box(stage, slices):
+def test_extractors_describe_the_lesion_with_or_without_a_box(extractor, slices):
     scan, truth = head_with_lesion(slices=slices)
-    boxed, searched = (stage.extract(View(scan, box)) for box in (box_around(truth).numbers, None))
-    healthy = stage.extract(View(head_with_lesion(gain=0, slices=slices)[0]))
+    boxed, searched = (
+        extractor(PreprocessedScan(scan, box=box))
+        for box in (Box.of(box_around(truth).numbers), None)
+    )
+    healthy = extractor(PreprocessedScan(head_with_lesion(gain=0, slices=slices)[0]))
     assert boxed.shape[1] == 52
     assert (len(boxed) > 1) == (slices > 1)
     assert boxed[:, 0].mean() == pytest.approx(searched[:, 0].mean(), rel=0.05)

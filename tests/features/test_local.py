@@ -3,13 +3,12 @@ import pytest
 from heads import head
 from scipy import ndimage
 
-from braincad.features.cells import SIDE, block_means, blur
 from braincad.features.hog import MIRRORED, gradient_maps
-from braincad.features.local import MAPS, channels, local_features
-from braincad.features.shapes import SHAPES, shape_maps
+from braincad.features.local import MAPS, SHAPES, SIDE, channels, local_features, shape_maps
 from braincad.features.tissue import TISSUES, tissue_maps
-from braincad.features.view import View
 from braincad.io.scan import Scan
+from braincad.preprocessing.filters import block_means
+from braincad.preprocessing.preprocessor import PreprocessedScan
 
 ROWS, COLUMNS = np.indices((128, 128)) - 63.5
 RADIUS = np.hypot(ROWS, COLUMNS)
@@ -17,12 +16,6 @@ RADIUS = np.hypot(ROWS, COLUMNS)
 
 def noise(seed):
     return np.random.default_rng(seed).random((2, 128, 128), np.float32)
-
-
-def test_blur_is_a_gaussian_filter_then_block_means():
-    expected = ndimage.gaussian_filter(noise(0), (0, 2, 2), mode="constant")
-    expected = expected.reshape(2, 32, 4, 32, 4).mean(axis=(2, 4))
-    np.testing.assert_allclose(blur(noise(0), 2, 4), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("radius", [1, 2, 4])
@@ -79,9 +72,9 @@ def test_flat_slices_have_finite_maps(level):
 
 
 def test_channels_find_each_contrasts_maps():
-    picture = head(0)[4]
-    contrasts = [picture, picture[::-1, ::-1]]
-    view = View(Scan.from_picture(np.dstack(contrasts)))
+    image = head(0)[4]
+    contrasts = [image, image[::-1, ::-1]]
+    view = PreprocessedScan(Scan.from_picture(np.dstack(contrasts)))
     maps = local_features(view).reshape(2 * len(MAPS), SIDE, SIDE)
     expected = 255 * block_means(view.slices(128)[0], 4)
     np.testing.assert_allclose(maps[channels(["brightness"], 2)[0]], expected, atol=0.51)

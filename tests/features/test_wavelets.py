@@ -2,39 +2,33 @@ import numpy as np
 import pytest
 import pywt
 from heads import head
-from scipy import ndimage
+from scipy.stats import entropy
 
-from braincad.features.view import View
-from braincad.features.wavelets import haar_approximation, wavelet_features
-from braincad.imaging.morphology import local_maximum
+from braincad.features.wavelets import haar_approximation, packet_entropies, wavelet_features
 from braincad.io.scan import Scan
+from braincad.preprocessing.preprocessor import PreprocessedScan
 
-PICTURE = head(0)[4].astype(np.float32)
+IMAGE = head(0)[4].astype(np.float32)
 
 
 def features(pixels, envelope=5):
-    return wavelet_features(View(Scan.from_picture(pixels)), level=3, envelope=envelope)[0]
+    return wavelet_features(
+        PreprocessedScan(Scan.from_picture(pixels)), level=3, envelope=envelope
+    )[0]
 
 
 @pytest.mark.parametrize("level", [1, 3, 5])
 def test_approximation_matches_pywavelets(level):
-    picture = np.random.default_rng(level).random((64, 96))
-    expected = pywt.wavedec2(picture, "haar", level=level)[0]
-    assert haar_approximation(picture, level) == pytest.approx(expected)
+    image = np.random.default_rng(level).random((64, 96))
+    expected = pywt.wavedec2(image, "haar", level=level)[0]
+    assert haar_approximation(image, level) == pytest.approx(expected)
 
 
 def test_the_papers_features_come_first_and_alone_without_envelopes():
-    standard = View(Scan.from_picture(PICTURE)).slices(256)[0, 0]
+    standard = PreprocessedScan(Scan.from_picture(IMAGE)).slices(256)[0, 0]
     papers = pywt.wavedec2(standard, "haar", level=3)[0].ravel()
-    assert features(PICTURE, envelope=0) == pytest.approx(papers, abs=1e-5)
-    assert features(PICTURE)[:1024] == pytest.approx(papers, abs=1e-5)
-
-
-@pytest.mark.parametrize("radius", [1, 2, 5, 12, 30])
-def test_local_maximum_matches_scipy(radius):
-    pictures = np.random.default_rng(radius).random((2, 20, 31))
-    expected = ndimage.maximum_filter(pictures, (1, 2 * radius + 1, 2 * radius + 1), mode="nearest")
-    assert (local_maximum(pictures, radius) == expected).all()
+    assert features(IMAGE, envelope=0) == pytest.approx(papers, abs=1e-5)
+    assert features(IMAGE)[:1024] == pytest.approx(papers, abs=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -50,5 +44,19 @@ def test_local_maximum_matches_scipy(radius):
     ids=["16 bits", "floats", "black margins", "white margins", "trimmed", "hot pixel"],
 )
 def test_features_do_not_tell_how_a_scan_was_saved(resave):
-    gap = np.linalg.norm(features(resave(PICTURE)) - features(PICTURE))
-    assert gap < 0.01 * np.linalg.norm(features(PICTURE))
+    gap = np.linalg.norm(features(resave(IMAGE)) - features(IMAGE))
+    assert gap < 0.01 * np.linalg.norm(features(IMAGE))
+
+
+@pytest.mark.parametrize("level", [1, 2, 3])
+def test_packet_entropies_match_those_of_pywavelets_packets(level):
+    image = np.random.default_rng(0).random((32, 32))
+    packets = pywt.WaveletPacket2D(image, "haar").get_level(level)
+    shares = np.array([node.data.ravel() ** 2 / np.sum(node.data**2) for node in packets])
+    np.testing.assert_allclose(packet_entropies(image, level=level), entropy(shares, axis=1))
+    tsallis = (1 - np.sum(shares**0.8, axis=1)) / (0.8 - 1)
+    np.testing.assert_allclose(packet_entropies(image, level=level, q=0.8), tsallis)
+
+
+def test_a_blank_picture_has_no_entropy():
+    assert not packet_entropies(np.zeros((16, 16))).any()

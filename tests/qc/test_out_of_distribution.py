@@ -4,8 +4,7 @@ from heads import described, head
 from scipy.spatial.distance import cdist
 from skimage import data
 
-from braincad.features.appearance import appearance
-from braincad.methods.familiarity import fit_familiarity
+from braincad.qc.out_of_distribution import OutOfDistributionDetector, appearance_descriptor
 
 
 def cohort(rng, patients, scans):
@@ -15,18 +14,23 @@ def cohort(rng, patients, scans):
 
 
 def test_flags_noise_photographs_and_stripped_skulls_but_not_new_heads():
-    heads = described(appearance, (p for seed in range(40) for p in head(seed, slices=4)))
-    novelty = fit_familiarity(heads[:120], np.repeat(np.arange(30), 4))
+    heads = described(
+        appearance_descriptor, (p for seed in range(40) for p in head(seed, slices=4))
+    )
+    detector = OutOfDistributionDetector.fit(heads[:120], np.repeat(np.arange(30), 4))
     stripped = head(50)[4] * (np.hypot(*np.ogrid[-48:48, -48:48]) < 26)
     strange = [np.random.default_rng(0).random((96, 96)), data.camera(), data.coins(), stripped]
-    assert (novelty(described(appearance, strange)) > 1).all()
-    assert np.mean(novelty(heads[120:]) > 1) <= 0.1
+    assert (detector.distances(described(appearance_descriptor, strange)) > 1).all()
+    assert np.mean(detector.distances(heads[120:]) > 1) <= 0.1
 
 
 @pytest.mark.parametrize("patients", [2, 5, 30, 300])
 def test_the_limit_holds_for_new_patients(patients):
     rng = np.random.default_rng(patients)
-    flagged = [fit_familiarity(*cohort(rng, patients, 5))(cohort(rng, 200, 1)[0]) for _ in range(8)]
+    flagged = [
+        OutOfDistributionDetector.fit(*cohort(rng, patients, 5)).distances(cohort(rng, 200, 1)[0])
+        for _ in range(8)
+    ]
     assert np.mean(np.array(flagged) > 1) < 0.06
 
 
@@ -35,18 +39,18 @@ def test_scores_are_mahalanobis_distances_to_the_nearest_scan():
     (rows, patients), others = cohort(rng, 20, 3), cohort(rng, 1100, 1)[0]
     covariance = np.cov(rows.T, bias=True) + 0.2 * np.diag(rows.var(axis=0) + 0.02**2)
     expected = cdist(others, rows, "mahalanobis", VI=np.linalg.inv(covariance)).min(axis=1)
-    novelty = fit_familiarity(rows, patients)
-    np.testing.assert_allclose(novelty(others) * novelty.limit, expected[:, None], rtol=1e-4)
+    detector = OutOfDistributionDetector.fit(rows, patients)
+    np.testing.assert_allclose(detector.distances(others) * detector.limit, expected, rtol=1e-4)
 
 
-def test_the_predictor_stays_small():
+def test_the_detector_stays_small():
     rows = np.random.default_rng(0).normal(size=(4000, 128)).astype(np.float32)
-    assert fit_familiarity(rows, np.arange(4000)).examples.nbytes < 900_000
+    assert OutOfDistributionDetector.fit(rows, np.arange(4000)).examples.nbytes < 900_000
 
 
 @pytest.mark.parametrize("scans", [1, 2, 6])
 def test_one_patient_is_familiar_to_itself(scans):
     rows, patients = cohort(np.random.default_rng(0), 1, scans)
-    novelty = fit_familiarity(rows, patients)
-    assert (novelty(rows) < 1).all()
-    assert (novelty(rows + 50) > 1).all()
+    detector = OutOfDistributionDetector.fit(rows, patients)
+    assert (detector.distances(rows) < 1).all()
+    assert (detector.distances(rows + 50) > 1).all()

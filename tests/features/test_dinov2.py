@@ -9,14 +9,24 @@ from heads import head
 
 import braincad
 from braincad.errors import InputError
-from braincad.features.view import View
-from braincad.methods.catalogue import parse_method
+from braincad.features.catalogue import parse_extractor
 from braincad.io.scan import Scan
+from braincad.preprocessing.preprocessor import PreprocessedScan
 
 
-def dinov2_step():
-    [step] = parse_method("dinov2+none+knn").steps(None)
-    return step
+@pytest.mark.usefixtures("tiny_backbone")
+def test_resolving_pins_the_weights(tmp_path, monkeypatch):
+    extractor = parse_extractor("dinov2")
+    resolved = extractor.resolved()
+    assert len(resolved.settings["weights"]) == 64
+    assert resolved.resolved() == resolved
+    scan = PreprocessedScan(Scan.from_picture(head(0)[4]))
+    np.testing.assert_array_equal(extractor(scan), resolved(scan))
+
+    monkeypatch.setenv("BRAINCAD_BACKBONE", str(write_backbone(tmp_path / "other", seed=1)))
+    assert extractor.resolved() != resolved
+    with pytest.raises(InputError, match="BRAINCAD_BACKBONE"):
+        resolved.resolved()
 
 
 def test_the_features_are_those_of_transformers_own_model(tiny_backbone):  # noqa: F811
@@ -24,14 +34,13 @@ def test_the_features_are_those_of_transformers_own_model(tiny_backbone):  # noq
     from transformers import AutoModel
     from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
-    view = View(Scan.from_picture(head(0, slices=8, side=64)[4]))
-    step = dinov2_step()
-    colours = (view.slices(224)[0, 0, ..., None] - IMAGENET_DEFAULT_MEAN) / IMAGENET_DEFAULT_STD
+    scan = PreprocessedScan(Scan.from_picture(head(0, slices=8, side=64)[4]))
+    colours = (scan.slices(224)[0, 0, ..., None] - IMAGENET_DEFAULT_MEAN) / IMAGENET_DEFAULT_STD
     with torch.no_grad():
         given = torch.tensor(colours).permute(2, 0, 1)[None].float()
         output = AutoModel.from_pretrained(tiny_backbone)(given)
     expected = np.c_[output.pooler_output, output.last_hidden_state[:, 1:].mean(1)]
-    np.testing.assert_allclose(step.compute(view, **dict(step.settings)), expected, atol=1e-4)
+    np.testing.assert_allclose(parse_extractor("dinov2")(scan), expected, atol=1e-4)
 
 
 @pytest.mark.usefixtures("tiny_backbone")
@@ -41,19 +50,16 @@ def test_a_saved_pipeline_keeps_to_its_backbone(tmp_path, monkeypatch):
     rows = braincad.load_model(tmp_path / "model").predict(table, jobs=1).predictions
     assert (rows["predicted"] == rows["label"]).all()
 
-    step = dinov2_step()
     monkeypatch.setenv("BRAINCAD_BACKBONE", str(write_backbone(tmp_path / "other", seed=1)))
-    assert dinov2_step().settings != step.settings  # and so has its own cache entries
     with pytest.raises(InputError, match="BRAINCAD_BACKBONE"):
         braincad.load_model(tmp_path / "model")
 
 
-@pytest.mark.parametrize("method", ["dinov2+pca+svm", "lesion-guided"])
-def test_without_torch_the_install_command_is_given(method):
+def test_without_torch_the_install_command_is_given():
     script = (
         "import sys; sys.modules['torch'] = None\n"
-        "from braincad.methods.catalogue import parse_method\n"
-        f"parse_method('{method}').steps(None)"
+        "from braincad.features.catalogue import parse_extractor\n"
+        "parse_extractor('dinov2').resolved()"
     )
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "InputError" in run.stderr

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+from heads import described, head, recompressed, resized, volume
+from scipy.ndimage import rotate
+from sklearn.metrics import adjusted_rand_score, homogeneity_score
+
+from braincad.qc.patients import descriptor, find_neighbours, group_by_patient
+
+IMAGES = [image for seed in range(12) for image in head(seed, slices=10)]
+PATIENTS = np.repeat(np.arange(12), 10)
+DESCRIPTORS = described(descriptor, IMAGES)
+
+
+def estimate(descriptors):
+    return group_by_patient(descriptors, np.arange(len(descriptors)))
+
+
+def assert_recovers(patients, groups):
+    """No patient is split, and few are merged."""
+    assert homogeneity_score(groups, patients) == pytest.approx(1)
+    assert len(set(groups)) >= 0.75 * len(set(patients))
+
+
+def test_follows_each_stack_from_end_to_end_in_any_order():
+    groups, coarser = estimate(DESCRIPTORS)
+    assert_recovers(PATIENTS, groups)
+    assert homogeneity_score(coarser, groups) == pytest.approx(1)
+    assert 0.5 <= len(set(coarser)) / len(set(groups)) <= 0.7
+
+    order = np.random.default_rng(0).permutation(len(PATIENTS))
+    assert adjusted_rand_score(groups[order], estimate(DESCRIPTORS[order])[0]) == 1
+
+
+def test_pictures_padded_and_resized_one_by_one():
+    rng = np.random.default_rng(0)
+    padded = (np.pad(image, rng.integers(25, size=(2, 2))) for image in IMAGES)
+    images = [resized(image, *rng.integers(100, 200, 2)) for image in padded]
+    assert adjusted_rand_score(PATIENTS, estimate(described(descriptor, images))[0]) > 0.8
+
+
+def test_strangers_stay_apart():
+    strangers = [head(seed, slices=3)[1] for seed in range(30)]
+    assert len(set(estimate(described(descriptor, strangers))[0])) >= 28
+
+
+def test_copies_do_not_break_the_chains():
+    resaved = described(descriptor, map(recompressed, IMAGES))
+    scans = np.arange(len(IMAGES))
+    known = np.concatenate([scans, scans, scans + len(scans)])  # the exact ones are not known
+    groups, _ = group_by_patient(np.concatenate([DESCRIPTORS, resaved, DESCRIPTORS]), known)
+    assert_recovers(np.tile(PATIENTS, 3), groups)
+
+
+def test_what_is_known_is_kept():
+    known = np.arange(len(PATIENTS)) * 7
+    known[[3, 55]] = -1
+    for groups in group_by_patient(DESCRIPTORS, known):
+        assert len(set(groups[np.isin(PATIENTS, [0, 5])])) == 1
+
+
+def test_two_sessions_of_a_volume():
+    first = [head(seed, slices=16, side=64) for seed in range(10)]
+    second = [rotate(np.roll(stack, 2, axis=1), 3, (1, 2), order=1) for stack in first]
+    groups, _ = estimate(np.array([descriptor(volume(stack)) for stack in first + second]))
+    assert_recovers(np.tile(np.arange(10), 2), groups)
+
+
+@pytest.mark.parametrize(
+    ("scans", "expected"),
+    [([], []), ([0], [0]), ([0, 0], [0, 0]), ([5, 15], [0, 1]), ([5, 15, 25], [0, 1, 2])],
+)
+def test_tiny_cohorts(scans, expected):
+    assert [groups.tolist() for groups in estimate(DESCRIPTORS[scans])] == [expected, expected]
+
+
+def partial_correlations(rows):
+    cosines = rows - rows.mean(axis=0)
+    cosines /= np.linalg.norm(cosines, axis=1, keepdims=True)
+    precision = np.linalg.inv(cosines @ cosines.T + np.eye(len(rows)) + 4 / len(rows))
+    partial = -precision / np.sqrt(np.outer(precision.diagonal(), precision.diagonal()))
+    np.fill_diagonal(partial, np.nan)
+    return partial
+
+
+@pytest.mark.parametrize("shape", [(5, 40), (33, 200), (100, 20)])
+def test_neighbours_match_the_inverse_of_the_whole_matrix(shape, monkeypatch):
+    monkeypatch.setattr("braincad.qc.patients._BLOCK_ROWS", 16)
+    rows = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    partial = partial_correlations(rows)
+    partial -= np.nanmedian(partial)
+    scores = partial / max(1.4826 * np.nanmedian(np.abs(partial)), 0.3 / len(rows))
+    expected = np.argsort(-scores, axis=1)[:, : min(6, len(rows) - 1)]
+
+    found = find_neighbours(rows, max_neighbours=6)
+    np.testing.assert_array_equal(found.scans, expected)
+    np.testing.assert_allclose(found.scores, np.take_along_axis(scores, expected, 1), atol=1e-3)
