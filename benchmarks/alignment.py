@@ -1,4 +1,4 @@
-"""Alignment of real volumes: python benchmarks/alignment.py DATA [PART]...
+"""Registration of real volumes: python benchmarks/alignment.py DATA [PART]...
 
 The parts are heads, peer, thick, bias and tumours.
 """
@@ -14,16 +14,16 @@ from scipy import ndimage
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
-from braincad.features.view import View
 from braincad.features.wavelets import wavelet_features
-from braincad.imaging.alignment.bias import bias_field, bias_lattice
-from braincad.imaging.alignment.record import Alignment, Outcome
-from braincad.imaging.alignment.registration import Level, Registration
-from braincad.imaging.alignment.search import separation
-from braincad.imaging.alignment.template import template
-from braincad.imaging.resampling import resample
 from braincad.io.scan import Scan
 from braincad.io.source import MaskSource, ScanSource
+from braincad.preprocessing.bias_field import bias_field
+from braincad.preprocessing.preprocessor import PreprocessedScan, stack_to_voxels
+from braincad.preprocessing.registration import Registration, RegistrationStatus
+from braincad.preprocessing.resampling import resample
+from braincad.preprocessing.template import bias_affine, template
+from braincad.preprocessing.template_fit import AffineFitter, Resolution
+from braincad.preprocessing.template_search import separation
 
 
 def timed(work, *arguments):
@@ -31,18 +31,20 @@ def timed(work, *arguments):
     return work(*arguments), time.process_time() - start
 
 
-def prepared(scan: Scan) -> View:
-    view = View(scan)
+def prepared(scan: Scan) -> PreprocessedScan:
+    view = PreprocessedScan(scan)
     view.slices(128)
     return view
 
 
-def cropped(scan: Scan) -> View:
-    return View(scan, remember=lambda _: Alignment(Outcome.NO_MATCH, np.eye(4)).arrays())
+def cropped(scan: Scan) -> PreprocessedScan:
+    return PreprocessedScan(
+        scan, known_registration=Registration(RegistrationStatus.NO_MATCH, np.eye(4))
+    )
 
 
-def to_voxels(view: View) -> np.ndarray:
-    return view.to_stored @ view.alignment.affine
+def to_voxels(view: PreprocessedScan) -> np.ndarray:
+    return stack_to_voxels(view.scan) @ view.registration.affine
 
 
 def moved(scan: Scan, rng: np.random.Generator) -> tuple[Scan, np.ndarray]:
@@ -62,7 +64,7 @@ def shaded(scan: Scan) -> Scan:
     return replace(scan, voxels=scan.voxels * np.exp(sum(ramps)))
 
 
-def change(before: list[View], after: list[View]) -> str:
+def change(before: list[PreprocessedScan], after: list[PreprocessedScan]) -> str:
     """How far each head's features move, as a share of the distance to the nearest other head."""
     rows = [
         [wavelet_features(view, level=3, envelope=0)[:22].ravel() for view in views]
@@ -82,13 +84,13 @@ def read_heads(data: Path) -> tuple[list[Scan], tuple[Scan, ...], tuple[np.ndarr
 def heads(data: Path) -> None:
     scans, turned, _ = read_heads(data)
     views, seconds = zip(*(timed(prepared, scan) for scan in scans), strict=True)
-    aligned = sum(not view.alignment.failed for view in views)
+    aligned = sum(not view.registration.failed for view in views)
     print(f"{aligned} of {len(views)} heads aligned; CPU s to standard slices: ", end="")
     print(f"median {np.median(seconds):.1f}, first {seconds[0]:.1f}\n")
     print("| Change in `dwt` features | Aligned | Only cropped |\n|---|---|---|")
     for name, others in ("15° and 20 mm", turned), ("Shading", list(map(shaded, scans))):
         crops = change(list(map(cropped, scans)), list(map(cropped, others)))
-        print(f"| {name} | {change(views, list(map(View, others)))} | {crops} |")
+        print(f"| {name} | {change(views, list(map(PreprocessedScan, others)))} | {crops} |")
 
 
 def peer(data: Path) -> None:
@@ -100,13 +102,16 @@ def peer(data: Path) -> None:
     prepared(scans[0])  # loads our template, as the import did the peer's
     print("| Registration | CPU s | Correlation with the template | mm apart once moved |")
     print("|---|---|---|---|")
-    for name, fit in ("braincad", lambda s: to_voxels(View(s))), ("SimpleITK", itk_affine):
+    for name, fit in (
+        ("braincad", lambda s: to_voxels(PreprocessedScan(s))),
+        ("SimpleITK", itk_affine),
+    ):
         results = []
         for scan, other, back in zip(scans, turned, places, strict=True):
             affine, seconds = timed(fit, scan)
             values = resample(scan.voxels[0], affine @ TEMPLATE.affine, fixed.shape)[brain]
-            likeness = np.corrcoef(values, fixed[brain])[0, 1]
-            results.append([seconds, likeness, separation(affine, back @ fit(other))])
+            correlation = np.corrcoef(values, fixed[brain])[0, 1]
+            results.append([seconds, correlation, separation(affine, back @ fit(other))])
         print("| {} | {:.1f} | {:.2f} | {:.2f} |".format(name, *np.median(results, axis=0)))
 
 
@@ -116,10 +121,10 @@ def thick(data: Path) -> None:
 
     matches: dict[str, list[float]] = {"braincad": [], "SimpleITK": []}
     for path in sorted(data.glob("lgg/*_flair.nii.gz"))[::9]:
-        view = View(ScanSource((path,)).read())
+        view = PreprocessedScan(ScanSource((path,)).read())
         voxels = (view.scan.voxels[0] / view.first_contrast[1].median).clip(0, 1.4)
         for name, affine in ("braincad", to_voxels(view)), ("SimpleITK", itk_affine(view.scan)):
-            judge = Registration(voxels, affine, Level(2, 2), aspect=1)
+            judge = AffineFitter(voxels, affine, Resolution(2, 2), aspect=1)
             matches[name].append(judge.refine(affine, 0).match)
     print("| Registration | Match on every ninth lgg volume |\n|---|---|")
     for name, values in matches.items():
@@ -134,10 +139,10 @@ def bias(data: Path) -> None:
 
     def ours(voxels: np.ndarray, _: np.ndarray) -> np.ndarray:
         field = bias_field(voxels, np.linalg.inv(atlas.affine))
-        return resample(field, np.linalg.solve(bias_lattice(), atlas.affine), voxels.shape)
+        return resample(field, np.linalg.solve(bias_affine(), atlas.affine), voxels.shape)
 
     for path in sorted(data.glob("formats/ixi-t1/*.nii.gz"))[-3:]:
-        view = View(ScanSource((path,)).read())
+        view = PreprocessedScan(ScanSource((path,)).read())
         voxels = resample(view.scan.voxels[0], to_voxels(view) @ atlas.affine, brain.shape)
         voxels /= np.median(voxels[brain])
         results.append([])
@@ -155,7 +160,7 @@ def tumours(data: Path) -> None:
     for path in paths:
         scan = ScanSource((path,)).read()
         view, seconds = timed(prepared, scan)
-        if view.alignment.failed:
+        if view.registration.failed:
             print(f"Flagged: {path.name}")
             continue
         mask = MaskSource((path.with_name(path.name.replace("flair", "mask")),)).read(scan).voxels

@@ -21,12 +21,10 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GroupKFold
 from sklearn.svm import SVC
 
-from braincad.cohort.copies import find_copies
 from braincad.cohort.loading import load_cohort
-from braincad.cohort.lookalikes import estimate_patients
-from braincad.features.fingerprint import fingerprint
-from braincad.features.likeness import likeness
 from braincad.io.scan import Scan
+from braincad.qc.duplicates import find_duplicates, fingerprint
+from braincad.qc.patients import descriptor, group_by_patient
 
 SETS = ("figshare-tumours", "oasis", "lgg")
 SEED = 100
@@ -34,32 +32,32 @@ SEED = 100
 
 @cache
 def slices(folder):
-    """Pictures, labels and patients in a random order. Volumes are cut into axial slices."""
+    """Images, labels and patients in a random order. Volumes are cut into axial slices."""
     rows = [
-        (np.ascontiguousarray(picture), entry.label, entry.patient)
+        (np.ascontiguousarray(image), entry.label, entry.patient)
         for entry in load_cohort(folder / "scans.csv").entries
-        for picture in entry.source.read().slices()[0][:, 0].astype(np.uint8)
-        if picture.max() > picture.min()
+        for image in entry.source.read().slices()[0][:, 0].astype(np.uint8)
+        if image.max() > image.min()
     ]
     order = np.random.default_rng(SEED).permutation(len(rows))
-    pictures, labels, patients = zip(*(rows[i] for i in order), strict=True)
-    return pictures, np.array(labels), np.unique(patients, return_inverse=True)[1]
+    images, labels, patients = zip(*(rows[i] for i in order), strict=True)
+    return images, np.array(labels), np.unique(patients, return_inverse=True)[1]
 
 
-def describe(step, pictures):
-    return np.array([step(Scan.from_picture(picture)) for picture in pictures])
+def describe(step, images):
+    return np.array([step(Scan.from_picture(image)) for image in images])
 
 
-def estimate(pictures):
-    return estimate_patients(
-        describe(likeness, pictures), find_copies(describe(fingerprint, pictures))
+def estimate(images):
+    return group_by_patient(
+        describe(descriptor, images), find_duplicates(describe(fingerprint, images))
     )
 
 
 @cache
 def judge_kernel(folder):
     small = (np.asarray(Image.fromarray(p).resize((128, 128))) for p in slices(folder)[0])
-    rows = np.array([hog(picture, cells_per_block=(2, 2)) for picture in small], dtype=np.float32)
+    rows = np.array([hog(image, cells_per_block=(2, 2)) for image in small], dtype=np.float32)
     rows = PCA(200, random_state=0).fit_transform(rows)
     return rbf_kernel(rows, gamma=1 / rows.var(axis=0).sum()).astype(np.float64)
 
@@ -75,12 +73,12 @@ def accuracy(folder, scans, groups, repeats):
     return 100 * right / (repeats * len(labels))
 
 
-def compare(title, folder, samples, *, repeats, change=lambda picture: picture):
+def compare(title, folder, samples, *, repeats, change=lambda image: image):
     """One row of the table: the mean over `samples`, each an array of scans."""
-    pictures, _, patients = slices(folder)
+    images, _, patients = slices(folder)
     figures = []
     for scans in samples:
-        groups, coarser = estimate([change(pictures[i]) for i in scans])
+        groups, coarser = estimate([change(images[i]) for i in scans])
         counts = [len(scans), len(set(patients[scans])), groups.max() + 1]
         splits = (scans, patients[scans], groups, coarser)
         scores = [accuracy(folder, scans, split, repeats) for split in splits]
@@ -135,21 +133,21 @@ def small(data):
     )
 
 
-def resized(picture, width, height):
-    size = round(picture.shape[1] * width), round(picture.shape[0] * height)
-    return np.asarray(Image.fromarray(picture).resize(size))
+def resized(image, width, height):
+    size = round(image.shape[1] * width), round(image.shape[0] * height)
+    return np.asarray(Image.fromarray(image).resize(size))
 
 
-def jpeg(picture, quality):
+def jpeg(image, quality):
     file = io.BytesIO()
-    Image.fromarray(picture).save(file, "JPEG", quality=quality)
+    Image.fromarray(image).save(file, "JPEG", quality=quality)
     return np.asarray(Image.open(file))
 
 
-def trimmed(picture):
-    head = picture > 0.15 * picture.max()
+def trimmed(image):
+    head = image > 0.15 * image.max()
     rows, columns = np.flatnonzero(head.any(axis=1)), np.flatnonzero(head.any(axis=0))
-    return picture[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return image[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
 
 
 RESAVES = {
@@ -164,17 +162,17 @@ RESAVES = {
 def copies(data):
     header("Copies found", *SETS)
     sets = [slices(data / name)[0] for name in SETS]
-    prints = [describe(fingerprint, pictures) for pictures in sets]
+    prints = [describe(fingerprint, images) for images in sets]
     for title, resave in RESAVES.items():
         shares = []
-        for pictures, originals in zip(sets, prints, strict=True):
-            made = describe(fingerprint, map(resave, pictures[:300]))
-            found = find_copies(np.concatenate([originals, made]))
+        for images, originals in zip(sets, prints, strict=True):
+            made = describe(fingerprint, map(resave, images[:300]))
+            found = find_duplicates(np.concatenate([originals, made]))
             shares.append(f"{np.mean(found[:300] == found[-300:]):.1%}")
         row(title, *shares)
     row(
         "Distinct slices taken for copies",
-        *(str(len(p) - len(set(find_copies(p)))) for p in prints),
+        *(str(len(p) - len(set(find_duplicates(p)))) for p in prints),
     )
 
 
@@ -187,9 +185,9 @@ def volumes(data):
     ]
     scans = [Scan(s.T[np.newaxis].astype(np.float32), np.eye(4), in_mm=True) for s in stacks]
     people = [folder.name.rpartition("_")[0] for folder in folders]
-    groups, _ = estimate_patients(np.array([likeness(s) for s in scans]), np.arange(len(scans)))
+    groups, _ = group_by_patient(np.array([descriptor(s) for s in scans]), np.arange(len(scans)))
     split = len(set(zip(people, groups, strict=True))) - len(set(people))
-    copied = len(scans) - len(set(find_copies(np.array([fingerprint(s) for s in scans]))))
+    copied = len(scans) - len(set(find_duplicates(np.array([fingerprint(s) for s in scans]))))
     header("Volumes", "People", "Groups", "People split", "Taken for copies")
     row(*map(str, (len(scans), len(set(people)), len(set(groups)), split, copied)))
 
@@ -200,18 +198,18 @@ def slice_number(file):
 
 def scale(data):
     """The three sets, turned in several ways, make a cohort of 30,000 with many copies."""
-    pictures = [picture for name in SETS for picture in slices(data / name)[0]]
-    turned = [np.rot90(p.T if k == 4 else p, k) for k in range(5) for p in pictures]
-    header("CPU seconds", "Fingerprints", "Copies", "Likenesses", "Patients", "Peak memory")
+    images = [image for name in SETS for image in slices(data / name)[0]]
+    turned = [np.rot90(p.T if k == 4 else p, k) for k in range(5) for p in images]
+    header("CPU seconds", "Fingerprints", "Copies", "Descriptors", "Patients", "Peak memory")
     for count in (3064, 30000):
         times = [time.process_time()]
         prints = describe(fingerprint, turned[:count])
         times.append(time.process_time())
-        find_copies(prints)
+        find_duplicates(prints)
         times.append(time.process_time())
-        likenesses = describe(likeness, turned[:count])
+        descriptors = describe(descriptor, turned[:count])
         times.append(time.process_time())
-        estimate_patients(likenesses, np.arange(count))
+        group_by_patient(descriptors, np.arange(count))
         times.append(time.process_time())
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         row(f"{count:,} slices", *(f"{t:.2f}" for t in np.diff(times)), f"{peak:.1f} GB")

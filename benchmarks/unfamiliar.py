@@ -17,8 +17,7 @@ from skimage import data as bundled
 from sklearn.ensemble import IsolationForest
 from sklearn.model_selection import GroupKFold
 
-from braincad.features.appearance import appearance
-from braincad.methods.familiarity import fit_familiarity
+from braincad.qc.out_of_distribution import OutOfDistributionDetector, appearance_descriptor
 
 PHOTOGRAPHS = """astronaut brick camera cell chelsea clock coffee coins grass gravel
 hubble_deep_field immunohistochemistry microaneurysms moon page retina rocket text"""
@@ -41,8 +40,8 @@ def noise(rng):
 
 
 def ours(rows, patients):
-    novelty = fit_familiarity(rows, patients)
-    return lambda others: novelty(others) > 1
+    detector = OutOfDistributionDetector.fit(rows, patients)
+    return lambda others: detector.distances(others) > 1
 
 
 def forest(rows, _):
@@ -52,9 +51,9 @@ def forest(rows, _):
 
 def main(data):
     rng = np.random.default_rng(SEED)
-    sets = {name: describe(appearance, slices(data / name)[0]) for name in SETS}
-    sets["noise"] = describe(appearance, noise(rng))
-    sets["photographs"] = describe(appearance, photographs(rng))
+    sets = {name: describe(appearance_descriptor, slices(data / name)[0]) for name in SETS}
+    sets["noise"] = describe(appearance_descriptor, noise(rng))
+    sets["photographs"] = describe(appearance_descriptor, photographs(rng))
     header("Trained on", "Detector", *sets)
     for name in SETS:
         rows, patients = sets[name], slices(data / name)[2]

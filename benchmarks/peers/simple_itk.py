@@ -4,8 +4,8 @@ import nibabel
 import numpy as np
 from nilearn import datasets
 
-from braincad.imaging.resampling import one_thread
 from braincad.io.scan import Scan
+from braincad.preprocessing.resampling import one_thread
 
 
 def _image(itk, voxels: np.ndarray, affine: np.ndarray):
