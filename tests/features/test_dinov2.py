@@ -55,12 +55,16 @@ def test_a_saved_pipeline_keeps_to_its_backbone(tmp_path, monkeypatch):
         braincad.load_model(tmp_path / "model")
 
 
-def test_without_torch_the_install_command_is_given():
-    script = (
-        "import sys; sys.modules['torch'] = None\n"
-        "from braincad.features.catalogue import parse_extractor\n"
-        "parse_extractor('dinov2').resolved()"
-    )
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from braincad.features.dinov2 import DINOV2; DINOV2.resolved()",
+        "from braincad.models.lesion_guided import LesionGuided; LesionGuided().pretrained_hash()",
+    ],
+    ids=["dinov2", "lesion-guided"],
+)
+def test_without_torch_the_install_command_is_given(code):
+    script = f"import sys; sys.modules['torch'] = None; {code}"
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "InputError" in run.stderr
     assert 'pip install ".[deep]"' in run.stderr
