@@ -1,4 +1,4 @@
-"""Fit the weights of imaging/outlining/rays.py for mean Dice, on the design lesions alone.
+"""Fit the weights of segmentation/rays.py for mean Dice, on the design lesions alone.
 
 Usage: python benchmarks/fit_rays.py DATA
 """
@@ -10,12 +10,16 @@ import numpy as np
 from lesions import figshare, lgg_slices, lgg_volumes
 from scipy import optimize
 
-from braincad.imaging.outlining import cues
-from braincad.imaging.outlining.cues import ANGLES, RADIAL_STEP, RADII
-from braincad.imaging.outlining.rays import boundary_chances, cast_rays
+from braincad.segmentation import rays
+from braincad.segmentation.rays import ANGLES, RADIAL_STEP, RADII, border_probabilities, cast_rays
 
 SHARES = ((0.36, 0.38), (0.22, 0.04))  # of loose and tight boxes, on figshare and on lgg
-START = {"drop": 1, "enclosed drop": 1, "unlike beyond the box": 1, "radius": -1}
+START = {
+    "falling edge": 1,
+    "enclosed falling edge": 1,
+    "histogram against outside the box": 1,
+    "radius": -1,
+}
 PENALTY = 0.01
 
 
@@ -31,15 +35,15 @@ def examples(data):
             yield cast_rays(lesion.image, box), cast_rays(lesion.truth, box), share
 
 
-def all_cues(samples, guess):
-    levels, roughness, edges = cues.edge_cues(samples)
-    found = edges | cues.region_cues(levels, roughness, guess) | cues.shape_cues(guess)
+def all_features(samples, border):
+    levels, texture, edges = rays.edge_features(samples)
+    found = edges | rays.region_features(levels, texture, border) | rays.shape_features(border)
     stack = np.array(np.broadcast_arrays(*found.values()), np.float32)
     return list(found), stack - stack.mean(-1, keepdims=True)
 
 
-def chances(scores):
-    return np.array([boundary_chances(one) for one in scores])
+def probabilities(scores):
+    return np.array([border_probabilities(one) for one in scores])
 
 
 def dice_and_slope(radii, truths):
@@ -55,13 +59,13 @@ def dice_and_slope(radii, truths):
 def fit(stack, truths, shares, start):
     def loss(weights):
         scores = np.tensordot(weights.astype(np.float32), stack, 1)
-        before = chances(scores)
+        before = probabilities(scores)
         radii = before @ RADII
         dice, slope = dice_and_slope(radii, truths)
-        # The chances' Jacobian is symmetric, so one nudge of the scores gives the whole gradient.
+        # Their Jacobian is symmetric, so one nudge of the scores gives the whole gradient.
         nudge = slope[..., np.newaxis] * (RADII - radii[..., np.newaxis])
         size = 0.004 / np.abs(nudge).mean()
-        change = (chances(scores + size * nudge) - before) / size
+        change = (probabilities(scores + size * nudge) - before) / size
         gradient = np.tensordot(stack, change * shares[:, np.newaxis, np.newaxis], 3)
         return (
             PENALTY * weights @ weights - 100 * dice @ shares,
@@ -73,13 +77,13 @@ def fit(stack, truths, shares, start):
 
 def main(data):
     samples, truths, shares = (np.array(a, np.float32) for a in zip(*examples(data), strict=True))
-    radii = np.full((len(samples), len(ANGLES)), cues.USUAL_RADIUS, np.float32)
-    names = all_cues(samples[0], radii[0])[0]
+    radii = np.full((len(samples), len(ANGLES)), rays.TYPICAL_RADIUS, np.float32)
+    names = all_features(samples[0], radii[0])[0]
     passes = [np.array([START.get(name, 0.0) for name in names])]
     for _ in range(2):
-        stack = np.stack([all_cues(*pair)[1] for pair in zip(samples, radii, strict=True)], 1)
+        stack = np.stack([all_features(*pair)[1] for pair in zip(samples, radii, strict=True)], 1)
         passes.append(fit(stack, truths, shares, passes[-1]).round(2) + 0.0)
-        radii = chances(np.tensordot(passes[-1].astype(np.float32), stack, 1)) @ RADII
+        radii = probabilities(np.tensordot(passes[-1].astype(np.float32), stack, 1)) @ RADII
     for name, first, second in zip(names, *passes[1:], strict=True):
         print(f'    "{name}": ({first}, {second}),')
 

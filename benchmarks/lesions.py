@@ -1,13 +1,13 @@
-"""The lesions that outlines are measured on, split into a design part and a reported part."""
+"""The lesions that segmentation is measured on, split into a design part and a reported part."""
 
 import csv
 from dataclasses import dataclass
 
 import numpy as np
 
-from braincad.imaging.outlining import boxes
 from braincad.io.scan import Scan
 from braincad.io.source import MaskSource, ScanSource
+from braincad.segmentation import regions
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Lesion:
 
     @property
     def tight(self):
-        return boxes.bounding_box(self.truth)
+        return regions.bounding_box(self.truth)
 
 
 def figshare(data):
@@ -59,8 +59,8 @@ def _read(table):
 
 def _loosen(truth, random):
     """The tight box, with each side moved out by up to a quarter of its length."""
-    box = boxes.bounding_box(truth)
-    moves = np.round(random.uniform(0, 0.25, (2, truth.ndim)) * boxes.lengths(box)).astype(int)
+    box = regions.bounding_box(truth)
+    moves = np.round(random.uniform(0, 0.25, (2, truth.ndim)) * regions.lengths(box)).astype(int)
     return tuple(
         slice(max(side.start - int(before), 0), min(side.stop + int(after), length))
         for side, before, after, length in zip(box, *moves, truth.shape, strict=True)

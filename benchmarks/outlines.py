@@ -1,4 +1,4 @@
-"""Outlines beside scikit-image's random walker and morphological Chan-Vese.
+"""Lesion masks beside scikit-image's random walker and morphological Chan-Vese.
 
 Usage: python benchmarks/outlines.py DATA
 Times are CPU time for one scan that is already in memory.
@@ -18,10 +18,10 @@ from skimage.filters import threshold_otsu
 from threadpoolctl import threadpool_limits
 
 from braincad.imaging import Prompt, lgdf_contour, outline_lesion
-from braincad.imaging.outlining import boxes
-from braincad.imaging.outlining.regions import fill_holes, main_part
 from braincad.io.source import ScanSource
-from braincad.validation.overlap import dice
+from braincad.segmentation import regions
+from braincad.segmentation.metrics import dice
+from braincad.segmentation.regions import fill_holes, main_component
 
 
 def loose(lesion):
@@ -35,13 +35,13 @@ def tight(lesion):
 def one_slice(lesion):
     """The loose box in the slice where the lesion is largest."""
     z = int(lesion.truth.sum((0, 1)).argmax())
-    box = boxes.loosen(boxes.bounding_box(lesion.truth[..., z]), 0.125, lesion.truth.shape[:2])
+    box = regions.loosen(regions.bounding_box(lesion.truth[..., z]), 0.125, lesion.truth.shape[:2])
     return (*box, slice(z, z + 1))
 
 
 def click(lesion):
     """A seeded random point in the lesion's inner half."""
-    box = boxes.loosen(lesion.tight, 0.1, lesion.truth.shape)
+    box = regions.loosen(lesion.tight, 0.1, lesion.truth.shape)
     spacing = lesion.scan.spacing[: lesion.truth.ndim]
     depth = ndimage.distance_transform_edt(lesion.truth[box], spacing)
     point = np.random.default_rng(0).choice(np.argwhere(depth >= depth.max() / 2))
@@ -62,9 +62,9 @@ def ours(lesion, prompt, method="auto"):
 
 def cropped(lesion, box, work):
     """Peers work on a crop, as we do, with settings chosen on the design lesions."""
-    area = boxes.loosen(box, 0.1, lesion.truth.shape)
-    mask = work(lesion.image[area], boxes.ellipse_radius(box, area))
-    return boxes.paste(mask, area, lesion.truth.shape)
+    area = regions.loosen(box, 0.1, lesion.truth.shape)
+    mask = work(lesion.image[area], regions.ellipse_radius(box, area))
+    return regions.paste(mask, area, lesion.truth.shape)
 
 
 def ellipse(patch, radius):
@@ -85,7 +85,7 @@ def bright_blob(lesion, _):
     head = fill_holes(threshold_otsu(smooth.ravel()) / 2 < smooth.T).T
     inner = ndimage.minimum_filter(head, (31, 31, 1))
     bright = inner & (smooth > np.percentile(smooth[inner], 90))
-    return main_part(ndimage.binary_opening(bright, iterations=3, axes=(0, 1)))
+    return main_component(ndimage.binary_opening(bright, iterations=3, axes=(0, 1)))
 
 
 def row(title, lesions, prompt, outline):

@@ -1,10 +1,10 @@
-"""Pictures and volumes with a lesion whose true outline is known."""
+"""2D images and volumes with a lesion whose true mask is known."""
 
 import numpy as np
 
 from braincad.imaging import Prompt
-from braincad.imaging.outlining import boxes
 from braincad.io.scan import Scan
+from braincad.segmentation import regions
 
 HEAD_AFFINE = np.diag([-2.0, -2.0, 4.0, 1.0])
 
@@ -48,7 +48,7 @@ def head_with_lesion(*, gain=0.7, slices=30, seed=0):
 
 def box_around(truth, slack=0.12):
     """The prompt for a mask shaped (x, y, z)."""
-    x, y, z = boxes.loosen(boxes.bounding_box(truth), slack, truth.shape)
+    x, y, z = regions.loosen(regions.bounding_box(truth), slack, truth.shape)
     return Prompt.box(
         [x.start, y.start, x.stop, y.stop, z.start, z.stop][: 4 + 2 * (truth.shape[2] > 1)]
     )

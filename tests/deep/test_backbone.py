@@ -6,8 +6,7 @@ from backbones import tiny_backbone, write_backbone  # noqa: F401
 
 torch = pytest.importorskip("torch")
 
-from braincad.deep.backbone import load_backbone  # noqa: E402
-from braincad.deep.device import Device, repeatable  # noqa: E402
+from braincad.deep.backbone import Device, deterministic, load_backbone  # noqa: E402
 from braincad.deep.weights import find_weights  # noqa: E402
 from braincad.errors import InputError  # noqa: E402
 from braincad.runtime.cache import Cache  # noqa: E402
@@ -23,30 +22,30 @@ def test_a_token_lies_where_its_patch_does_and_comes_back_from_the_cache(tmp_pat
     spotted[0, 28:42, 70:84] = 255
     change = (backbone.tokens(spotted, None) - backbone.tokens(blank, None)).norm(dim=-1)
     assert np.unravel_index(int(change.argmax()), change.shape) == (2, 5)
-    for picture in (blank, spotted, blank, spotted):
-        assert backbone.tokens(picture, Cache(tmp_path)).equal(backbone.tokens(picture, None))
+    for image in (blank, spotted, blank, spotted):
+        assert backbone.tokens(image, Cache(tmp_path)).equal(backbone.tokens(image, None))
 
 
 def test_tokens_do_not_outgrow_the_caches_limit_during_a_run(tmp_path, monkeypatch):
-    monkeypatch.setattr("braincad.deep.backbone._BETWEEN_BOUNDS", 1)
+    monkeypatch.setattr("braincad.deep.backbone._IMAGES_PER_CACHE_CHECK", 1)
     backbone, cache = load_backbone(find_weights(), CPU), Cache(tmp_path)
     first, *others = np.random.default_rng(0).integers(0, 256, (8, 1, 28, 28), np.uint8)
     backbone.tokens(first, cache)
     one = cache.size()
     monkeypatch.setenv("BRAINCAD_CACHE_GB", str(3 * one / 1e9))
-    for picture in others:
-        backbone.tokens(picture, cache)
+    for image in others:
+        backbone.tokens(image, cache)
     assert cache.size() <= 4 * one
 
 
 @pytest.mark.parametrize("contrasts", [2, 4])
 def test_every_contrast_reaches_the_tokens(contrasts):
     backbone = load_backbone(find_weights(), CPU)
-    picture = np.random.default_rng(0).integers(0, 256, (contrasts, 28, 28), np.uint8)
+    image = np.random.default_rng(0).integers(0, 256, (contrasts, 28, 28), np.uint8)
     for contrast in range(contrasts):
-        other = picture.copy()
+        other = image.copy()
         other[contrast] = 0
-        assert not backbone.tokens(other, None).allclose(backbone.tokens(picture, None), atol=0.1)
+        assert not backbone.tokens(other, None).allclose(backbone.tokens(image, None), atol=0.1)
 
 
 def test_pickled_weights_are_not_opened(tmp_path, monkeypatch):
@@ -78,8 +77,17 @@ def test_the_callers_threads_and_random_state_are_left_alone():
     threads, state = torch.get_num_threads(), torch.get_rng_state()
     draws = []
     for _ in range(2):
-        with repeatable(3):
+        with deterministic(3):
             draws.append(torch.rand(4))
     assert draws[0].equal(draws[1])
     assert torch.get_num_threads() == threads
     assert torch.get_rng_state().equal(state)
+
+
+def test_loading_leaves_the_callers_progress_bars_on(tmp_path, monkeypatch):
+    from transformers.utils import logging
+
+    monkeypatch.setenv("BRAINCAD_BACKBONE", str(write_backbone(tmp_path)))
+    logging.enable_progress_bar()
+    load_backbone(find_weights(), CPU)
+    assert logging.is_progress_bar_enabled()

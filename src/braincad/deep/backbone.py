@@ -129,7 +129,7 @@ class Backbone:
         return {"steps": steps.cpu().numpy(), "scale": scale.cpu().numpy()}
 
     def _to_rgb(self, image: np.ndarray) -> torch.Tensor:
-        """Make a normalised RGB image of every three contrasts, and repeat them to fill the last."""
+        """Make a normalised RGB image of every three contrasts, repeated to fill the last."""
         n_images = (len(image) + 2) // 3
         channels = np.arange(3 * n_images).reshape(n_images, 3) % len(image)
         rgb = torch.from_numpy((image[channels] - _IMAGENET_MEAN) / _IMAGENET_STD)

@@ -49,7 +49,7 @@ def _unit_levels(crop: np.ndarray) -> np.ndarray:
 
 
 def _central_classes(levels: np.ndarray, thresholds: np.ndarray, region: Region) -> np.ndarray:
-    """Mask the intensity classes that are more common in the middle of `region` than in all of it."""
+    """Mask the intensity classes that are more common in the core of `region` than overall."""
     classes = np.searchsorted(thresholds, levels)
     core = regions.ellipse_radius(region, region) < CORE_RADIUS[levels.ndim]
     counts = np.bincount(classes.ravel())

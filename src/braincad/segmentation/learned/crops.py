@@ -84,7 +84,7 @@ class NormalisedSlices:
         return self._square(*self._centre_and_side(self.head[1:]))
 
     def roi_window(self, region: Region, jitter: np.random.Generator | None = None) -> Window:
-        """Give a square window around a 2D region. With `jitter`, it is moved and scaled a little."""
+        """Give a square window around a 2D region. `jitter` moves and scales it a little."""
         centre, side = self._centre_and_side(region)
         _, head_side = self._centre_and_side(self.head[1:])
         side = _ROI_LESION_SIDES * side + _ROI_HEAD_SHARE * head_side

@@ -5,19 +5,19 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from braincad.imaging.outlining import boxes, rays
-from braincad.imaging.outlining.classic import fuzzy_centres
-from braincad.imaging.outlining.grid import CoarseGrid
-from braincad.imaging.outlining.regions import fill_holes
-from braincad.imaging.windows import resize
+from braincad.preprocessing.resampling import resize
+from braincad.segmentation import rays, regions
+from braincad.segmentation.histograms import CoarseGrid
+from braincad.segmentation.regions import fill_holes
+from braincad.segmentation.thresholds import fuzzy_centres
 
 
-def test_chances_match_exact_inference_on_the_circle():
+def test_border_probabilities_match_exact_inference_on_the_circle():
     scores = np.random.default_rng(0).normal(0, 1, (64, 48)) - (np.arange(48) - 25) ** 2 / 30
     steps = [np.exp(row)[:, np.newaxis] * rays._TRANSITION for row in scores]
     loops = np.array([np.linalg.multi_dot(steps[i:] + steps[:i]).diagonal() for i in range(64)])
     exact = loops / loops.sum(1, keepdims=True)
-    np.testing.assert_allclose(rays.boundary_chances(scores.astype("f4")), exact, atol=1e-3)
+    np.testing.assert_allclose(rays.border_probabilities(scores.astype("f4")), exact, atol=1e-3)
 
 
 def test_fuzzy_centres_are_a_fixed_point_of_the_update_on_every_value():
@@ -40,15 +40,25 @@ def test_holes_are_filled_slice_by_slice(seed):
 @pytest.mark.parametrize("shape", [(13, 9, 7), (45, 4, 22)])
 def test_a_coarse_grid_resizes_as_whole_arrays_do(shape):
     area, part = np.s_[3:48, 2:30, 5:27], np.s_[20:29, 6:30, 9:15]
-    volume = boxes.paste(np.random.default_rng(0).random((9, 24, 6)), part, (50, 32, 30))
+    volume = regions.paste(np.random.default_rng(0).random((9, 24, 6)), part, (50, 32, 30))
     grid, coarse = CoarseGrid(area, np.array(shape)), resize(volume[area], shape)
     for box in (area, part):
-        np.testing.assert_allclose(grid.shrink(volume.__getitem__, box), coarse, atol=1e-6)
-    fine = boxes.paste(resize(coarse, boxes.lengths(area)), area, volume.shape)
-    np.testing.assert_allclose(grid.enlarge(coarse, part), fine[part], atol=1e-6)
-    assert grid.reach(coarse > 0) == boxes.bounding_box(fine > 0)
+        np.testing.assert_allclose(grid.downsample(volume.__getitem__, box), coarse, atol=1e-6)
+    fine = regions.paste(resize(coarse, regions.lengths(area)), area, volume.shape)
+    np.testing.assert_allclose(grid.upsample(coarse, part), fine[part], atol=1e-6)
+    assert grid.footprint(coarse > 0) == regions.bounding_box(fine > 0)
 
 
-def test_numba_is_not_loaded_before_a_kernel_is_needed():
-    script = "import sys, braincad.imaging.outlining.outline; sys.exit('numba' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("from braincad.imaging import Prompt, outline_lesion", {"numba"}),
+        ("import braincad.preprocessing.head, braincad.features.catalogue", {"numba"}),
+        ("import braincad.segmentation.metrics", {"numba", "scipy.ndimage"}),
+        ("import braincad.models.lesion_guided", {"numba", "scipy.ndimage", "sklearn", "torch"}),
+    ],
+)
+def test_slow_libraries_are_not_imported_before_they_are_needed(statement, unwanted):
+    script = f"import sys; {statement}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not unwanted & set(loaded)

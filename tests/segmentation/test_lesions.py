@@ -8,9 +8,9 @@ from scipy import ndimage
 
 from braincad.errors import InputError, ScanError
 from braincad.imaging import Prompt, outline_lesion
-from braincad.imaging.outlining.choices import METHODS
-from braincad.io.scan import Scan
-from braincad.validation.overlap import dice
+from braincad.io.scan import Box, Scan
+from braincad.segmentation.metrics import dice
+from braincad.segmentation.prompts import METHODS
 
 
 def prompts_for(truth):
@@ -129,3 +129,7 @@ def test_any_prompt_on_any_scan_gives_a_mask_on_its_grid(seed):
 def test_bad_prompts_are_refused(make, numbers, slices, message):
     with pytest.raises(InputError, match=message):
         outline_lesion(head_with_lesion(slices=slices)[0], make(numbers))
+
+
+def test_a_box_prompt_takes_a_box():
+    assert Prompt.box(Box.of("1,2,3,4,5,6")) == Prompt.box([1, 2, 3, 4, 5, 6])

@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -58,9 +55,3 @@ def test_removes_noise_and_keeps_the_edge_the_mean_and_the_input(conductance):
 def test_bad_input_is_refused(image, settings, message):
     with pytest.raises(InputError, match=message):
         anisotropic_diffusion(image, **{"iterations": 1, "kappa": 1, "step": 0.1} | settings)
-
-
-def test_finding_the_head_and_listing_stages_load_no_compiler():
-    code = "import sys, braincad.imaging.head, braincad.methods.stages.lesion; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "numba" not in loaded

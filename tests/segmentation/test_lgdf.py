@@ -6,8 +6,8 @@ from skimage.segmentation import chan_vese
 
 from braincad.errors import InputError
 from braincad.imaging import lgdf_contour
-from braincad.imaging.contour import _LocalFit
-from braincad.validation.overlap import dice
+from braincad.segmentation.lgdf import _LocalGaussians
+from braincad.segmentation.metrics import dice
 
 
 @pytest.mark.parametrize("phantom", [biased, noisier])
@@ -25,7 +25,7 @@ def test_force_is_the_windowed_log_likelihood_ratio():
     random = np.random.default_rng(0)
     membership = random.random((10, 12)) < 0.5
     values = random.normal(0.5 * membership, 1 + membership).astype("f4")
-    fit = _LocalFit(values, np.array([4.0, 4.0]))
+    fit = _LocalGaussians(values, np.array([4.0, 4.0]))
     windows = [np.outer(down, along) for down in fit.windows[0] for along in fit.windows[1]]
 
     def log_density(weights):
