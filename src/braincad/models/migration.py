@@ -78,6 +78,7 @@ def migrate(recipe: str) -> str:
     for name in _DROPPED_PIPELINE_FIELDS:
         fitted.pop(name, None)
 
+    provenance["ignores_boxes"] = False
     classes, priors = old["classes"], provenance.pop("priors")
     if classes:
         positive = ClassificationTask.of(classes).positive

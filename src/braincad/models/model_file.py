@@ -179,12 +179,12 @@ def _probe_slice(model: ModelParts, saved: Arrays) -> Arrays:
 def _probe_volume(preprocessor: Preprocessor) -> Arrays:
     """Estimate the bias field of a synthetic, shaded head, and cut it into standard slices.
 
-    The head is made in MNI space, so the slow search for its registration is left out. The
-    registration's version vouches for that step.
+    To keep this quick, the volume covers only the middle of the head, and is made in MNI space so
+    that it needs no search. The registration's version stands for that step.
     """
     from braincad.preprocessing.bias_field import bias_field
 
-    x, y, z = np.mgrid[-90:91:4, -126:91:4, -72:109:5]
+    x, y, z = np.mgrid[-90:91:4, -126:91:4, -10:41:5]
     radius = np.sqrt((x / 85) ** 2 + ((y + 18) / 103) ** 2 + ((z - 8) / 85) ** 2)
     lesion = np.sqrt((x - 28) ** 2 + (y - 15) ** 2 + (z - 20) ** 2) < 16
     tissue = 1 + 0.1 * np.sin(x / 9) * np.cos(y / 11 + z / 13) + 0.6 * lesion
@@ -196,5 +196,5 @@ def _probe_volume(preprocessor: Preprocessor) -> Arrays:
     to_stack = np.linalg.inv(affine @ stack_to_voxels(scan))
     registration = Registration(RegistrationStatus.IN_PLACE, to_stack, bias=bias[np.newaxis])
     slabs = PreprocessedScan(scan, preprocessor, known_registration=registration).slices(16)
-    # Subsampled, to keep the file small.
-    return {"bias field": np.log(bias[::4, ::4, ::4]), "slabs": slabs[::2]}
+    samples = bias[::4, ::4, ::4]  # The field is smooth, and the file should stay small.
+    return {"bias field": np.log(samples), "slabs": slabs}

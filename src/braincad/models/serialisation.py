@@ -66,7 +66,7 @@ KINDS = {
     "provenance": Kind(
         Provenance,
         "scans patients patients_estimated simulated pictures volumes given_location segments "
-        "shortcuts seed chosen per_scan per_patient",
+        "shortcuts seed chosen per_scan per_patient ignores_boxes",
     ),
     "estimate": Kind(Estimate, "value low high"),
     # Fitted methods.
