@@ -422,7 +422,7 @@ CLASSIFIERS = _by_name(
             "depth": Parameter("greatest depth, or 0 for no limit", (0,), limits=(0, math.inf)),
             "leaf": _count("fewest scans in a leaf", 1),
         },
-        estimator="comparators.classifiers:RandomForest",
+        estimator="comparators.forest:RandomForest",
         renamed={"trees": "n_estimators", "depth": "max_depth", "leaf": "min_samples_leaf"},
     ),
     EstimatorStage(

@@ -81,17 +81,18 @@ class KernelProjection(NestedGridMixin, ClassNamePrefixFeaturesOutMixin, Transfo
         distances: "Distances",
         weights: np.ndarray,
         offset: np.ndarray,
-        basis: np.ndarray | slice = slice(None),
+        basis: np.ndarray | None = None,
     ) -> None:
-        """Keep the result of the fit: the `weights` of the training rows at `basis`."""
-        rows = distances.rows[basis]
-        if distances.cache is None:
-            rows = rows.copy()  # The caller may yet change X.
-        elif isinstance(basis, slice):
+        """Keep the result of the fit: the `weights` of all training rows, or those at `basis`."""
+        if basis is not None:
+            rows = distances.rows[basis]
+        elif distances.cache is None:
+            rows = distances.rows.copy()  # The caller may yet change X.
+        else:
             rows = distances.rows  # `apply_each` knows a shared basis by its identity.
         self.predictor_ = KernelExpansion(self.kernel_, rows, weights, offset)
         self._distances = distances if distances.are_kept else None
-        self._basis = basis
+        self._basis = slice(None) if basis is None else basis
 
     @property
     def _n_features_out(self) -> int:

@@ -1,7 +1,7 @@
 """Principal component analysis: exact for a small problem, and else by subspace iteration.
 
 At the sizes of a fold this takes half to three quarters of the time of scikit-learn's randomised
-solver, and PCA is the largest part of a typical fit.
+solver, which would add a tenth to the fit of ``dwt+pca+svm``.
 """
 
 from typing import Self

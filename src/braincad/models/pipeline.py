@@ -55,6 +55,9 @@ class Pipeline(Method):
         stages = (*self.transformers, self.estimator)
         return self.extractor.version is not None and all(stage.exportable for stage in stages)
 
+    def pretrained_hash(self) -> str:
+        return self.extractor.resolved().settings.get("weights", "")
+
     def describe(self) -> list[str]:
         stages = (self.extractor, *self.transformers, self.estimator)
         tuning = f"tuning and calibration on {INNER_FOLDS} inner folds"
@@ -114,7 +117,10 @@ def _fit_stages(
     training: TrainingSet,
     layout: Layout,
 ) -> tuple[Predictor, Predictor, Diagnostics]:
-    """Tune the stages, and refit them on all of `training`. Return the scorer and calibration."""
+    """Tune the stages, and refit them on all of `training`. Return the scorer and calibration.
+
+    The diagnostics include the ``details_`` of any fitted transformer that has them.
+    """
     tuning = tune(transformers, estimator, training, layout)
     settings = [*(stage.grid[0] for stage in transformers[:-1]), tuning.reducer]
     data, steps, details = StageInput.of(training, layout), [], Details()

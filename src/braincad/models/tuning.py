@@ -22,7 +22,11 @@ Layout = tuple[int, ...] | None  # (images, rows, columns), while a row is a sta
 
 @dataclass(frozen=True, eq=False)
 class StageInput:
-    """The training rows as they reach one stage, with all else that its `fit` may ask for."""
+    """The training rows as they reach one stage, with all else that its `fit` may ask for.
+
+    An estimator's `fit` gets those that it names: the weights as ``sample_weight`` or
+    ``target_weight``, the ``groups``, and during tuning the ``cache`` that its settings share.
+    """
 
     rows: np.ndarray
     targets: np.ndarray
@@ -125,6 +129,7 @@ def tune(
 ) -> Tuning:
     """Choose the settings of the last transformer, which is the reducer, and of the estimator.
 
+    The least loss wins, and of equal losses the reducer with the least ``share_kept_`` of the rows.
     Any earlier transformers are fitted in each inner fold too, with their first settings.
     """
     reducer, task = transformers[-1], training.label_task
@@ -132,7 +137,8 @@ def tune(
     if not folds.splits:
         return Tuning(reducer.grid[0], estimator.grid[0], task.default_calibration())
 
-    grid, searched = reducer.grid, ()
+    grid = reducer.grid
+    searched: tuple[Trial, ...] = ()
     if reducer.tabu_parameters:
         # There are too many settings to cross with all of the estimator's, so it keeps to one.
         middle = estimator.grid[len(estimator.grid) // 2]
@@ -160,7 +166,7 @@ class _InnerFolds:
         self.estimator, self.training, self.layout = estimator, training, layout
         strata, rng = training.task.strata(training.targets), np.random.default_rng(training.seed)
         self.splits = inner_splits(training.groups, strata, INNER_FOLDS, rng)
-        # Only a search comes back to a fold. Otherwise each is dropped once it is scored.
+        # Folds are kept only for a tabu search, which comes back to them with other settings.
         self._prepared: dict[int, tuple[StageInput, FeatureTable, np.ndarray]] = {}
 
     @property

@@ -1,11 +1,10 @@
-"""Comparator classifiers: nearest neighbours, naive Bayes, the random forest and GEPSVM."""
+"""Comparator classifiers: nearest neighbours, naive Bayes and GEPSVM."""
 
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import eigh
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from braincad.errors import InputError
@@ -19,7 +18,6 @@ from braincad.estimators.base import (
 )
 from braincad.estimators.predictors import (
     Affine,
-    Forest,
     NaiveBayes,
     NearestNeighbours,
     NearestPlanes,
@@ -52,39 +50,6 @@ class GaussianNaiveBayes(ProbabilityClassifier):
         model = GaussianNB(var_smoothing=self.var_smoothing).fit(rows, labels, weights)
         # The variances are 0 only if every feature is constant.
         self.predictor_ = NaiveBayes(model.theta_, model.var_.clip(1e-30), model.class_prior_)
-        return self
-
-
-class RandomForest(ProbabilityClassifier):
-    """scikit-learn's random forest. A `max_depth` of 0 sets no limit."""
-
-    def __init__(
-        self,
-        n_estimators: int = 100,
-        *,
-        max_depth: int = 0,
-        min_samples_leaf: int = 1,
-        random_state: int = 0,
-    ) -> None:
-        self.n_estimators = n_estimators
-        self.max_depth = max_depth
-        self.min_samples_leaf = min_samples_leaf
-        self.random_state = random_state
-
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        rows, labels, weights = validate_labelled(self, X, y, sample_weight, np.float32)
-        forest = RandomForestClassifier(
-            self.n_estimators,
-            max_depth=min(self.max_depth, len(rows)) or None,
-            min_samples_leaf=min(self.min_samples_leaf, len(rows)),
-            random_state=self.random_state,
-        )
-        trees = []
-        for member in forest.fit(rows, labels, weights).estimators_:
-            tree = member.tree_
-            children = np.c_[tree.children_left, tree.children_right]
-            trees.append((children, tree.feature, tree.threshold, tree.value[:, 0]))
-        self.predictor_ = Forest.of(trees)
         return self
 
 
