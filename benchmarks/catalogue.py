@@ -3,8 +3,8 @@
 python benchmarks/catalogue.py [STAGE...]
 
 Times are CPU seconds on one thread. The slices are simulated from seeds that nothing was tuned on.
-A learner is fitted with every setting of its grid and applied to a quarter as many new rows, as in
-one inner fold. Reducers take 32 x 32 pixels, and classifiers 50 principal components of those.
+An estimator is fitted with every setting of its grid and applied to a quarter as many new rows, as
+in one inner fold. Reducers take 32 x 32 pixels, and classifiers 50 principal components of those.
 """
 
 import sys
@@ -13,18 +13,19 @@ import warnings
 from functools import partial
 
 import numpy as np
+from peers.stages import ESTIMATORS as PEER_ESTIMATORS
 from peers.stages import FEATURES as PEER_FEATURES
-from peers.stages import LEARNERS as PEER_LEARNERS
 from threadpoolctl import threadpool_limits
 
 from braincad.cohort.simulated import CLASSES, simulate_patient
-from braincad.estimators.solvers.principal_axes import principal_axes
-from braincad.features.view import View
-from braincad.imaging.windows import resize
-from braincad.methods.catalogue import CLASSIFIERS, FEATURES, REDUCERS
-from braincad.methods.stage import Choice, Sample
-from braincad.predictors.kernels import apply_each
+from braincad.estimators.catalogue import CLASSIFIERS, REDUCERS
+from braincad.estimators.pca import principal_axes
+from braincad.estimators.predictors import apply_each
+from braincad.features.catalogue import EXTRACTORS
 from braincad.io.scan import Scan
+from braincad.models.tuning import StageInput
+from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
+from braincad.preprocessing.resampling import resize
 
 ROWS = (200, 4000)
 SIDES = (128, 512)
@@ -52,34 +53,40 @@ def simulate(patient):
     return [pixels for pixels, _ in simulate_patient(CLASSES[patient % 3], 10, rng)]
 
 
+def preprocessed(pixels):
+    return PreprocessedScan(Scan.from_picture(pixels), Preprocessor())
+
+
 def time_features(name, stage):
-    step = stage.step(Choice(stage).grid[0], None)
+    extractor = stage.resolved()
     ours, theirs = [], []
     for side in SIDES:
-        pictures = [resize(simulate(patient)[5], (side, side)) for patient in range(6)]
+        images = [resize(simulate(patient)[5], (side, side)) for patient in range(6)]
 
         def extract(pixels):
-            step.compute(View(Scan.from_picture(pixels)), **dict(step.settings))
+            extractor(preprocessed(pixels))
 
-        ours.append(seconds(partial(apply_to_all, extract, pictures)))
+        ours.append(seconds(partial(apply_to_all, extract, images)))
         if name in PEER_FEATURES:
-            theirs.append(seconds(partial(apply_to_all, PEER_FEATURES[name], pictures)))
+            theirs.append(seconds(partial(apply_to_all, PEER_FEATURES[name], images)))
     print_row(name, ours, theirs, unit=1000 / 6)
 
 
-def apply_to_all(function, pictures):
-    return list(map(function, pictures))
+def apply_to_all(function, images):
+    return list(map(function, images))
 
 
 def simulated_rows():
-    views = (View(Scan.from_picture(each)) for n in range(PATIENTS) for each in simulate(n))
-    rows = np.array([view.slices(32).ravel() for view in views])
+    scans = (preprocessed(each) for n in range(PATIENTS) for each in simulate(n))
+    rows = np.array([scan.slices(32).ravel() for scan in scans])
     return (rows - rows.mean(axis=0)) / (rows.std(axis=0) + 0.01)
 
 
-def time_learner(name, stage, rows, layout):
-    grid = Choice(stage).grid
-    if stage.search:  # the search starts from the first setting, and tries up to 24 of its kind
+def time_estimator(name, stage, rows, layout):
+    grid = stage.grid
+    if (
+        stage.tabu_parameters
+    ):  # the search starts from the first setting, and tries up to 24 of its kind
         grid = grid[:2]
     ours, theirs = [], []
     for count in ROWS:
@@ -88,16 +95,16 @@ def time_learner(name, stage, rows, layout):
         new = rows[-count // 4 :] - rows[:count].mean(axis=0)
 
         def own(known=known, patients=patients, new=new):
-            sample = Sample(*known, np.ones(len(patients)), patients, 0, layout)
-            apply_each([fitted.predictor for fitted in stage.fit(sample, grid)], new)
+            data = StageInput(*known, np.ones(len(patients)), patients, 0, layout)
+            apply_each([model.export() for model in data.fit_grid(stage, grid)], new)
 
         def peer(known=known, new=new):
             for settings in grid:
-                fitted = PEER_LEARNERS[name](settings, known[0]).fit(*known)
+                fitted = PEER_ESTIMATORS[name](settings, known[0]).fit(*known)
                 (fitted.transform if layout else fitted.predict)(new)
 
         ours.append(seconds(own))
-        if name in PEER_LEARNERS:
+        if name in PEER_ESTIMATORS:
             theirs.append(seconds(peer))
     print_row(name, ours, theirs)
 
@@ -111,16 +118,16 @@ def main(wanted):
         "|---" * 5 + "|",
         sep="\n",
     )
-    for name, stage in chosen(FEATURES).items():
+    for name, stage in chosen(EXTRACTORS).items():
         time_features(name, stage)
     rows = simulated_rows()
     print("\n| Learner | Seconds, 200 rows | 4,000 rows | Faster at 200 | At 4,000 |")
     print("|---" * 5 + "|")
     for name, stage in chosen(REDUCERS).items():
         if name != "none":
-            time_learner(name, stage, rows, (1, 32, 32))
+            time_estimator(name, stage, rows, (1, 32, 32))
     for name, stage in chosen(CLASSIFIERS).items():
-        time_learner(name, stage, rows @ principal_axes(rows, 50), None)
+        time_estimator(name, stage, rows @ principal_axes(rows, 50), None)
 
 
 if __name__ == "__main__":

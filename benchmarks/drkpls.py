@@ -20,7 +20,7 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC
 
 from braincad.estimators import DRKPLS, KernelPLS
-from braincad.estimators.solvers.widths import median_distance, scaled_kernel
+from braincad.estimators.kernel_projection import median_distance, scaled_kernel
 
 COMPONENTS = (10, 20, 40)
 

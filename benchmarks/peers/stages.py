@@ -28,7 +28,7 @@ def _packets(pixels):
     return [-np.sum(each * np.log(each + 1e-30)) for each in energies]
 
 
-# These only resize the picture, where braincad also finds the head and scales its brightness.
+# These only resize the image, where braincad also finds the head and scales its brightness.
 FEATURES = {
     "dwt": lambda pixels: pywt.wavedec2(_resized(pixels, 256), "haar", level=3),
     "hog": lambda pixels: hog(_resized(pixels, 128), orientations=8),
@@ -55,7 +55,7 @@ def _after_pca(manifold):
 
 
 # From a stage's settings and its training rows to an estimator.
-LEARNERS = {
+ESTIMATORS = {
     "pca": lambda s, rows: PCA(s["components"]),
     "lda": lambda s, rows: make_pipeline(PCA(s["principal"]), LinearDiscriminantAnalysis()),
     "pls": lambda s, rows: _on_indicators(PLSRegression)(s["components"], scale=False),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 from sklearn.utils.estimator_checks import check_estimator
+from stage_samples import exported, sample_of
 
 from braincad.estimators import C45
 
@@ -66,3 +67,9 @@ def test_a_weight_counts_as_copies():
         copies = C45().fit(rows.repeat(weights, axis=0), labels.repeat(weights))
         weighted = C45().fit(rows, labels, weights)
         np.testing.assert_allclose(weighted.predict_proba(rows), copies.predict_proba(rows))
+
+
+def test_j48_weighs_the_classes():
+    sample = sample_of(np.zeros((20, 1)), (np.arange(20) < 2).astype(int))
+    np.testing.assert_allclose(exported("j48", sample)(sample.rows), 0.5)
+    np.testing.assert_allclose(C45().fit(sample.rows, sample.targets).predict([[0]]), 0)

@@ -8,15 +8,14 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.utils.estimator_checks import check_estimator
 from stage_samples import assert_same_up_to_sign, blobs
 
-from braincad.estimators import DRKPLS, KernelPLS
-from braincad.estimators.solvers import downsizing
+from braincad.estimators import DRKPLS, KernelPLS, drkpls
 
 
 @pytest.fixture(params=["one block", "many blocks"])
 def blocks(request, monkeypatch):
     if request.param == "many blocks":
-        monkeypatch.setattr(downsizing, "BLOCK", 25)
-        monkeypatch.setattr(downsizing, "BATCH", 7)
+        monkeypatch.setattr(drkpls, "_BLOCK_ROWS", 25)
+        monkeypatch.setattr(drkpls, "_BATCH_ROWS", 7)
 
 
 def test_passes_the_estimator_checks():

@@ -5,7 +5,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from stage_samples import blobs
 
 from braincad.estimators import LSSVM
-from braincad.estimators.solvers.least_squares import lssvm_path
+from braincad.estimators.lssvm import lssvm_path
 
 
 def direct_solve(gram, targets, weights, cost):

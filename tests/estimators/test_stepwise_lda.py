@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from references import stepwise_regression
 from sklearn.utils.estimator_checks import check_estimator
-from stage_samples import blobs
+from stage_samples import STAGES, blobs, exported, fitted, grid_of, sample_of
 from statsmodels.multivariate.manova import MANOVA
 
+from braincad.errors import InputError
 from braincad.estimators import StepwiseLDA
 
 
@@ -84,3 +85,25 @@ def test_stops_before_it_runs_out_of_rows():
 def test_refuses_levels_that_would_cycle():
     with pytest.raises(ValueError, match="Raise p_remove"):
         StepwiseLDA(p_enter=0.3).fit(*blobs())
+
+
+def test_each_cap_of_a_grid_matches_its_own_fit():
+    sample = sample_of(*blobs(60, 200))
+    grid = grid_of("swlda")
+    for settings, result in zip(grid, sample.fit_grid(STAGES["swlda"], grid), strict=True):
+        model = StepwiseLDA(settings["features"]).fit(sample.rows, sample.targets)
+        assert list(result.export().columns) == list(model.selected_)
+        assert [s["feature"] for s in result.details_["steps"]] == [s.feature for s in model.steps_]
+    assert list(result.details_["steps"][0]) == ["step", "action", "feature", "f", "p"]
+
+
+def test_the_stage_refuses_those_levels_as_bad_input():
+    with pytest.raises(InputError, match="Raise p_remove"):
+        fitted("swlda", sample_of(*blobs()), p_enter=0.5)
+
+
+def test_only_the_stage_keeps_a_feature_when_none_is_significant():
+    rows, labels = blobs()
+    sample = sample_of(rows[:, 3:], labels)
+    assert not StepwiseLDA(p_enter=1e-9).fit(sample.rows, labels).selected_.size
+    assert len(exported("swlda", sample, p_enter=1e-9).columns) == 1

@@ -1,30 +1,40 @@
 import numpy as np
 from scipy.linalg import subspace_angles
 from sklearn.cross_decomposition import PLSRegression
+from sklearn.decomposition import KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
-from stage_samples import assert_same_up_to_sign, blobs, fitted, sample_of
+from stage_samples import (
+    assert_same_up_to_sign,
+    blobs,
+    exported,
+    sample_of,
+)
 
-from braincad.methods.stages.multilinear import MLDA, MPCA
-from braincad.methods.stages.projections import ICA, LDA, LSA, PLS
+
+def test_kpca_matches_scikit_learn():
+    sample, new = sample_of(*blobs()), blobs(seed=1)[0]
+    ours = exported("kpca", sample, components=10)
+    theirs = KernelPCA(10, kernel="rbf", gamma=ours.kernel.gamma, eigen_solver="dense")
+    assert_same_up_to_sign(ours(new), theirs.fit(sample.rows).transform(new))
 
 
 def test_lda_matches_scikit_learn():
     sample = sample_of(*blobs())
-    theirs = LinearDiscriminantAnalysis(solver="eigen").fit_transform(sample.rows, sample.labels)
-    assert_same_up_to_sign(fitted(LDA, sample, principal=16).predictor(sample.rows), theirs)
+    theirs = LinearDiscriminantAnalysis(solver="eigen").fit_transform(sample.rows, sample.targets)
+    assert_same_up_to_sign(exported("lda", sample, principal=16)(sample.rows), theirs)
 
 
 def test_pls_matches_scikit_learn():
     sample = sample_of(*blobs())
-    pls = PLSRegression(5, scale=False, tol=1e-12).fit(sample.rows, np.eye(3)[sample.labels])
-    ours = fitted(PLS, sample, components=5).predictor(sample.rows)
+    pls = PLSRegression(5, scale=False, tol=1e-12).fit(sample.rows, np.eye(3)[sample.targets])
+    ours = exported("pls", sample, components=5)(sample.rows)
     assert_same_up_to_sign(ours, pls.transform(sample.rows))
 
 
 def test_lsa_is_the_svd_of_rows_that_start_at_zero():
     sample = sample_of(*blobs())
     left, values, _ = np.linalg.svd(sample.rows - sample.rows.min(axis=0))
-    ours = fitted(LSA, sample, components=4).predictor(sample.rows)
+    ours = exported("lsa", sample, components=4)(sample.rows)
     assert_same_up_to_sign(ours, left[:, :4] * values[:4])
 
 
@@ -32,16 +42,16 @@ def test_ica_unmixes_sources():
     random = np.random.default_rng(0)
     sources = random.laplace(size=(1000, 3))
     sample = sample_of(sources @ random.normal(size=(3, 10)), np.arange(1000) % 2)
-    found = fitted(ICA, sample, components=3).predictor(sample.rows)
+    found = exported("ica", sample, components=3)(sample.rows)
     assert np.abs(np.corrcoef(found.T, sources.T)[:3, 3:]).max(axis=0).min() > 0.98
 
 
 def test_mpca_recovers_the_subspace_of_each_side():
     random = np.random.default_rng(0)
     down, across = random.normal(size=(9, 2)), random.normal(size=(7, 2))
-    pictures = down @ random.normal(size=(40, 2, 2, 2)) @ across.T
-    sample = sample_of(pictures.reshape(40, -1), np.arange(40) % 2, layout=(2, 9, 7))
-    mpca = fitted(MPCA, sample, components=2).predictor
+    images = down @ random.normal(size=(40, 2, 2, 2)) @ across.T
+    sample = sample_of(images.reshape(40, -1), np.arange(40) % 2, layout=(2, 9, 7))
+    mpca = exported("mpca", sample, components=2)
     assert subspace_angles(mpca.down, down).max() < 1e-3
     assert subspace_angles(mpca.across, across).max() < 1e-3
     np.testing.assert_allclose(np.sum(mpca(sample.rows) ** 2), np.sum(sample.rows**2), rtol=1e-4)
@@ -49,10 +59,10 @@ def test_mpca_recovers_the_subspace_of_each_side():
 
 def test_mlda_prefers_the_classes_to_the_variance():
     labels = np.arange(400) % 2
-    pictures = np.random.default_rng(0).normal(size=(400, 5, 6))
-    pictures[:, 0, 0] *= 10
-    pictures[:, 3, 4] += 4 * labels
-    sample = sample_of(pictures.reshape(400, -1), labels, layout=(1, 5, 6))
-    for stage, pixel in ((MLDA, (3, 4)), (MPCA, (0, 0))):
-        found = fitted(stage, sample, components=1).predictor
+    images = np.random.default_rng(0).normal(size=(400, 5, 6))
+    images[:, 0, 0] *= 10
+    images[:, 3, 4] += 4 * labels
+    sample = sample_of(images.reshape(400, -1), labels, layout=(1, 5, 6))
+    for stage, pixel in (("mlda", (3, 4)), ("mpca", (0, 0))):
+        found = exported(stage, sample, components=1)
         assert (np.abs(found.down).argmax(), np.abs(found.across).argmax()) == pixel

@@ -1,15 +1,18 @@
+import pickle
+
 import numpy as np
 import pytest
 from cohorts import easy_cohort, evaluate, probabilities
 
 import braincad
 from braincad.errors import InputError
-from braincad.methods.catalogue import CLASSIFIERS, FEATURES, REDUCERS, parse_method
-from braincad.methods.suites import SUITES
+from braincad.features.catalogue import EXTRACTORS
+from braincad.models.catalogue import CLASSIFIERS, REDUCERS, make_method, parse_method
+from braincad.models.suites import SUITES
 
 NEEDS_AN_EXTRA = {"dinov2"}  # tested beside its backbone
 EVERY_STAGE = [
-    *(f"{name}+pca+lssvm" for name in FEATURES if name not in NEEDS_AN_EXTRA),
+    *(f"{name}+pca+lssvm" for name in EXTRACTORS if name not in NEEDS_AN_EXTRA),
     *(f"pixels:size=16+{name}+lssvm:gamma=1,C=10" for name in REDUCERS),
     *(f"pixels:size=16+pca+{name}" for name in CLASSIFIERS),
 ]
@@ -45,12 +48,12 @@ def test_every_suite_names_distinct_methods_that_exist(suite):
 def test_parameters_are_fixed_or_given_other_candidates():
     method = parse_method("DWT + pca:components=7 + svm:kernel=Linear,c=1e+2/3")
     assert method.reducer.grid == [{"components": 7}]
-    assert method.classifier.grid == [{"kernel": "linear", "C": 100}, {"kernel": "linear", "C": 3}]
+    assert method.estimator.grid == [{"kernel": "linear", "C": 100}, {"kernel": "linear", "C": 3}]
 
 
 def test_the_default_search_is_as_wide_as_the_plain_scripts():
     method = parse_method("dwt+pca+svm")
-    assert len(method.reducer.grid) * len(method.classifier.grid) >= 27
+    assert len(method.reducer.grid) * len(method.estimator.grid) >= 27
 
 
 @pytest.mark.parametrize(
@@ -75,3 +78,31 @@ def test_a_misspelt_method_gets_its_remedy(method, message):
 def test_a_combination_that_makes_no_sense_is_refused(cohort):
     with pytest.raises(InputError, match="picture"):
         evaluate(cohort, "texture+mpca+svm")
+
+
+@pytest.mark.parametrize("text", [*EVERY_STAGE, "auto", "lesion-guided"])
+def test_methods_from_one_text_are_equal_even_in_another_process(text):
+    one, other = parse_method(text), pickle.loads(pickle.dumps(parse_method(text)))
+    assert one == other
+    assert hash(one) == hash(other)
+
+
+def test_methods_differ_by_their_settings_whatever_their_name():
+    one, other = (make_method("dwt", "pca", f"svm:C={cost}", name="mine") for cost in (1, 2))
+    assert one != other
+    assert repr(one) != repr(other)
+
+
+def test_a_function_can_be_the_features():
+    def row_means(image):
+        return image.mean(axis=1)
+
+    method = make_method(row_means, "pca", "svm")
+    assert method.name == "row_means+pca+svm"
+    assert not method.portable
+
+
+@pytest.mark.parametrize("stages", [(3, "pca", "svm"), ("dwt", len, "svm"), ("dwt", "pca", None)])
+def test_what_is_no_stage_is_refused(stages):
+    with pytest.raises(InputError, match="cannot be the"):
+        make_method(*stages)

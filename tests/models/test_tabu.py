@@ -1,6 +1,9 @@
 import numpy as np
+import pytest
+from stage_samples import STAGES, grid_of
 
-from braincad.validation.tabu import tabu_search
+from braincad.models.tabu import search_grid, tabu_search
+from braincad.stats.diagnostics import Trial
 
 
 def search(costs, **options):
@@ -38,3 +41,23 @@ def test_returns_the_best_point_scored_and_scores_none_twice():
         assert len(set(scored)) == len(scored) <= 15
         assert costs[best] == min(costs[point] for point in scored)
         assert search(costs, seed=seed, budget=15) == (best, scored)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "sigma"), [({}, 4.0), ({"sigma": (0.5,)}, 0.5), ({"kernel": ("linear",)}, None)]
+)
+def test_the_search_finds_least_error_and_then_fewest_scans(fixed, sigma):
+    scored = []
+
+    def score(grid):
+        scored.extend(tuple(settings.items()) for settings in grid)
+        errors = (abs(np.log2(s.get("sigma", 1) / 4)) + abs(s["components"] - 20) for s in grid)
+        return [Trial(s, {}, error, 1 - s["tol"]) for s, error in zip(grid, errors, strict=True)]
+
+    trial, tried = search_grid(
+        grid_of("drkpls", **fixed), STAGES["drkpls"].tabu_parameters, score, 0
+    )
+    best = trial.reducer
+    assert [tuple(each.reducer.items()) for each in tried] == scored
+    assert (best.get("sigma"), best["tol"], best["components"]) == (sigma, 0.8, 20)
+    assert len(scored) == len(set(scored)) < len(grid_of("drkpls")) / 3

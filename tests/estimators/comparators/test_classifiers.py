@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
+from stage_samples import (
+    blobs,
+    exported,
+    overlapping,
+    sample_of,
+)
+
+
+def test_knn_matches_scikit_learn():
+    sample, unseen = sample_of(*blobs()), blobs(seed=1)[0] / 2
+    reference = KNeighborsClassifier(5).fit(sample.rows, sample.targets)
+    ours = exported("knn", sample, k=5)(unseen)
+    assert ours == pytest.approx(reference.predict_proba(unseen))
+
+
+def test_naive_bayes_matches_scikit_learn():
+    sample, unseen = overlapping(3), overlapping(3, seed=1).rows
+    reference = GaussianNB(var_smoothing=1e-4).fit(sample.rows, sample.targets, sample.weights)
+    ours = exported("nb", sample)(unseen)
+    assert ours == pytest.approx(reference.predict_proba(unseen), abs=1e-4)
+
+
+def test_gepsvm_separates_crossing_planes():
+    along, labels = np.random.default_rng(0).normal(size=90), np.arange(90) % 3
+    angles = labels * np.pi / 3
+    sample = sample_of(np.c_[along * np.cos(angles), along * np.sin(angles)], labels)
+    scores = exported("gepsvm", sample, delta=1e-8)(sample.rows)
+    distances = np.abs(along[:, None] * np.sin(angles[:, None] - angles[:3]))
+    np.testing.assert_allclose(-scores * sample.rows.std(), distances, atol=1e-4)
