@@ -34,6 +34,7 @@ Result = TypeVar("Result")
 class ExportableEstimator(BaseEstimator):
     """An estimator whose `fit` sets `predictor_`, which then does all its predicting."""
 
+    _dtype: Any = FLOATS  # The precision in which it takes rows.
     classes_: np.ndarray  # `validate_labelled` sets this.
     predictor_: Any
 
@@ -44,7 +45,7 @@ class ExportableEstimator(BaseEstimator):
 
     def _apply(self, X: ArrayLike) -> np.ndarray:
         predictor = self.export()
-        return predictor(validate_data(self, X, dtype=FLOATS, reset=False))
+        return predictor(validate_data(self, X, dtype=self._dtype, reset=False))
 
 
 class Transformer(TransformerMixin, ExportableEstimator):

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,8 +21,6 @@ class KernelMachine(MarginClassifier, ABC):
 
     `LSSVM` describes the parameters.
     """
-
-    _dtype: Any  # The precision of the kernel matrix.
 
     def __init__(
         self,
