@@ -19,6 +19,7 @@ from braincad.cohort.loading import load_cohort, load_scans
 
 
 def cpu_seconds(work: Callable[[], object], repeats: int) -> float:
+    """Return the least CPU time of several runs."""
     times = []
     for _ in range(repeats):
         start = time.process_time()
@@ -28,11 +29,14 @@ def cpu_seconds(work: Callable[[], object], repeats: int) -> float:
 
 
 def report(task: str, ours: Callable, peer_name: str, peer: Callable, repeats: int = 3) -> None:
+    """Print one row of the Markdown table."""
     seconds, peer_seconds = cpu_seconds(ours, repeats), cpu_seconds(peer, repeats)
     print(f"| {task} | {seconds:.3f} s | {peer_name} | {peer_seconds:.3f} s |", flush=True)
 
 
 def report_table(table: Path, rows: int, repeats: int) -> None:
+    """Time loading a table, beside reading it and checking that its files exist."""
+
     def plain() -> list[bool]:
         with table.open() as file:
             return [
@@ -47,6 +51,7 @@ def report_table(table: Path, rows: int, repeats: int) -> None:
 
 
 def report_folders(root: Path, count: int) -> None:
+    """Time loading `count` empty files in class and patient folders."""
     for index in range(count):
         folder = root / "abc"[index // 10 % 3] / f"patient{index // 10}"
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,5 @@
 """Small cohorts of made-up heads, and shorthands for running braincad on them."""
 
-from dataclasses import replace
-
 import numpy as np
 from heads import head
 from PIL import Image
@@ -13,7 +11,7 @@ QUICK = "pixels:size=16+pca:components=8+lssvm:gamma=1,C=10"
 
 
 def write_cohort(folder, labels, *, slices=2, marked=(), first_seed=0, **columns):
-    """A patient for each label, and its table. The patients `marked` get a bright spot.
+    """Write a patient for each label, and the table. The patients `marked` get a bright spot.
 
     `columns` give a value for each patient; `patient=None` leaves the ids out.
     """
@@ -33,7 +31,7 @@ def write_cohort(folder, labels, *, slices=2, marked=(), first_seed=0, **columns
 
 
 def easy_cohort(folder, patients=12, **options):
-    """Every second patient is ill, and plainly so."""
+    """Write a cohort in which every second patient is plainly ill."""
     labels = ["healthy", "ill"] * (patients // 2)
     return write_cohort(folder, labels, marked=range(1, patients, 2), **options)
 
@@ -47,16 +45,15 @@ def balanced_accuracy(result):
 
 
 def said(result, words):
-    """The findings of a result that contain `words`."""
+    """Return the findings of a result whose text contains `words`."""
     findings = getattr(result, "findings", None) or result.record.findings
     return [finding for finding in findings if words in finding.text]
 
 
 def changed(cohort, **fields):
-    """The cohort with each field of its entries set by a function of the entry."""
-    return cohort.with_entries(
-        [replace(e, **{name: make(e) for name, make in fields.items()}) for e in cohort.entries]
-    )
+    """Set each of some columns of a cohort by a function of the entry."""
+    columns = {name: [make(entry) for entry in cohort.entries] for name, make in fields.items()}
+    return cohort.with_columns(**columns)
 
 
 def probabilities(table):

@@ -23,6 +23,7 @@ from scan_files import (
     volume,
 )
 
+from braincad.cohort.layouts import catalogue
 from braincad.cohort.loading import load_cohort, load_scans
 from braincad.errors import InputError, ScanError
 from braincad.io.scan import Box
@@ -261,6 +262,15 @@ def test_figshare_mat_files(tmp_path):
     assert column(cohort, "patient") == ["100360", "MR04", "MR04"]
     assert mask_names(cohort) == ["1.mat", "2.mat", "3.mat"]
     assert_loads_back(cohort, tmp_path / "out")
+
+
+def test_a_listed_adapter_combines_with_the_others(tmp_path, monkeypatch):
+    def label_by_initial(manifest, findings):
+        return manifest.with_rows(row._replace(label=row.stem[0]) for row in manifest.rows)
+
+    monkeypatch.setattr(catalogue, "LAYOUTS", (label_by_initial, *catalogue.LAYOUTS))
+    cohort = load_cohort(tree(tmp_path, "a1.png", "a1_mask.png", "b1.png"))
+    assert column(cohort, "label") == ["a", "b"] and mask_names(cohort) == ["a1_mask.png", None]
 
 
 def test_analyze_is_reported_until_its_orientation_is_set(tmp_path):

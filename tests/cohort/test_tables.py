@@ -135,6 +135,16 @@ def test_another_label_column_makes_label_a_covariate(folder):
     assert covariates(load(folder, covariates=["AGE"]))[0] == {"age": 61.5}
 
 
+def test_the_schema_says_how_the_columns_were_understood(folder):
+    cohort = load(folder, CLEAN.replace("patient", "Subject ID"), label="CDR")
+    assert cohort.schema == Schema(
+        "cdr", "Subject ID", {"label": "categorical", "age": "continuous"}
+    )
+    assert load(folder, "ID,label\na,x\n", images=folder).schema == Schema("label", "ID")
+    assert load(folder, "file,label\na,x\n", images=folder, id="file").schema == Schema("label")
+    assert load_cohort(folder / "s", labelled=False).schema == Schema()
+
+
 def test_blank_labels_are_listed_or_kept(folder):
     text = CLEAN.replace("None", "")
     assert reported(load(folder, text), "no label") == ("s/b.png",)

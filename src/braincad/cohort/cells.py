@@ -223,7 +223,7 @@ class CellReader:
                 "where one is needed. Name the folder alone, and pick with --series."
             )
         source = series_source(series[0])
-        return Row(cell, source, folder_names(cell), "", header_id=series[0].patient)
+        return Row(cell, source, folder_names(cell), "", source.format, header_id=series[0].patient)
 
 
 def _query(cell: str, name: str) -> str | None:

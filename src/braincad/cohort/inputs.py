@@ -104,7 +104,7 @@ class InputReader:
         for position, scan in enumerate(scans):
             if isinstance(scan, Path):
                 files.append(file_row(scan.parent.resolve() / scan.name, scan.as_posix()))
-                positions.setdefault(files[-1].file, position)
+                positions[files[-1].file] = position
             else:
                 placed.append((position, memory_row(scan, self.namer.name(scan))))
         placed += [(positions[row.file], row) for row in read_files(files, self.findings)]

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 __all__ = ["CohortLike", "ReadingOptions", "ScansLike", "cohort_rows", "load_cohort", "load_scans"]
 
-CohortLike: TypeAlias = "str | os.PathLike[str] | pd.DataFrame | Cohort"
+CohortLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Cohort
 _ScanLike: TypeAlias = (
     "str | os.PathLike[str] | pd.DataFrame | np.ndarray | SpatialImage | Image | Scan"
 )

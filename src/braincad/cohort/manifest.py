@@ -34,6 +34,8 @@ class Row(NamedTuple):
         The folders on the way to the scan from the one that the user gave.
     stem
         Its file's name without suffix, contrast or slice number. A DICOM series has none.
+    format
+        The format of its files, kept here because every adapter asks for it.
     label, patient, split
         Its class, its patient, and its half of a published split.
     header_id
@@ -50,6 +52,7 @@ class Row(NamedTuple):
     source: ScanSource
     folders: Folders
     stem: str
+    format: str
     mask: MaskSource | None = None
     label: str | None = None
     patient: str | None = None
@@ -107,7 +110,8 @@ def file_row(path: Path, image: str, folders: Folders | None = None) -> Row:
     check_name(image)
     if folders is None:
         folders = folder_names(image.replace("\\", "/").rpartition("/")[0])
-    return Row(image, ScanSource(with_companions(path)), folders, split_name(path.name)[0])
+    source = ScanSource(with_companions(path))
+    return Row(image, source, folders, split_name(path.name)[0], source.format)
 
 
 def within_folder(

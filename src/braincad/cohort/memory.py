@@ -49,9 +49,10 @@ class ImageNamer:
 def memory_row(image: object, name: str) -> Row:
     """Make the row of a scan in memory. The path of its file, if any, may tell whose it is."""
     source = ScanSource.from_memory(image, name=name)
+    row = Row(name, source, (), "", source.format)
     if file := _file_of(image):
-        return Row(name, source, folder_names(file.parent.as_posix()), split_name(file.name)[0])
-    return Row(name, source, (), "")
+        return row._replace(folders=folder_names(str(file.parent)), stem=split_name(file.name)[0])
+    return row
 
 
 def _file_of(image: object) -> Path | None:

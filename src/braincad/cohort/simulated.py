@@ -1,7 +1,7 @@
 """A cohort simulated from the MNI152 2009a template, which nilearn bundles.
 
-Each patient is the template's tissue maps, bent by a smooth field, given a scalp and their own
-contrast, bias field and noise. Atrophy and tumours vary from faint to plain, and healthy brains
+Each patient is the template's tissue maps, warped by a smooth field, given a scalp and their own
+contrast, bias field and noise. Atrophy and tumours vary from faint to obvious, and healthy brains
 vary in the same ways by less, so the classes overlap.
 """
 
@@ -26,7 +26,7 @@ _GRID = (np.indices((_SIZE, _SIZE)) - (_SIZE - 1) / 2) * _PIXEL_MM
 def simulated_files(
     *, patients: int = 90, slices: int = 4, seed: int = 0
 ) -> Iterator[tuple[str, Content]]:
-    """The name and content of each scan and mask, and of scans.csv."""
+    """Yield the name and content of each scan and mask, and then of scans.csv."""
     if seed < 0:
         raise InputError(f"--seed is {seed}. Give 0 or more.")
     rows = []
@@ -47,12 +47,14 @@ def simulated_files(
 def simulate_patient(
     label: str, slices: int, rng: np.random.Generator
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Axial slices from 0 to 255, each with the mask of its tumour."""
-    wasting = rng.uniform(0.25, 1) if label == "atrophy" else rng.uniform(0, 0.3)
-    places = _anatomy(rng)
+    """Yield a patient's axial slices, with values from 0 to 255, each with its tumour's mask."""
+    atrophy = rng.uniform(0.25, 1) if label == "atrophy" else rng.uniform(0, 0.3)
+    coordinates = _deformation(rng)
     # Sampling nearer the centre than a point lies enlarges the ventricles.
-    swollen = places * (1 - 0.3 * wasting * np.exp(-(places**2).sum(axis=0) / (2 * 30**2)))
-    distance, brightness = _tumour(places, rng)
+    swollen = coordinates * (
+        1 - 0.3 * atrophy * np.exp(-(coordinates**2).sum(axis=0) / (2 * 30**2))
+    )
+    distance, brightness = _tumour(coordinates, rng)
     grey_level, bias = rng.normal(0.6, 0.03), np.exp(0.08 * _smooth_noise(rng, 3))
     gain, noise = rng.uniform(120, 160), rng.uniform(0.02, 0.05)
 
@@ -64,7 +66,7 @@ def simulate_patient(
             )
             for plane in _template()[:, level]
         )
-        tissue = grey_level * grey ** (1 + 0.8 * wasting) + 0.85 * white
+        tissue = grey_level * grey ** (1 + 0.8 * atrophy) + 0.85 * white
         pixels = np.maximum(tissue, 0.15 * (outside < 1)) + 0.9 * np.exp(-((outside - 9) ** 2) / 10)
         depth = np.sqrt(1 - height**2) - distance if label == "tumour" else np.full_like(grey, -9)
         lesion = (depth > 0) & (outside < 1)
@@ -74,29 +76,30 @@ def simulate_patient(
         yield (gain * np.hypot(pixels + real, imaginary)).clip(0, 255), lesion
 
 
-def _anatomy(rng: np.random.Generator) -> np.ndarray:
-    """Where in the template each pixel lies, in mm from its middle: (2, size, size)."""
+def _deformation(rng: np.random.Generator) -> np.ndarray:
+    """Draw where each pixel lies in the template, in mm from its centre: (2, size, size)."""
     linear = np.eye(2) + rng.normal(0, 0.035, (2, 2))
     bent = np.tensordot(linear, _GRID + rng.normal(0, 3, (2, 1, 1)), axes=1)
     return bent + np.stack([1.5 * _smooth_noise(rng, 9) for _ in range(2)])
 
 
-def _tumour(places: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's distance from a lumpy tumour's centre, in its radii, and its brightness."""
+def _tumour(coordinates: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Draw a lumpy tumour: each pixel's distance from its centre, in radii, and brightness."""
     centre = np.array([rng.uniform(-40, 40), rng.choice([-1, 1]) * rng.uniform(22, 38)])
-    distance = np.linalg.norm(places - centre[:, None, None], axis=0) / rng.uniform(11, 24)
+    distance = np.linalg.norm(coordinates - centre[:, None, None], axis=0) / rng.uniform(11, 24)
     brightness = rng.uniform(1.0, 1.5) + 0.08 * _smooth_noise(rng, 30)
     return distance * np.exp(0.12 * _smooth_noise(rng, 14)), brightness
 
 
 def _smooth_noise(rng: np.random.Generator, knots: int) -> np.ndarray:
+    """Draw a smooth random field by interpolating a grid of `knots` by `knots` values."""
     coarse = Image.fromarray(rng.standard_normal((knots, knots), np.float32))
     return np.asarray(coarse.resize((_SIZE, _SIZE), Image.Resampling.BICUBIC))
 
 
 @cache
 def _template() -> np.ndarray:
-    """Grey matter, white matter and mm outside the brain, shaped (3, levels, rows, columns)."""
+    """Load grey matter, white matter and mm outside the brain: (3, levels, rows, columns)."""
     from nilearn import datasets
 
     grey, white = (

@@ -6,7 +6,7 @@ combine: BIDS subjects may lie in class folders. To add a layout, write such a f
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from braincad.cohort.layouts import generic, naming, published
@@ -37,9 +37,11 @@ _MAX_MEAN_VISITS = 100  # to each folder, since links between folders can make c
 
 def read_folder(root: Path, findings: list[Finding]) -> Manifest:
     """List the scans below `root`, named relative to it and in the order of those names."""
-    files = [
-        file_row(path, "/".join((*folders, path.name)), folders) for path, folders in _walk(root)
-    ]
+    files = []
+    for path, folders in _walk(root):
+        row = file_row(path, "/".join((*folders, path.name)), folders)
+        if len(row.source.files) == 1 or row.file == path:  # a data file comes with its header
+            files.append(row)
     manifest = _apply_layouts(Manifest("folder", root, files), findings)
     return manifest.with_rows(sorted(manifest.rows, key=_natural_order))
 
@@ -48,18 +50,19 @@ def _natural_order(row: Row) -> tuple[object, ...]:
     return tuple(map(naming.natural_key, row.image.split("/")))
 
 
-def read_files(files: list[Row], findings: list[Finding]) -> list[Row]:
+def read_files(files: list[Row], findings: list[Finding]) -> Sequence[Row]:
     """List the scans that files make up when they are named one by one, in any order."""
-    if len(files) > 1 and (
-        scans := _apply_layouts(Manifest("files", Path(), files), findings).rows
-    ):
-        return list(scans)
-    return [with_header(file) for file in files]  # a file alone is a scan, whatever its name
+    distinct: dict[Path, Row] = {}
+    for row in files:  # both halves of an Analyze pair lead to the same header
+        distinct.setdefault(row.file, row)
+    manifest = Manifest("files", Path(), list(distinct.values()))
+    scans = _apply_layouts(manifest, findings).rows if len(files) > 1 else ()
+    return scans or [with_header(row) for row in files]  # a lone file is a scan, whatever its name
 
 
 def with_header(row: Row) -> Row:
     """Add what a single file says about its scan, if its format holds a patient id or a label."""
-    kind = row.source.format
+    kind = row.format
     if kind == "MATLAB":
         return published.with_figshare_fields(row)
     if kind == "DICOM" and (series := find_series(row.source.files)):
@@ -68,10 +71,6 @@ def with_header(row: Row) -> Row:
 
 
 def _apply_layouts(manifest: Manifest, findings: list[Finding]) -> Manifest:
-    distinct: dict[str, Row] = {}
-    for row in manifest.rows:  # both halves of an Analyze pair lead to the same header
-        distinct.setdefault(str(row.file), row)
-    manifest = manifest.with_rows(distinct.values())
     for layout in LAYOUTS:
         manifest = layout(manifest, findings)
     return manifest

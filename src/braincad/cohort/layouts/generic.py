@@ -19,7 +19,7 @@ def dicom_series(manifest: Manifest, findings: list[Finding]) -> Manifest:
     """Group DICOM files into series, and drop those that hold no image."""
     dicom, others = {}, []
     for row in manifest.rows:
-        if row.source.format == "DICOM":
+        if row.format == "DICOM":
             dicom[row.file] = row
         else:
             others.append(row)
@@ -76,19 +76,19 @@ def contrast_volumes(manifest: Manifest, findings: list[Finding]) -> Manifest:
 
 def is_scan_volume(row: Row) -> bool:
     """Tell whether a row is a volume file that is not named like any kind of mask."""
-    is_volume = row.source.format in _VOLUME_FORMATS
+    is_volume = row.format in _VOLUME_FORMATS
     return is_volume and not _is_head_mask(row) and not _is_lesion_mask(row)
 
 
 def _is_head_mask(row: Row) -> bool:
-    return naming.is_head_mask(row.stem) and row.source.format in _VOLUME_FORMATS
+    return row.format in _VOLUME_FORMATS and naming.is_head_mask(row.stem)
 
 
 def _is_lesion_mask(row: Row) -> bool:
     if row.contrast or row.contrasts:  # its name was judged before it was shortened
         return False
     named = naming.is_mask_name(row.stem) or any(map(naming.is_mask_folder, row.folders))
-    return named and row.source.format not in ("DICOM", "MATLAB")
+    return named and row.format not in ("DICOM", "MATLAB")
 
 
 def mask_files(manifest: Manifest, findings: list[Finding]) -> Manifest:
@@ -144,9 +144,9 @@ def _pairing_keys(row: Row, *, is_mask: bool) -> Iterator[tuple[object, ...]]:
     case = naming.tokens(naming.split_contrast(stem)[0])
     case = tuple(token for token in case if not naming.is_image_word(token))
     yield "case", place, case
-    if row.source.format == "DICOM":  # p1/ and p1_mask.nii
+    if row.format == "DICOM":  # p1/ and p1_mask.nii
         yield "case", place[:-1], naming.tokens(" ".join(place[-1:]))
-    elif not is_mask and row.source.format in _VOLUME_FORMATS:  # p1_mprage.nii and p1_seg.nii
+    elif not is_mask and row.format in _VOLUME_FORMATS:  # p1_mprage.nii and p1_seg.nii
         yield from (("case", place, case[:length]) for length in range(1, len(case)))
     # The same name, with the mask in a folder of masks anywhere.
     if not is_mask or any(map(naming.is_mask_folder, row.folders)):

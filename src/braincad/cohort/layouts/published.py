@@ -71,7 +71,8 @@ def tcga_lgg(manifest: Manifest, findings: list[Finding]) -> Manifest:
             broken.append(image)
         files = tuple(slices[number].file for number in sorted(slices, key=int))
         source = ScanSource(files, spellings=(str(files[0].with_name(pattern)),))
-        rows.append(Row(image, source, folders, split_name(pattern)[0].replace("_*", "")))
+        stem = split_name(pattern)[0].replace("_*", "")
+        rows.append(Row(image, source, folders, stem, source.format))
     if broken:
         text = "Some numbered slices are missing or repeated, so each counts as a picture."
         findings.append(Finding("warning", text, tuple(broken)))
@@ -87,7 +88,7 @@ def figshare(manifest: Manifest, findings: list[Finding]) -> Manifest:
     """Take the label, patient and mask from each .mat file, and drop the set's file of folds."""
     rows = []
     for row in manifest.rows:
-        if row.source.format != "MATLAB":
+        if row.format != "MATLAB":
             rows.append(row)
         elif row.file.name.casefold() != _FIGSHARE_FOLDS:
             rows.append(with_figshare_fields(row))
