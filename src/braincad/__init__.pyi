@@ -1,15 +1,29 @@
+from .api import check as check
+from .api import demo as demo
+from .api import evaluate as evaluate
+from .api import segment as segment
+from .api import train as train
+from .building_blocks import estimate_patients as estimate_patients
+from .building_blocks import extract_features as extract_features
 from .cohort.cohort import Cohort as Cohort
 from .cohort.loading import load_cohort as load_cohort
 from .cohort.loading import load_scans as load_scans
+from .errors import Finding as Finding
 from .errors import InputError as InputError
-from .methods.catalogue import make_method as make_method
+from .io.scan import Box as Box
+from .io.scan import Mask as Mask
+from .io.scan import Scan as Scan
+from .models.catalogue import make_method as make_method
+from .models.method import Method as Method
+from .models.model import Model as Model
+from .models.model import load_model as load_model
+from .results import Check as Check
+from .results import Evaluation as Evaluation
+from .results import Prediction as Prediction
+from .results import Results as Results
+from .results import Segmentation as Segmentation
 from .runtime.cluster import use_scheduler as use_scheduler
 from .runtime.progress import show_progress as show_progress
-from .study.check import check as check
-from .study.demo import demo as demo
-from .study.evaluate import evaluate as evaluate
-from .study.model import load_model as load_model
-from .study.segment import segment as segment
-from .study.train import train as train
+from .scan_features import ScanFeatures as ScanFeatures
 
 __version__: str

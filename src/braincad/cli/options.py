@@ -53,6 +53,8 @@ class Reading:
 
 @dataclass(frozen=True)
 class Running:
+    """The options that say how a command runs, rather than what it computes."""
+
     seed: Annotated[int, _running(text="Seeds every random choice.", min=0)] = 0
     jobs: Annotated[int | None, _running(text="Processes to use; all cores by default.", min=1)] = (
         None
@@ -86,7 +88,8 @@ def spread_groups(command: Callable[..., None]) -> Callable[..., None]:
     return gathered
 
 
-def shares(assignments: list[str] | None) -> dict[str, float] | None:
+def parse_prevalence(assignments: list[str] | None) -> dict[str, float] | None:
+    """Read the values of --prevalence, such as dementia=0.1."""
     try:
         pairs = [assignment.rsplit("=", 1) for assignment in assignments or ()]
         return {name: float(share) for name, share in pairs} or None

@@ -151,6 +151,11 @@ class Cohort:
         """The distinct labels, sorted."""
         return sorted(self.table["label"].dropna().unique())
 
+    @property
+    def boxed_sources(self) -> list[tuple[ScanSource, Box | None]]:
+        """Each scan with its box, which is all that a model may know of it."""
+        return list(zip(self["source"], self["box"], strict=True))
+
     def has(self, column: str) -> np.ndarray:
         """Tell for each scan whether its cell in `column` is filled."""
         return self.table[column].notna().to_numpy()

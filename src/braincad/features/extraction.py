@@ -1,146 +1,144 @@
-"""Run steps over scans: in parallel, reading each scan at most once, and through the cache."""
+"""One pass over scans: read each at most once, and take all that is wanted of it.
 
-import hashlib
+The pass runs in parallel. Every result is cached under the content of its scan, so a scan whose
+results are all cached is not even decoded.
+"""
+
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from braincad.errors import ScanError
-from braincad.features.frame import Frame
-from braincad.features.view import View
-from braincad.imaging.alignment import record
+from braincad.features.extractor import Extractor
+from braincad.features.table import FeatureTable, TableBuilder
+from braincad.io.scan import Box
+from braincad.io.source import ScanSource
+from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
 from braincad.runtime.cache import Arrays, Cache
 from braincad.runtime.workers import map_tasks
-from braincad.io.formats import reading
-from braincad.io.source import ScanSource
 
-# Raise the first whenever the readers or `View` come to give other pixels.
-_VIEW_VERSION = (3, record.VERSION)
-_BATCH_BYTES = 2**21  # of files for one task: some dozens of pictures, or one volume
+# One task takes some dozens of 2D images, or one volume.
+_BATCH_BYTES = 2**21
 _BATCH_SCANS = 100
 
-
-@dataclass(frozen=True)
-class Case:
-    """All that a model may know of a scan. By this type, no label or mask can reach it."""
-
-    source: ScanSource
-    box: tuple[int, ...] | None = None
+BoxedSource = tuple[ScanSource, Box | None]
 
 
 @dataclass(frozen=True)
-class Step:
-    """`compute(view, **settings)`, with all else that decides its result."""
+class Measurement:
+    """Named arrays that describe a scan as a whole, whatever its box and its cohort's frame.
+
+    Raise `version` whenever `function` comes to give other numbers, since it keys the cache.
+    """
 
     name: str
-    version: int
-    compute: Callable[..., np.ndarray | Arrays] = field(compare=False)
-    settings: tuple[tuple[str, Any], ...] = ()
-    frame: Frame | None = None
-    uses_boxes: bool = False
+    version: int | tuple[int, ...]
+    function: Callable[[PreprocessedScan], Arrays]
 
 
-def run_step(
-    step: Step,
-    cases: Sequence[Case],
+class ScanOutputs(NamedTuple):
+    """What the pass gives for one scan."""
+
+    digest: str  # The hash of the scan's content.
+    measured: Arrays  # The arrays of all the measurements.
+    rows: list[np.ndarray]  # The features of each extractor.
+
+
+def process_scans(
+    scans: Sequence[BoxedSource],
+    preprocessor: Preprocessor,
     *,
-    ahead: Sequence[Step] = (),
+    measurements: Sequence[Measurement] = (),
+    extractors: Sequence[Extractor] = (),
     jobs: int | None,
-    title: str | None,
-) -> Iterator[Arrays | ScanError]:
-    """For each case, what `step` gives (a bare array is named `rows`), or why it cannot.
-
-    The steps `ahead` are only cached, which spares reading the scans again for them.
-    """
-    work = partial(_run_batch, [step, *ahead])
-    for results in map_tasks(work, list(_batches(cases)), jobs=jobs, title=title):
+    title: str | None = None,
+) -> Iterator[ScanOutputs | ScanError]:
+    """Yield the outputs of each scan in turn, or the reason why it cannot be used."""
+    work = partial(_process_batch, preprocessor, measurements, extractors)
+    for results in map_tasks(work, list(_batches(scans)), jobs=jobs, title=title):
         yield from results
 
 
-def run_strictly(
-    step: Step, cases: Sequence[Case], *, jobs: int | None, title: str | None
-) -> Iterator[np.ndarray]:
-    """The array that `step` gives for each case. The first scan that fails raises its error."""
-    for result in run_step(step, cases, jobs=jobs, title=title):
+def extract_table(
+    scans: Sequence[BoxedSource],
+    preprocessor: Preprocessor,
+    extractor: Extractor,
+    *,
+    jobs: int | None,
+) -> FeatureTable:
+    """Extract one table of features. The first scan that cannot be used raises its error."""
+    builder = TableBuilder()
+    for result in process_scans(
+        scans, preprocessor, extractors=[extractor], jobs=jobs, title="Extracting features"
+    ):
         if isinstance(result, ScanError):
             raise result
-        yield result["rows"]
+        builder.add(result.rows[0])
+    return builder.finish()
 
 
-def view_of(case: Case, frame: Frame | None) -> View:
-    """Read a scan. A volume takes its alignment through the cache."""
-    scan = case.source.read()
-    remember = None if scan.is_picture else _remembering(Cache(), _content(case.source))
-    return View(scan, case.box, frame, remember)
-
-
-def _remembering(cache: Cache, content: list[str]) -> Callable[[Callable[[], Arrays]], Arrays]:
-    """One alignment for each scan, whatever the step, box and frame."""
-    return partial(cache.get, (content, _VIEW_VERSION, "alignment"))
-
-
-def _batches(cases: Sequence[Case]) -> Iterator[list[Case]]:
-    batch: list[Case] = []
-    size = 0
-    for case in cases:
-        batch.append(case)
-        size += file_bytes(case.source)
-        if size >= _BATCH_BYTES or len(batch) == _BATCH_SCANS:
+def _batches(scans: Sequence[BoxedSource]) -> Iterator[list[BoxedSource]]:
+    batch: list[BoxedSource] = []
+    n_bytes = 0
+    for source, box in scans:
+        batch.append((source, box))
+        n_bytes += source.n_bytes
+        if n_bytes >= _BATCH_BYTES or len(batch) == _BATCH_SCANS:
             yield batch
-            batch, size = [], 0
+            batch, n_bytes = [], 0
     if batch:
         yield batch
 
 
-def file_bytes(source: ScanSource) -> int:
-    try:
-        return sum(file.stat().st_size for file in source.files)
-    except OSError:
-        return 0  # reading the scan reports it
-
-
-def _run_batch(steps: Sequence[Step], cases: Sequence[Case]) -> list[Arrays | ScanError]:
-    results: list[Arrays | ScanError] = []
-    cache = Cache()
-    for case in cases:
+def _process_batch(
+    preprocessor: Preprocessor,
+    measurements: Sequence[Measurement],
+    extractors: Sequence[Extractor],
+    scans: Sequence[BoxedSource],
+) -> list[ScanOutputs | ScanError]:
+    results: list[ScanOutputs | ScanError] = []
+    store = Cache()
+    for source, box in scans:
         try:
-            results.append(_run_case(steps, cache, case)[0])
+            results.append(_process(source, box, preprocessor, measurements, extractors, store))
         except ScanError as error:
             results.append(error)
     return results
 
 
-def _run_case(steps: Sequence[Step], cache: Cache, case: Case) -> list[Arrays]:
-    views: dict[object, View] = {}  # shared by steps, since a view keeps the head that it finds
+def _process(
+    source: ScanSource,
+    box: Box | None,
+    preprocessor: Preprocessor,
+    measurements: Sequence[Measurement],
+    extractors: Sequence[Extractor],
+    store: Cache,
+) -> ScanOutputs:
+    digest = source.digest()
+    read = cache(partial(preprocessor.read, source, box, digest=digest))
 
-    def compute(step: Step, box: tuple[int, ...] | None) -> Arrays:
-        if (box, step.frame) not in views:
-            scan = next(iter(views.values())).scan if views else case.source.read()
-            views[box, step.frame] = View(scan, box, step.frame, _remembering(cache, content))
+    def compute(step: Measurement | Extractor) -> Arrays:
+        scan = read()
         try:
-            result = step.compute(views[box, step.frame], **dict(step.settings))
+            return step.function(scan) if isinstance(step, Measurement) else {"rows": step(scan)}
         except ScanError as error:
-            raise ScanError(f"{case.source.files[0]}: {error}") from error
-        return result if isinstance(result, dict) else {"rows": result}
+            raise ScanError(f"{source.name}: {error}") from error
 
-    content = _content(case.source)
-    results = []
-    for step in steps:
-        box = case.box if step.uses_boxes else None
-        key = (content, _VIEW_VERSION, step.name, step.version, step.settings, step.frame, box)
-        results.append(cache.get(key, partial(compute, step, box)))
-    return results
+    unframed = replace(preprocessor, frame=None)
+    measured: Arrays = {}
+    for each in measurements:
+        measured |= store.get((digest, unframed, each.name, each.version), partial(compute, each))
 
-
-def _content(source: ScanSource) -> list[str]:
-    digests = [source.recipe]
-    for path in source.files:
-        with reading(path), path.open("rb") as file:
-            digest = hashlib.sha256()
-            while block := file.read(2**16):  # `file_digest` spends longer on its buffer
-                digest.update(block)
-        digests.append(digest.hexdigest())
-    return digests
+    rows = []
+    for extractor in extractors:
+        if extractor.version is None:
+            rows.append(compute(extractor)["rows"])
+            continue
+        # A lesion is segmented on the scan's own grid, so the box matters and the frame does not.
+        context = (unframed, box) if extractor.uses_boxes else preprocessor
+        key = (digest, context, extractor.name, extractor.version, extractor.settings)
+        rows.append(store.get(key, partial(compute, extractor))["rows"])
+    return ScanOutputs(digest, measured, rows)

@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from braincad.errors import InputError
 from braincad.io.source import ScanSource
 from braincad.runtime.output import scratch_folder, writing_to
 
@@ -112,6 +113,11 @@ class TableBuilder:
 
     def add(self, rows: np.ndarray) -> None:
         """Append the rows of the next scan."""
+        if self._pending and rows.shape[1] != self._pending[-1].shape[1]:
+            raise InputError(
+                f"One scan has {self._pending[-1].shape[1]} features and the next has "
+                f"{rows.shape[1]}. An extractor must give the same number for every scan."
+            )
         if self._pending_bytes > (_MAX_BYTES_IN_MEMORY if self._file is None else 2**22):
             self._flush()
         self._pending.append(rows)

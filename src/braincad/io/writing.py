@@ -30,13 +30,18 @@ def _mask_as_nifti(mask: Mask) -> bytes:
 MASK_WRITERS: dict[str, Callable[[Mask], bytes]] = {".png": _mask_as_png, ".nii.gz": _mask_as_nifti}
 
 
+def mask_suffix(mask: Mask) -> str:
+    """Choose the format of a mask's file, as a key of `MASK_WRITERS`."""
+    return ".png" if mask.grid.is_picture and mask.grid.stored_axes is None else ".nii.gz"
+
+
 def encode_mask(mask: Mask) -> tuple[str, bytes]:
     """Return the suffix and content of a mask file that overlays the scan's own file.
 
     A 2D image gets a PNG. A volume, even one a single voxel thick, gets a NIfTI file of the
     labels. The same mask always gives the same bytes.
     """
-    suffix = ".png" if mask.grid.is_picture and mask.grid.stored_axes is None else ".nii.gz"
+    suffix = mask_suffix(mask)
     return suffix, MASK_WRITERS[suffix](mask)
 
 

@@ -37,7 +37,7 @@ class Provenance:
     per_scan, per_patient
         The cross-validated headline scores, if they were asked for.
     ignores_boxes
-        Whether boxes were left out of training, because only some of the scans had one.
+        Whether the boxes of new scans are ignored, since training had none for it to follow.
     """
 
     scans: int

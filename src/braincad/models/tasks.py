@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from braincad.errors import InputError, look_up
+from braincad.errors import InputError, listing, look_up
 from braincad.estimators.predictors import Predictor, Softmax, softmax
 from braincad.stats import classification
 from braincad.stats.classification import Scores, Tested
@@ -53,6 +53,13 @@ class LabelTask(Task):
         """The number of columns of scores and of outputs."""
 
     @abstractmethod
+    def check_learnable(self, targets: np.ndarray, groups: np.ndarray, unit: str) -> None:
+        """Refuse targets that cannot be both learned and tested, if folds keep `groups` whole.
+
+        The `unit` is what a group is: a "patient", an "estimated patient" or a "scan".
+        """
+
+    @abstractmethod
     def sample_weights(self, targets: np.ndarray) -> np.ndarray:
         """Weigh each training sample, with a mean of 1."""
 
@@ -73,6 +80,10 @@ class LabelTask(Task):
         """Return that map for a cohort that is too small to hold anyone out."""
 
     @abstractmethod
+    def link(self, outputs: np.ndarray) -> np.ndarray:
+        """Put outputs on the scale where effects add up, so that one can be regressed out."""
+
+    @abstractmethod
     def score(self, repeats: Sequence[Tested], *, retrained: bool) -> Scores:
         """Compute every metric of out-of-fold outputs, with its interval."""
 
@@ -81,8 +92,16 @@ class LabelTask(Task):
         """Compute the one metric by which methods are compared. Higher is better."""
 
     @abstractmethod
+    def curves(self, tested: Tested, n_patients: int) -> dict[str, Any]:
+        """Compute the points of the report's plots, under their names in metrics.json."""
+
+    @abstractmethod
     def columns(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         """Turn outputs into columns of predictions.csv, of which the first is ``predicted``."""
+
+    @abstractmethod
+    def assumptions(self) -> list[str]:
+        """State in sentences what a reader must know to interpret the outputs."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +158,26 @@ class ClassificationTask(LabelTask):
     def strata(self, targets: np.ndarray) -> np.ndarray:
         return targets
 
+    def check_learnable(self, targets: np.ndarray, groups: np.ndarray, unit: str) -> None:
+        if len(self.classes) < 2:
+            raise InputError(
+                f"Every scan has the label '{self.classes[0]}', so there is nothing to tell apart. "
+                "Add scans of another class, or pick another column with --label."
+            )
+        counts = groups_per_stratum(groups, targets)
+        if lone := [f"'{self.classes[code]}'" for code in np.flatnonzero(counts == 1)]:
+            remedy = (
+                "Add more, join it to another class with --merge, or leave it out with --where."
+            )
+            if unit == "estimated patient":
+                remedy += " If the estimate is wrong, give patient ids."
+            if unit != "scan":
+                remedy += " To reproduce a paper, `evaluate --split-by image` accepts it."
+            raise InputError(
+                f"Only one {unit} has the label {listing(lone)}, so it cannot be both learned and "
+                f"tested. {remedy}"
+            )
+
     def sample_weights(self, targets: np.ndarray) -> np.ndarray:
         return classification.class_weights(targets, np.array(self.priors))
 
@@ -168,6 +207,9 @@ class ClassificationTask(LabelTask):
     def default_calibration(self) -> Softmax:
         return Softmax(1.0, np.log(self.priors))
 
+    def link(self, outputs: np.ndarray) -> np.ndarray:
+        return np.log(outputs.clip(1e-12))
+
     def score(self, repeats: Sequence[Tested], *, retrained: bool) -> Scores:
         positive = None if self.positive is None else self.classes.index(self.positive)
         return classification.score_classifier(repeats, self.classes, positive, retrained=retrained)
@@ -175,10 +217,31 @@ class ClassificationTask(LabelTask):
     def headline(self, tested: Tested) -> Statistic:
         return classification.statistics(*tested)["balanced_accuracy", None]
 
+    def curves(self, tested: Tested, n_patients: int) -> dict[str, Any]:
+        labels, probabilities, _ = tested
+        present = np.unique(labels)
+        roc = {
+            self.classes[code]: classification.roc_curve(labels == code, probabilities[:, code])
+            for code in present
+            if len(present) > 1
+        }
+        n_bins = int(np.clip(n_patients // 15, 3, 10))
+        priors = np.array(self.priors)
+        calibration = classification.calibration_curve(labels, probabilities, priors, n_bins)
+        return {
+            "roc": {name: rates.round(4).tolist() for name, rates in roc.items()},
+            "calibration": calibration.tolist(),
+        }
+
     def columns(self, outputs: np.ndarray) -> dict[str, np.ndarray]:
         predicted = np.array(self.classes, object)[outputs.argmax(axis=1)]
         probabilities = {f"p_{name}": outputs[:, code] for code, name in enumerate(self.classes)}
         return {"predicted": predicted, **probabilities}
+
+    def assumptions(self) -> list[str]:
+        if len(set(self.priors)) == 1:
+            return ["Probabilities assume that all classes are equally common."]
+        return []
 
 
 def _fit_softmax(

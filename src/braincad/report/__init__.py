@@ -1,1 +1,1 @@
-"""Records become figures, tables and HTML."""
+"""Plain records become sentences, plots and pages. Nothing here reads a scan or runs a model."""

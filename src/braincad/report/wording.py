@@ -1,38 +1,62 @@
-"""How numbers and lists are written, on pages and in the terminal alike."""
+"""How numbers, lists and names are written, on pages and in the terminal alike."""
 
 import re
 from collections.abc import Sequence
 
-from braincad.validation.intervals import Estimate
+from braincad.stats.intervals import Estimate
+
+METRIC_TITLES = {
+    "balanced_accuracy": "Balanced accuracy",
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "precision": "Precision (macro)",
+    "recall": "Recall (macro)",
+    "f": "F (macro)",
+    "auc": "AUC",
+}
 
 
 def percent(share: float) -> str:
+    """Write a share as in ``92.9%``."""
     return f"{share:.1%}"
 
 
 def with_interval(estimate: Estimate) -> str:
+    """Write a share with its interval, as in ``92.9% (88.1–95.8)``."""
     return f"{percent(estimate.value)} ({100 * estimate.low:.1f}–{100 * estimate.high:.1f})"
 
 
 def in_points(difference: Estimate) -> str:
+    """Write a difference between shares in percentage points, as in ``+2.0 (-1.0 to +5.0)``."""
     value, low, high = (100 * each for each in (difference.value, difference.low, difference.high))
     return f"{value:+.1f} ({low:+.1f} to {high:+.1f})"
 
 
 def duration(seconds: float) -> str:
+    """Write a time in minutes, seconds or milliseconds, whichever suits it."""
     if seconds >= 120:
         return f"{seconds / 60:.0f} min"
     return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
 
 
+def count_scans(count: int) -> str:
+    """Write ``1 scan`` or ``3,064 scans``."""
+    return "1 scan" if count == 1 else f"{count:,} scans"
+
+
 def and_list(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+    """Join items as in ``a, b and c``."""
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def slug(text: str) -> str:
-    """A piece of a file name that every system takes."""
+    """Reduce text to a piece of a file name that every system accepts."""
     return re.sub(r"[^A-Za-z0-9.]+", "-", text)[:60].strip("-")
 
 
-def sentence(text: str) -> str:
+def capitalised(text: str) -> str:
+    """Put the first letter in upper case, and leave the others as they are."""
     return text[:1].upper() + text[1:]

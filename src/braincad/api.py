@@ -1,0 +1,555 @@
+"""The commands as Python functions. Each lists its steps in order; the packages do the work."""
+
+import os
+import platform
+import time
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from braincad.cohort.cohort import Cohort, Entry
+from braincad.cohort.loading import CohortLike, ScansLike, load_cohort, load_scans
+from braincad.cohort.simulated import simulated_files
+from braincad.errors import Finding, InputError, ScanError, by_severity, look_up
+from braincad.evaluation import outputs
+from braincad.evaluation.comparison import Comparison
+from braincad.evaluation.cross_validation import (
+    Run,
+    Scorer,
+    cross_validate,
+    library_versions,
+)
+from braincad.evaluation.preparation import Study, prepare
+from braincad.evaluation.protocol import Protocol, patient_unit
+from braincad.evaluation.shortcuts import score_shortcuts
+from braincad.evaluation.summary import summarise
+from braincad.io.scan import Box
+from braincad.models.catalogue import DEFAULT_METHOD, parse_method
+from braincad.models.method import Method
+from braincad.models.model import Model, load_model
+from braincad.models.parts import Provenance
+from braincad.models.suites import SUITES
+from braincad.models.tasks import ClassificationTask, LabelTask
+from braincad.qc import pictures as drawing
+from braincad.qc.measurements import APPEARANCE
+from braincad.qc.out_of_distribution import OutOfDistributionDetector
+from braincad.qc.reading import report_bad_scans, unusable_masks
+from braincad.report.records import Baseline, CheckRecord, Design, EvaluationRecord, Pictures
+from braincad.results import Check, Evaluation, Segmentation
+from braincad.runtime.output import OutputFolder
+from braincad.runtime.workers import cores, map_tasks
+from braincad.segmentation.metrics import MeasuredMask, averages, measure_mask
+from braincad.segmentation.prompts import Prompt, check_method
+from braincad.stats.intervals import Estimate
+from braincad.version import VERSION
+
+_MIN_BYTES_FOR_WORKERS = 2**23  # Fewer bytes of scans are segmented before a worker has started.
+_WORST_MASKS_SHOWN = 32
+
+
+def check(
+    cohort: CohortLike, *, test: CohortLike | None = None, seed: int = 0, jobs: int | None = None
+) -> Check:
+    """Look for all that would spoil a score, without fitting any method.
+
+    It finds unreadable files, duplicates, conflicting labels, patients on both sides of a split,
+    and shortcuts. What `evaluate` would refuse is reported here as a finding.
+
+    Parameters
+    ----------
+    cohort : path, DataFrame or Cohort
+        The labelled scans. Use `load_cohort` first to pass reading options.
+    test : path, DataFrame or Cohort, optional
+        An external test set, to be checked for overlap with `cohort`.
+    seed : int
+        The seed of the folds on which shortcuts are scored.
+    jobs : int, optional
+        The number of processes. By default there is one for each core.
+
+    Returns
+    -------
+    Check
+        The ``findings``, and the ``cohort`` as it was understood. ``save`` writes a report and
+        scans.csv.
+
+    Raises
+    ------
+    InputError
+        If the data cannot be loaded, or none of its scans can be read.
+    """
+    scans, test_scans = load_cohort(cohort), None if test is None else load_cohort(test)
+    study = prepare(
+        scans, test=test_scans, exclude_overlap=False, skip_bad=True, seed=seed, jobs=jobs
+    )
+    baselines, found = _audit(study)
+    findings = by_severity([*found, *unusable_masks(study.as_read, jobs=jobs)])
+
+    understood, preprocessor = study.as_read.in_table_order(), study.preprocessor()
+    return Check(
+        findings=findings,
+        record=CheckRecord(summarise(study.cohort), findings, baselines),
+        cohort=understood,
+        preprocessing=preprocessor.space,
+        pictures=Pictures(
+            drawing.contact_sheet(understood, preprocessor, jobs=jobs),
+            registrations=drawing.registration_gallery(understood, jobs=jobs),
+        ),
+    )
+
+
+def evaluate(
+    cohort: CohortLike,
+    methods: str | Method | Sequence[str | Method] = (),
+    *,
+    suite: str | None = None,
+    folds: int | None = None,
+    repeats: int | None = None,
+    holdout: float | None = None,
+    leave_one_out: bool = False,
+    test: CohortLike | None = None,
+    split_by: str = "patient",
+    permutations: int = 0,
+    regress: str | Sequence[str] = (),
+    positive: str | None = None,
+    prevalence: Mapping[str, float] | None = None,
+    pictures: bool = True,
+    skip_bad: bool = False,
+    seed: int = 0,
+    jobs: int | None = None,
+) -> Evaluation:
+    """Measure how well methods tell the classes apart in patients whom they have not seen.
+
+    Methods are scored by nested cross-validation over patients. The outer folds are those of the
+    table's ``fold`` column, if it has one and no option below asks for others.
+
+    Parameters
+    ----------
+    cohort : path, DataFrame or Cohort
+        The labelled scans. Use `load_cohort` first to pass reading options.
+    methods : str, Method or a list of these
+        The methods to compare on the same folds, such as ``"dwt+pca+svm"`` or a result of
+        `make_method`. By default, ``"auto"``.
+    suite : str, optional
+        The name of a paper's comparison table, whose methods are added.
+    folds : int, optional
+        The number of new outer folds. By default 5, or as many as the suite's paper used.
+    repeats : int, optional
+        How many times the folds are drawn. By default, up to 5 times for a small cohort.
+    holdout : float, optional
+        The fraction of patients to test on, in place of cross-validation.
+    leave_one_out : bool
+        Whether each patient is a fold.
+    test : path, DataFrame or Cohort, optional
+        An external test set, in place of cross-validation. Its scans that overlap `cohort` are
+        left out.
+    split_by : {"patient", "image"}
+        What folds keep whole. A split by image reproduces the papers, and its score does not hold
+        for new patients.
+    permutations : int
+        How many times each method is run again on labels that are shuffled between patients, for a
+        p-value.
+    regress : str or list of str
+        Covariates, such as ``"age,site"``, to regress out of the scores inside each fold.
+    positive : str, optional
+        Of two classes, the one that sensitivity refers to. By default, the names decide.
+    prevalence : dict, optional
+        How common each class is taken to be in tuning and calibration. By default, all equally.
+    pictures : bool
+        Whether to draw evidence maps and the report's pictures. Without them it is quicker.
+    skip_bad : bool
+        Whether to go on without the scans that cannot be used.
+    seed : int
+        The seed of every random choice.
+    jobs : int, optional
+        The number of processes. By default there is one for each core. It changes no result.
+
+    Returns
+    -------
+    Evaluation
+        The ``metrics``, and the tables ``predictions``, ``patients`` and ``comparison``. ``save``
+        writes them beside a report.
+
+    Raises
+    ------
+    InputError
+        If the data cannot be loaded, if options contradict each other, or if no honest split
+        exists, as when a class has a single patient.
+    """
+    suite = look_up(suite, SUITES, "suite") if suite else None
+    chosen = _parse_methods(methods, suite)
+    protocol = Protocol(
+        folds=folds,
+        repeats=repeats,
+        holdout=holdout,
+        leave_one_out=leave_one_out,
+        external_test=test is not None,
+        split_by=split_by,
+        seed=seed,
+        default_folds=SUITES[suite].folds if suite else Protocol.default_folds,
+        max_default_repeats=_max_default_repeats(chosen),
+    )
+    if permutations < 0:
+        raise InputError(f"--permutations is {permutations}. Give 0 or more.")
+    scans, test_scans = load_cohort(cohort), None if test is None else load_cohort(test)
+
+    started = time.perf_counter()
+    study = prepare(
+        scans,
+        chosen,
+        test=test_scans,
+        prevalence=prevalence,
+        positive=positive,
+        skip_bad=skip_bad,
+        seed=seed,
+        jobs=jobs,
+    )
+    feature_seconds = time.perf_counter() - started
+
+    plan, stricter_plans = protocol.plan(study), protocol.stricter_plans(study)
+    confounds = study.confounds(regress)
+    baselines, shortcut_findings = score_shortcuts(
+        study, stricter_plans.get("patient", plan), boxes=any(map(study.is_given_boxes, chosen))
+    )
+    comparison = Comparison(study, protocol, plan, stricter_plans, confounds, permutations, jobs)
+    results, runs = comparison.run(chosen, keep_fitted=pictures)
+    masks = [outputs.measured_masks(study, run, jobs=jobs) for run in runs]
+    results = [
+        replace(result, outline_scores={each.measure: each.mean for each in averages(own)})
+        for result, own in zip(results, masks, strict=True)
+    ]
+
+    task = study.task
+    assert isinstance(task, ClassificationTask)
+    in_test = study.in_external_test
+    tested = replace(study.cohort.take(in_test), name=test_scans.name) if test_scans else None
+    record = EvaluationRecord(
+        cohort=summarise(study.cohort.take(~in_test)),
+        test_cohort=summarise(tested) if tested else None,
+        excluded_from_test=study.excluded_from_test,
+        classes=list(task.classes),
+        rare_classes=[task.classes[code] for code in study.rare_strata],
+        findings=by_severity([*study.findings(), *shortcut_findings]),
+        design=Design(
+            scheme=plan.scheme,
+            split_by=split_by,
+            folds=len(plan.repeats[0]),
+            repeats=len(plan.repeats),
+            holdout=holdout,
+            permutations=permutations,
+            regressed_out=confounds,
+            positive=task.positive,
+            prevalence=dict(zip(task.classes, task.priors, strict=True)) if prevalence else None,
+            seed=seed,
+        ),
+        preprocessing=study.preprocessor().space,
+        suite=suite,
+        methods=results,
+        differences=comparison.differences(results, runs),
+        baselines=baselines,
+        feature_seconds=feature_seconds,
+        versions={"braincad": VERSION, "python": platform.python_version(), **library_versions()},
+    )
+    return outputs.assemble(study, record, runs, masks, draw=pictures, jobs=jobs)
+
+
+def train(
+    cohort: CohortLike,
+    method: str | Method | None = None,
+    *,
+    score: bool = False,
+    prevalence: Mapping[str, float] | None = None,
+    skip_bad: bool = False,
+    seed: int = 0,
+    jobs: int | None = None,
+) -> Model:
+    """Tune, fit and calibrate one method on a whole cohort.
+
+    Parameters
+    ----------
+    cohort : path, DataFrame or Cohort
+        The labelled scans. A method that segments can also be trained on masks with no labels.
+    method : str or Method, optional
+        Such as ``"dwt+pca+svm"``, or a result of `make_method`. By default, ``"auto"``.
+    score : bool
+        Whether to cross-validate it too, as `evaluate` does, and keep that score in the model.
+    prevalence : dict, optional
+        How common each class is taken to be in tuning and calibration. By default, all equally.
+    skip_bad : bool
+        Whether to go on without the scans that cannot be used.
+    seed : int
+        The seed of every random choice.
+    jobs : int, optional
+        The number of processes. By default there is one for each core. It changes no result.
+
+    Returns
+    -------
+    Model
+        It can ``predict`` new scans, and ``save`` itself to a file.
+
+    Raises
+    ------
+    InputError
+        If the data cannot be loaded, or a class has too few patients to be learned.
+
+    Warns
+    -----
+    UserWarning
+        Before any work, if the method runs your own estimator or function. Such a model can
+        predict, but cannot be saved.
+    """
+    chosen = parse_method(DEFAULT_METHOD if method is None else method)
+    protocol = Protocol(seed=seed, max_default_repeats=_max_default_repeats([chosen]))
+    if not chosen.portable:
+        warnings.warn(
+            f"{chosen.name} runs your own code, so its model can predict but cannot be saved. For "
+            "a model file, train it with braincad's stages.",
+            stacklevel=2,
+        )
+    scans = load_cohort(cohort, labelled=not chosen.segments)
+    study = prepare(
+        scans,
+        [chosen],
+        measurements=[APPEARANCE],
+        prevalence=prevalence,
+        skip_bad=skip_bad,
+        seed=seed,
+        jobs=jobs,
+    )
+    baselines: tuple[Baseline, ...] = ()
+    findings = study.findings()
+    if isinstance(study.task, LabelTask):
+        study.task.check_learnable(study.targets, study.groups, patient_unit(study.cohort))
+        baselines, findings = _audit(study)
+    per_scan, per_patient = (
+        _cross_validate(study, chosen, protocol, jobs) if score else (None, None)
+    )
+
+    preprocessor = study.preprocessor()
+    training = replace(study.training_set(chosen, preprocessor), threads=cores(jobs))
+    fitted, diagnostics = chosen.fit(training)
+    appearances = np.stack(list(study.cohort["appearance"]))
+    summary, given_boxes = summarise(study.cohort), study.is_given_boxes(chosen)
+    return Model(
+        method=chosen.name,
+        task=study.task,
+        n_contrasts=training.n_contrasts,
+        preprocessor=preprocessor,
+        fitted=fitted,
+        detector=OutOfDistributionDetector.fit(appearances, study.groups),
+        series=scans.schema.series,
+        provenance=Provenance(
+            scans=summary.scans,
+            patients=summary.patients,
+            patients_estimated=summary.patients_estimated,
+            simulated=summary.simulated,
+            pictures=summary.volumes < summary.scans,
+            volumes=summary.volumes > 0,
+            given_location=given_boxes,
+            ignores_boxes=not given_boxes,
+            segments=chosen.segments,
+            shortcuts=tuple(each.subject for each in baselines if each.revealed_classes),
+            seed=seed,
+            chosen=dict(diagnostics.chosen),
+            per_scan=per_scan,
+            per_patient=per_patient,
+        ),
+        findings=by_severity(findings),
+    )
+
+
+def segment(
+    scans: ScansLike,
+    *,
+    box: Box | Sequence[int] | str | None = None,
+    point: Sequence[int] | str | None = None,
+    model: Model | str | os.PathLike[str] | None = None,
+    method: str = "auto",
+    contrast: int | None = None,
+    pictures: bool = True,
+    skip_bad: bool = False,
+    jobs: int | None = None,
+) -> Segmentation:
+    """Segment one lesion in each scan, and score it wherever there is a reference mask.
+
+    Without `box` or `point`, a scan takes its box from the table. Without that, the lesion is
+    searched for.
+
+    Parameters
+    ----------
+    scans : path, array, nibabel image, list of these, DataFrame or Cohort
+        Anything that `load_scans` takes.
+    box : sequence of int, optional
+        A box around the lesion of every scan: x0, y0, x1, y1, and in a volume z0, z1. In a 2D image
+        x is the column and y the row, from 0. Upper ends are excluded.
+    point : sequence of int, optional
+        A point in the lesion of every scan: x, y, and in a volume z.
+    model : Model or path, optional
+        A model that learned from masks. It takes the place of any prompt and method.
+    method : {"auto", "lgdf", "otsu", "fcm"}
+        The algorithm.
+    contrast : int, optional
+        Which of a scan's contrasts to use, counting from 1. By default, the clearest.
+    pictures : bool
+        Whether to draw the report's pictures. Without them it is quicker.
+    skip_bad : bool
+        Whether to go on without the scans that cannot be used.
+    jobs : int, optional
+        The number of processes. By default there is one for each core.
+
+    Returns
+    -------
+    Segmentation
+        The ``masks``, and a ``table`` of their sizes and scores. ``save`` writes them beside a
+        report.
+
+    Raises
+    ------
+    InputError
+        If a scan cannot be read, a prompt lies outside its scan, or options contradict each other.
+    """
+    if model is not None:
+        if method != "auto" or any(given is not None for given in (box, point, contrast)):
+            raise InputError(
+                "A model outlines by itself. Leave out --box, --point, --method and --contrast."
+            )
+        model = model if isinstance(model, Model) else load_model(model)
+        method = model.method
+        cohort, masks = model.segment(scans, skip_bad=skip_bad, jobs=jobs)
+    else:
+        check_method(method)
+        if box is not None and point is not None:
+            raise InputError("Both a box and a point were given. Give one of them.")
+        prompt = None
+        if box is not None:
+            prompt = Prompt.box(box)
+        elif point is not None:
+            prompt = Prompt.point(point)
+        cohort, masks = _segment_each(load_scans(scans), prompt, method, contrast, skip_bad, jobs)
+    gallery = drawing.mask_gallery(cohort.entries, masks, _WORST_MASKS_SHOWN) if pictures else None
+    return Segmentation(
+        findings=cohort.findings,
+        pictures=Pictures(masks=gallery),
+        method=method,
+        measured_masks=masks,
+    )
+
+
+def demo(folder: str | os.PathLike[str], *, seed: int = 0, jobs: int | None = None) -> Evaluation:
+    """Simulate a cohort of healthy, atrophic and tumour slices, and evaluate the default method.
+
+    Parameters
+    ----------
+    folder : path
+        The scans and their table, scans.csv, are written into its subfolder ``cohort``.
+    seed : int
+        The seed of the simulation and of the folds.
+    jobs : int, optional
+        The number of processes. By default there is one for each core.
+
+    Returns
+    -------
+    Evaluation
+        As from `evaluate`. It is not saved.
+
+    Raises
+    ------
+    InputError
+        If the folder cannot be written, or a file that is not braincad's is in the way.
+    """
+    scans = Path(folder, "cohort")
+    OutputFolder(scans).write("demo", simulated_files(seed=seed))
+    cohort = replace(load_cohort(scans / "scans.csv"), name="simulated cohort", simulated=True)
+    return evaluate(cohort, seed=seed, jobs=jobs)
+
+
+def _parse_methods(
+    methods: str | Method | Sequence[str | Method], suite: str | None
+) -> list[Method]:
+    """Gather the methods that were asked for and those of the suite, each once."""
+    if isinstance(methods, str) or not isinstance(methods, Iterable):
+        methods = [methods]
+    asked = list(methods)
+    if suite:
+        asked += SUITES[suite].cells.values()
+    named: dict[str, Method] = {}
+    for method in map(parse_method, asked or [DEFAULT_METHOD]):
+        if named.setdefault(method.name, method) != method:
+            raise InputError(
+                f"Two different methods are called {method.name}. Give make_method a name for each."
+            )
+    return list(named.values())
+
+
+def _max_default_repeats(methods: Sequence[Method]) -> int:
+    """Allow no repeats by default for a method that segments, since its folds take minutes."""
+    return 1 if any(method.segments for method in methods) else Protocol.max_default_repeats
+
+
+def _audit(study: Study) -> tuple[tuple[Baseline, ...], list[Finding]]:
+    """Gather every finding, with shortcuts scored on the folds that `evaluate` would use."""
+    findings = study.findings()
+    default = Protocol(seed=study.seed)
+    # Asking for a repeat draws new folds, so the second try gets past a faulty fold column.
+    for protocol in (default, replace(default, repeats=1)):
+        try:
+            baselines, shortcut_findings = score_shortcuts(study, protocol.plan(study))
+        except InputError as error:
+            findings.append(Finding("serious", str(error)))
+        else:
+            return baselines, findings + shortcut_findings
+    return (), findings
+
+
+def _cross_validate(
+    study: Study, method: Method, protocol: Protocol, jobs: int | None
+) -> tuple[Estimate, Estimate]:
+    """Measure the balanced accuracy per scan and per patient that a model keeps as its score."""
+    plan = protocol.plan(study)
+    [run] = cross_validate(study, [Run(method, plan)], jobs=jobs)
+    scorer = Scorer(study, study.label_task, study.groups, plan.retrained)
+    per_scan, per_patient = scorer.score_both(run.repeats)
+    return per_scan.balanced_accuracy, per_patient.balanced_accuracy
+
+
+def _segment_each(
+    cohort: Cohort,
+    prompt: Prompt | None,
+    method: str,
+    contrast: int | None,
+    skip_bad: bool,
+    jobs: int | None,
+) -> tuple[Cohort, list[MeasuredMask]]:
+    """Segment without a model, and give the scans for which that worked with their masks."""
+    if sum(source.n_bytes for source in cohort["source"]) < _MIN_BYTES_FOR_WORKERS:
+        jobs = 1
+    work = partial(_segment_one, prompt, method, contrast)
+    results = list(map_tasks(work, cohort.entries, jobs=jobs, title="Outlining"))
+    causes = [str(result) for result in results if isinstance(result, ScanError)]
+    cohort = cohort.with_findings(*report_bad_scans(causes, len(cohort), skip_bad))
+    usable = np.array([isinstance(result, MeasuredMask) for result in results])
+    return cohort.take(usable), [result for result in results if isinstance(result, MeasuredMask)]
+
+
+def _segment_one(
+    prompt: Prompt | None, method: str, contrast: int | None, entry: Entry
+) -> MeasuredMask | ScanError:
+    from braincad.segmentation.lesions import outline_lesion  # Numba is slow to import.
+
+    prompt = prompt or (Prompt.box(entry.box) if entry.box else None)
+    try:
+        scan = entry.source.read()
+        try:
+            mask = outline_lesion(scan, prompt, method, contrast=contrast)
+        except ScanError as error:
+            return ScanError(f"{entry.image}: {error}")
+        reference = entry.mask.read(scan) if entry.mask else None
+    except ScanError as error:
+        return error
+    stem = entry.source.stem
+    return measure_mask(
+        mask, scan, reference, image=entry.image, stem=stem, prompt=prompt, contrast=contrast
+    )

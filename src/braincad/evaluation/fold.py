@@ -1,0 +1,106 @@
+"""One fold as a pure task: fit a method on its training side, and apply it to its test side.
+
+Workers import this module, so it stays clear of the cohort and of pandas.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from braincad.errors import InputError
+from braincad.features.table import FeatureTable
+from braincad.models.method import INNER_FOLDS, FittedMethod, Method, Output, TrainingSet
+from braincad.models.serialisation import deserialise, serialise
+from braincad.runtime.cache import Arrays, Cache
+from braincad.stats.diagnostics import Diagnostics
+from braincad.stats.regression import fit_linear_effect
+from braincad.stats.splits import inner_splits
+
+
+class FoldResult(NamedTuple):
+    """What one fold gives. The fitted method is there only if it was asked for."""
+
+    output: Output
+    diagnostics: Diagnostics
+    fitted: FittedMethod | None
+    training_seconds: float
+    prediction_seconds: float  # For one scan.
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """All the inputs of one fold. The test side's labels and masks are not among them.
+
+    Attributes
+    ----------
+    method, training, test
+        What is fitted, what it is fitted on, and the features that it is applied to.
+    confounds
+        If covariates are regressed out, their design matrices for the training and the test side.
+    keep_fitted
+        Whether to return the fitted method, so that it can explain its predictions.
+    key
+        Where the cache keeps the finished fold, so that a run that was killed resumes. Without a
+        key, the fold is always computed.
+    """
+
+    method: Method
+    training: TrainingSet
+    test: FeatureTable
+    confounds: tuple[np.ndarray, np.ndarray] | None
+    keep_fitted: bool
+    key: str | None
+
+    def run(self) -> FoldResult:
+        """Compute the fold, or fetch it from the cache."""
+        if self.key is None:
+            return self._compute()
+
+        def compute_arrays() -> Arrays:
+            text, arrays = serialise(tuple(self._compute()))
+            return arrays | {"json": np.frombuffer(text.encode(), np.uint8)}
+
+        arrays = Cache().get(("fold", self.key), compute_arrays)
+        return FoldResult(*deserialise(arrays["json"].tobytes().decode(), arrays))
+
+    def _compute(self) -> FoldResult:
+        started = time.perf_counter()
+        if self.confounds:
+            output, diagnostics = self._predict_without(*self.confounds)
+            return FoldResult(output, diagnostics, None, time.perf_counter() - started, 0)
+        fitted, diagnostics = self.method.fit(self.training)
+        trained = time.perf_counter()
+        output = fitted.predict(self.test)
+        per_scan = (time.perf_counter() - trained) / len(self.test)
+        kept = fitted if self.keep_fitted else None
+        return FoldResult(output, diagnostics, kept, trained - started, per_scan)
+
+    def _predict_without(
+        self, training_design: np.ndarray, test_design: np.ndarray
+    ) -> tuple[Output, Diagnostics]:
+        """Predict the test side with the effect of the confounds regressed out.
+
+        The regression is on scores, not features: a kernel or a tree would find a site again in
+        features from which only its mean was taken. The scores of training scans are overfitted,
+        so each inner fold fits the method and learns the effect on the patients that it holds out.
+        """
+        training, task = self.training, self.training.label_task
+        rng = np.random.default_rng(training.seed)
+        splits = inner_splits(training.groups, task.strata(training.targets), INNER_FOLDS, rng)
+        if not splits:
+            raise InputError(
+                "There are too few patients to regress anything out. Leave out --regress."
+            )
+        held_out_scores, test_scores = [], []
+        for split in splits:
+            fitted, diagnostics = self.method.fit(training.take(split.train))
+            held_out, design = training.take(split.test), training_design[split.test]
+            scores = task.link(fitted.predict(held_out.features).values)
+            effect = fit_linear_effect(design, scores, task.sample_weights(held_out.targets))
+            held_out_scores.append(scores - effect(design))
+            test_scores.append(task.link(fitted.predict(self.test).values) - effect(test_design))
+        known = training.take(np.concatenate([split.test for split in splits]))
+        calibration = task.calibrate(known.targets, np.concatenate(held_out_scores), known.groups)
+        return Output(calibration(np.mean(test_scores, axis=0))), diagnostics

@@ -1,0 +1,165 @@
+"""Turn cross-validation's results into what users get: tables, masks, maps and pictures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+import pandas as pd
+
+from braincad.cohort.cohort import Cohort
+from braincad.evaluation.cross_validation import CVResult, OutOfFold
+from braincad.evaluation.preparation import Study
+from braincad.models.evidence import COSTLY_MAPS, EvidenceMap, MapRequest, evidence_maps
+from braincad.models.predictions import measure_masks, prediction_tables
+from braincad.models.suites import SUITES
+from braincad.preprocessing.preprocessor import Preprocessor
+from braincad.qc import pictures
+from braincad.report.records import (
+    NOT_VALID,
+    Card,
+    EvaluationRecord,
+    Explanations,
+    MethodResult,
+    Pictures,
+)
+from braincad.report.wording import slug
+from braincad.results import Evaluation
+from braincad.segmentation.metrics import MeasuredMask
+
+_MAX_MISTAKES = 12
+_CLASS_MAP_SCANS = 48  # The mean maps of all classes together rest on about this many scans.
+
+
+def assemble(
+    study: Study,
+    record: EvaluationRecord,
+    runs: Sequence[CVResult],
+    masks: Sequence[list[MeasuredMask]],
+    *,
+    draw: bool,
+    jobs: int | None,
+) -> Evaluation:
+    """Make the plain results, so that the fitted methods can be dropped.
+
+    `runs` and `masks` have an element for each of the record's methods. Unless `draw` is set, the
+    results have no pictures and no maps.
+    """
+    predictions, patients = _long_tables(study, record.methods, runs)
+    segmenter = int(np.argmax([len(own) for own in masks]))  # The first method that gave masks.
+    evaluation = Evaluation(
+        findings=record.findings,
+        pictures=Pictures(),
+        method=record.methods[segmenter].method,
+        measured_masks=masks[segmenter],
+        predictions=predictions,
+        patients=patients,
+        record=record,
+        suite=SUITES[record.suite] if record.suite else None,
+    )
+    if not draw:
+        return evaluation
+
+    preprocessor, explanations, maps = study.preprocessor(), {}, {}
+    for result, run in zip(record.methods, runs, strict=True):
+        if result in record.detailed:
+            explanations[result.method], means = _explain(study, run, preprocessor, jobs)
+        if result is record.best:
+            for number, (name, mean) in enumerate(means.items(), start=1):
+                if volume := mean.in_mni():
+                    maps[f"class-{number}-{slug(name)}"] = volume
+    tested, _ = _in_table_order(study, runs[0].repeats[0])
+    selects = any("selected" in result.folds[0].details for result in record.methods)
+    drawn = Pictures(
+        explanations=explanations,
+        mean_image=pictures.mean_image(tested, preprocessor) if selects else None,
+        registrations=pictures.registration_gallery(study.cohort, jobs=jobs),
+        masks=pictures.mask_gallery(tested.entries, masks[segmenter]),
+    )
+    return replace(evaluation, pictures=drawn, maps=maps)
+
+
+def measured_masks(study: Study, run: CVResult, *, jobs: int | None) -> list[MeasuredMask]:
+    """Measure the masks of the first repeat, in the table's order. Most methods give none."""
+    if not run.masks:
+        return []
+    tested, repeat = _in_table_order(study, run.repeats[0])
+    return measure_masks(tested, [run.masks[scan] for scan in repeat.scans], jobs=jobs)
+
+
+def _in_table_order(study: Study, repeat: OutOfFold) -> tuple[Cohort, OutOfFold]:
+    """Give the scans that one repeat tested, and its predictions, as the user's table has them."""
+    repeat = repeat.take(np.argsort(study.cohort.table.index[repeat.scans]))
+    return study.cohort.take(repeat.scans), repeat
+
+
+def _long_tables(
+    study: Study, results: Sequence[MethodResult], runs: Sequence[CVResult]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Make predictions.csv and patients.csv, with the rows of every method and repeat."""
+    tables = []
+    for result, run in zip(results, runs, strict=True):
+        for number, repeat in enumerate(run.repeats, start=1):
+            tested, repeat = _in_table_order(study, repeat)
+            tables.append(
+                prediction_tables(
+                    tested,
+                    study.label_task,
+                    repeat.outputs,
+                    method=result.method,
+                    repeat=number,
+                    folds=repeat.folds,
+                    note=None if result.valid_for_new_patients else NOT_VALID,
+                )
+            )
+    by_scan, by_patient = zip(*tables, strict=True)
+    return pd.concat(by_scan, ignore_index=True), pd.concat(by_patient, ignore_index=True)
+
+
+def _explain(
+    study: Study, run: CVResult, preprocessor: Preprocessor, jobs: int | None
+) -> tuple[Explanations, dict[str, EvidenceMap]]:
+    """Picture a method's most confident mistakes, and average its evidence for each class.
+
+    Each scan is explained by the fit of the fold that tested it. A mistake whose fit was not kept
+    is shown without a map. The mean maps are returned as arrays too, by class.
+    """
+    tested, (scans, folds, probabilities) = _in_table_order(study, run.repeats[0])
+    labels, predicted = study.targets[scans], probabilities.argmax(axis=1)
+    explainable = np.isin(folds, list(run.fitted))
+    costly = any(fitted.costly for _, fitted in run.fitted.values())
+
+    mistakes = _best_of_each_patient(tested, probabilities.max(axis=1), predicted != labels)
+    mistakes = mistakes[:_MAX_MISTAKES]
+    mapped = [at for at in mistakes[: COSTLY_MAPS if costly else None] if explainable[at]]
+    wanted = [(at, predicted[at]) for at in mapped]
+
+    classes = study.cohort.classes
+    n_each = COSTLY_MAPS if costly else max(COSTLY_MAPS, _CLASS_MAP_SCANS // len(classes))
+    sizes = {}
+    for code, name in enumerate(classes):
+        own = _best_of_each_patient(tested, probabilities[:, code], (labels == code) & explainable)
+        wanted += [(own[at], code) for at in pictures.evenly_spaced(len(own), n_each)]
+        sizes[name] = min(len(own), n_each)
+
+    sources = tested.boxed_sources
+    requests = [MapRequest(*run.fitted[folds[at]], *sources[at], int(code)) for at, code in wanted]
+    maps = evidence_maps(requests, jobs=jobs)
+    heatmaps = {at: next(maps).heatmap() for at in mapped}
+    means = {name: EvidenceMap.mean(list(islice(maps, n))) for name, n in sizes.items() if n}
+    next(maps, None)  # This lets the workers' queue end.
+
+    columns = study.label_task.columns(probabilities)
+    table = pd.DataFrame({"image": tested["image"], "label": tested["label"], **columns})
+    cards = [
+        Card(row, heatmaps.get(at) or pictures.thumbnail(preprocessor, sources[at][0]))
+        for at, row in zip(mistakes, table.iloc[mistakes].to_dict("records"), strict=True)
+    ]
+    return Explanations({name: mean.heatmap() for name, mean in means.items()}, cards), means
+
+
+def _best_of_each_patient(cohort: Cohort, merits: np.ndarray, eligible: np.ndarray) -> list[int]:
+    """Pick each patient's eligible scan of highest merit, and list the highest of all first."""
+    order = np.argsort(-merits, kind="stable")
+    order = order[eligible[order]]
+    return order[~pd.Series(cohort["patient"][order]).duplicated()].tolist()

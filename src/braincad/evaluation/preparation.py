@@ -1,0 +1,227 @@
+"""The preparation that `check`, `evaluate` and `train` share, before anything is fitted."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from braincad.cohort.cohort import Cohort
+from braincad.errors import Finding, InputError, look_up
+from braincad.features.extraction import Measurement
+from braincad.models.method import Method, TrainingSet
+from braincad.models.tasks import ClassificationTask, LabelTask, SegmentationTask, Task
+from braincad.preprocessing.preprocessor import Preprocessor
+from braincad.qc import external, grouping
+from braincad.qc.reading import FeatureStore, fit_preprocessor, read_cohort
+from braincad.stats.splits import groups_per_stratum, in_mixed_group
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A cohort that is ready to be learned from. Every array follows the order of its scans.
+
+    Attributes
+    ----------
+    cohort
+        The usable scans, grouped, and sorted by a hash of their pixels.
+    task
+        What is to be learned.
+    features
+        The rows of each method's extractor.
+    seed
+        The seed of every random choice.
+    as_read
+        The cohort before any scan was left out for its label, or for overlapping the training set.
+    external_test
+        Whether the test side is a cohort of its own, rather than a half that came with the data.
+    excluded_from_test
+        The number of test scans of each class that overlapped the training set.
+    """
+
+    cohort: Cohort
+    task: Task
+    features: FeatureStore
+    seed: int
+    as_read: Cohort
+    external_test: bool
+    excluded_from_test: dict[str, int]
+
+    @property
+    def label_task(self) -> LabelTask:
+        """The task, for steps that score predictions of a label."""
+        if not isinstance(self.task, LabelTask):
+            raise InputError("The scans have no labels, so there is nothing to score.")
+        return self.task
+
+    @cached_property
+    def targets(self) -> np.ndarray:
+        """The labels, as the task encodes them."""
+        return self.task.encode(self.cohort["label"])
+
+    @cached_property
+    def groups(self) -> np.ndarray:
+        """The fold group of each scan, numbered from 0."""
+        return self.cohort.codes("fold_group")
+
+    @cached_property
+    def covariates(self) -> dict[str, np.ndarray]:
+        """Each covariate as floats if it is continuous, and else as integer codes."""
+        columns = {}
+        for name, kind in self.cohort.schema.covariates.items():
+            values = self.cohort.covariates[name]
+            if kind == "continuous":
+                columns[name] = values.to_numpy(float)
+            else:
+                columns[name] = pd.factorize(values, use_na_sentinel=False)[0]
+        return columns
+
+    @cached_property
+    def rare_strata(self) -> list[int]:
+        """The strata, such as classes, of which a training side may hold a single patient."""
+        counts = groups_per_stratum(self.groups, self.task.strata(self.targets))
+        return np.flatnonzero(counts <= 2).tolist()
+
+    @property
+    def in_external_test(self) -> np.ndarray:
+        """Whether each scan belongs to an external test set."""
+        return external.in_test_set(self.cohort) & self.external_test
+
+    def is_given_boxes(self, method: Method) -> bool:
+        """Tell whether `method` is told where the lesions lie."""
+        return method.uses_boxes and bool(self.cohort.has("box").any())
+
+    def training_set(self, method: Method, preprocessor: Preprocessor) -> TrainingSet:
+        """Give all that `method` may learn from, for every scan. A fold takes its own part."""
+        extractor = method.extractor.resolved() if method.extractor else None
+        return TrainingSet(
+            self.features.table(self.cohort, extractor, preprocessor),
+            self.targets,
+            self.groups,
+            self.task,
+            n_contrasts=int(self.cohort["n_contrasts"][0]),
+            seed=self.seed,
+            masks=tuple(self.cohort["mask"]) if method.segments else (),
+        )
+
+    def preprocessor(self) -> Preprocessor:
+        """Fit the preprocessing to all scans but those of an external test set."""
+        return fit_preprocessor(self.cohort, ~self.in_external_test)
+
+    def confounds(self, names: str | Sequence[str]) -> list[str]:
+        """Look up the covariates that ``--regress`` names."""
+        asked = names.split(",") if isinstance(names, str) else names
+        found = [look_up(name, self.covariates, "covariate for --regress") for name in asked]
+        for name in found:
+            if len(np.unique(self.covariates[name])) < 2:
+                raise InputError(
+                    f"The column '{name}' is the same for all scans. Leave out --regress."
+                )
+        return list(dict.fromkeys(found))
+
+    def findings(self) -> list[Finding]:
+        """List what was found about the files, the groups, the classes and any test set."""
+        if not isinstance(self.task, ClassificationTask):
+            return list(self.cohort.findings)
+        return [
+            *self.cohort.findings,
+            *self._class_findings(self.task),
+            *external.split_findings(self.cohort, external=self.external_test),
+        ]
+
+    def _class_findings(self, task: ClassificationTask) -> Iterator[Finding]:
+        if rare := [f"'{task.classes[code]}'" for code in self.rare_strata]:
+            yield Finding(
+                "warning",
+                f"At most two patients have the label {', '.join(rare)}: too few to learn or "
+                "measure it. --merge can join it to another class.",
+            )
+        changing = in_mixed_group(self.groups, self.targets)
+        if changing.any():
+            who, doubt = "patient(s)", ""
+            if self.cohort["estimated"][changing].any():
+                who, doubt = "estimated patient(s)", ", so may be several people"
+            yield Finding(
+                "note",
+                f"{len(np.unique(self.groups[changing]))} {who} have scans under more than one "
+                f"label{doubt}. They stay on one side of each fold, and are scored once for each "
+                "label.",
+                tuple(sorted(set(self.cohort["patient"][changing]))),
+            )
+
+
+def prepare(
+    cohort: Cohort,
+    methods: Sequence[Method] = (),
+    *,
+    test: Cohort | None = None,
+    exclude_overlap: bool = True,
+    measurements: Sequence[Measurement] = (),
+    prevalence: Mapping[str, float] | None = None,
+    positive: str | None = None,
+    skip_bad: bool,
+    seed: int,
+    jobs: int | None,
+) -> Study:
+    """Read every scan once, settle who is who, and extract the features of `methods`.
+
+    A `test` cohort is joined to the other, and unless `exclude_overlap` is False its scans that
+    overlap the training set are left out. `measurements` are taken besides the usual ones. The
+    other options are those of `evaluate`.
+    """
+    if test is not None:
+        cohort = external.join_test_set(cohort, test)
+    masks_suffice = bool(methods) and all(method.segments for method in methods)
+    cohort = _with_labels_settled(cohort, masks_suffice)
+    if any(method.uses_boxes for method in methods):
+        cohort = _with_boxes_for_all_or_none(cohort)
+    for method in methods:
+        method.pretrained_hash()  # This refuses a missing extra, or downloads, before any work.
+
+    extractors = [method.extractor.resolved() for method in methods if method.extractor]
+    cohort, features = read_cohort(
+        cohort,
+        [*grouping.measurements_for_grouping(cohort), *measurements],
+        list(dict.fromkeys(extractors)),
+        skip_bad=skip_bad,
+        jobs=jobs,
+    )
+    cohort = as_read = grouping.group_scans(cohort)
+    excluded: dict[str, int] = {}
+    if test is not None and exclude_overlap:
+        cohort, excluded = external.exclude_overlap(cohort)
+    cohort = grouping.drop_conflicting_duplicates(cohort)
+
+    task: Task = SegmentationTask()
+    if cohort.classes:
+        task = ClassificationTask.of(cohort.classes, prevalence=prevalence, positive=positive)
+    return Study(cohort, task, features, seed, as_read, test is not None, excluded)
+
+
+def _with_labels_settled(cohort: Cohort, masks_suffice: bool) -> Cohort:
+    """Require a label for every scan, unless the methods can learn from masks alone."""
+    if not len(cohort):
+        raise InputError(f"{cohort.name} holds no scans.")
+    labelled = cohort.has("label")
+    if labelled.all() or (masks_suffice and not labelled.any()):
+        return cohort
+    blank = tuple(cohort["image"][~labelled])
+    if not masks_suffice:
+        raise InputError(f"{len(blank)} scans, such as {blank[0]}, have no label.")
+    finding = Finding("warning", f"Left out {len(blank)} scan(s) with no label.", blank)
+    return cohort.take(labelled).with_findings(finding)
+
+
+def _with_boxes_for_all_or_none(cohort: Cohort) -> Cohort:
+    """Drop the boxes if some scans lack one, since having a box could give the class away."""
+    boxed = cohort.has("box")
+    if boxed.all() or not boxed.any():
+        return cohort
+    text = (
+        f"{(~boxed).sum()} of {len(cohort)} scans have no box. Whether a scan has one could give "
+        "its class away, so no box is used and every lesion is searched for. To use the boxes, "
+        "give one for every scan."
+    )
+    finding = Finding("warning", text, cohort.names(~boxed))
+    return cohort.with_columns(box=None).with_findings(finding)

@@ -1,0 +1,68 @@
+"""Describe a cohort class by class, as the first table of a paper does."""
+
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+
+from braincad.cohort.cohort import Cohort, CovariateKind
+from braincad.errors import listing
+from braincad.report.records import ClassSummary, CohortSummary
+
+_FEW_VALUES = 4  # A covariate with no more values than this is tallied, even if it is a number.
+
+
+def summarise(cohort: Cohort) -> CohortSummary:
+    """Count and describe the scans of a cohort that has been read and grouped."""
+    return CohortSummary(
+        name=cohort.name,
+        simulated=cohort.simulated,
+        scans=len(cohort),
+        volumes=int(np.sum(cohort["n_slices"] > 1)),
+        patients=len(np.unique(cohort["fold_group"])),
+        patients_estimated=bool(cohort["estimated"].any()),
+        masks=int(cohort.has("mask").sum()),
+        classes={
+            label: _summarise_class(cohort.take(cohort["label"] == label))
+            for label in cohort.classes
+        },
+    )
+
+
+def _summarise_class(cohort: Cohort) -> ClassSummary:
+    one_for_each_patient = cohort.covariates[~cohort.table["fold_group"].duplicated()]
+    sizes = Counter(
+        f"{columns} × {rows} × {slices}" if slices > 1 else f"{columns} × {rows}"
+        for columns, rows, slices in cohort[["n_columns", "n_rows", "n_slices"]].tolist()
+    )
+    return ClassSummary(
+        scans=len(cohort),
+        patients=len(one_for_each_patient),
+        covariates={
+            name: _describe(one_for_each_patient[name], kind)
+            for name, kind in cohort.schema.covariates.items()
+        },
+        formats=dict(Counter(source.format for source in cohort["source"]).most_common()),
+        sizes=dict(sizes.most_common()),
+    )
+
+
+def _describe(values: pd.Series, kind: CovariateKind) -> str:
+    """Give the mean, deviation and range of a measurement, or a tally of a few values."""
+    known = values.dropna()
+    counts = Counter(known)
+    if kind == "continuous" and len(counts) > _FEW_VALUES:
+        parts = [f"{known.mean():.4g} ± {known.std():.3g} ({known.min():.4g} to {known.max():.4g})"]
+    elif len(counts) > max(_FEW_VALUES, len(known) / 2):
+        parts = [f"{len(counts)} different values"]  # They may be names, which stay out of reports.
+    else:
+        tally = [f"{level_name(value)}: {count}" for value, count in counts.most_common()]
+        parts = [listing(tally, limit=5)] if tally else []
+    if len(known) < len(values):
+        parts.append(f"{len(values) - len(known)} blank")
+    return "; ".join(parts)
+
+
+def level_name(value: str | float) -> str:
+    """Write one value of a covariate as reports show it."""
+    return value if isinstance(value, str) else f"{value:g}"

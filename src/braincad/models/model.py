@@ -1,0 +1,306 @@
+"""The trained model, as users hold it: applying it to new scans, saving it and opening it."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from braincad.cohort.cohort import Cohort, Entry
+from braincad.cohort.loading import ScansLike, load_scans
+from braincad.errors import Finding, InputError, listing
+from braincad.io.scan import Box, Mask
+from braincad.io.source import ScanSource
+from braincad.io.writing import file_stems
+from braincad.models.evidence import COSTLY_MAPS, MapRequest, evidence_maps
+from braincad.models.method import Output
+from braincad.models.model_file import read_model, write_model
+from braincad.models.parts import ModelParts
+from braincad.models.predictions import measure_masks, prediction_tables
+from braincad.models.tasks import ClassificationTask, LabelTask
+from braincad.qc.measurements import APPEARANCE
+from braincad.qc.pictures import mask_gallery, registration_gallery
+from braincad.qc.reading import read_cohort
+from braincad.report.records import GIVEN_LOCATION, Card, Pictures
+from braincad.report.wording import and_list, percent, with_interval
+from braincad.results import Prediction, VolumeMap
+from braincad.runtime.workers import map_tasks
+from braincad.segmentation.metrics import MeasuredMask
+from braincad.stats.intervals import Estimate
+
+# One task scores this many rows of features, or fewer slices if the method has to read them.
+_BATCH_ROWS, _BATCH_SLICES = 256, 64
+_PICTURED_SCANS = 48
+
+
+class Examination(NamedTuple):
+    """All that a model says about one scan. One that was trained on masks alone gives no class."""
+
+    probabilities: dict[str, float]
+    predicted: str
+    unfamiliar: bool
+    map: np.ndarray  # The evidence for the predicted class, on the scan's own grid.
+    mask: Mask | None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model(ModelParts):
+    """A trained model. `train` and `load_model` make one, and printing it describes it.
+
+    Attributes
+    ----------
+    method : str
+        The name of the method that was fitted.
+    task : Task
+        What it gives for a scan.
+    preprocessor : Preprocessor
+        How scans are turned into the standard slices that it was trained on.
+    findings : tuple of Finding
+        What the checks before training found. They are not saved with the model.
+    """
+
+    findings: tuple[Finding, ...] = ()
+
+    def __repr__(self) -> str:
+        origin = self.provenance
+        if not self.classes:
+            return f"{self.method} outlines lesions. It was trained on {origin.scans:,} scans."
+        location = f", {GIVEN_LOCATION}" if origin.given_location else ""
+        scans = "simulated scans" if origin.simulated else "scans"
+        people = "estimated patients" if origin.patients_estimated else "patients"
+        sentences = [
+            f"This {self.method} model chooses among {and_list(self.classes)}{location}.",
+            f"It was trained on {origin.scans:,} {scans} of {origin.patients:,} {people}.",
+        ]
+        if origin.per_scan and origin.per_patient:
+            sentences.append(
+                f"Its cross-validated balanced accuracy was {with_interval(origin.per_scan)} per "
+                f"scan and {with_interval(origin.per_patient)} per patient, where guessing gives "
+                f"{percent(1 / len(self.classes))}."
+            )
+        else:
+            sentences.append("It holds no score: train with --score to measure one.")
+        if origin.shortcuts:
+            sentences.append(f"In training, {and_list(origin.shortcuts)} alone gave away a class.")
+        return " ".join(sentences)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The classes among which it chooses. It has none if it was trained on masks alone."""
+        return self.task.classes if isinstance(self.task, ClassificationTask) else ()
+
+    @property
+    def score(self) -> Estimate | None:
+        """The cross-validated balanced accuracy per scan, if `train` was asked for it."""
+        return self.provenance.per_scan
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file, which holds no pickle.
+
+        Parameters
+        ----------
+        path : path
+            The file to write. An earlier model there is replaced.
+
+        Raises
+        ------
+        InputError
+            If `path` holds anything but a model or cannot be written, or if the model runs your
+            own estimator or function.
+        """
+        write_model(self, Path(path))
+
+    def load_scans(self, scans: ScansLike, **options: Any) -> Cohort:
+        """Load scans as `braincad.load_scans` does, by default with the model's DICOM series."""
+        if isinstance(scans, Cohort):
+            return scans
+        return load_scans(scans, **options | {"series": options.get("series") or self.series})
+
+    def predict(
+        self,
+        scans: ScansLike,
+        *,
+        maps: bool = False,
+        pictures: bool = True,
+        skip_bad: bool = False,
+        jobs: int | None = None,
+    ) -> Prediction:
+        """Give the probability of each class for new scans.
+
+        Parameters
+        ----------
+        scans : path, array, nibabel image, list of these, DataFrame or Cohort
+            Anything that `load_scans` takes.
+        maps : bool
+            Whether each 2D image gets an evidence map among the saved files, as each volume does.
+        pictures : bool
+            Whether to draw evidence maps and the report's pictures. Without them it is quicker.
+        skip_bad : bool
+            Whether to go on without the scans that cannot be used.
+        jobs : int, optional
+            The number of processes. By default there is one for each core.
+
+        Returns
+        -------
+        Prediction
+            The tables ``predictions`` and ``patients``, which ``save`` writes beside a report.
+
+        Raises
+        ------
+        InputError
+            If a scan cannot be read or does not suit the model, or if the model was trained on
+            masks alone.
+        """
+        if not isinstance(self.task, LabelTask):
+            raise InputError(
+                "This model was trained on masks alone. Use it with `segment --model`."
+            )
+        cohort, output = self._apply(scans, skip_bad, jobs)
+        by_scan, by_patient = prediction_tables(
+            cohort, self.task, output.values, method=self.method, unfamiliar=cohort["unfamiliar"]
+        )
+        masks = measure_masks(cohort, output.masks, jobs=jobs)
+        drawn = Pictures()
+        map_files: dict[str, VolumeMap | bytes] = {}
+        if pictures:
+            cards, map_files = self._draw_maps(cohort, output.values, by_scan, maps, jobs)
+            drawn = Pictures(
+                cards,
+                registrations=registration_gallery(cohort, jobs=jobs),
+                masks=mask_gallery(cohort.entries, masks),
+            )
+        return Prediction(
+            findings=cohort.findings,
+            pictures=drawn,
+            measured_masks=masks,
+            maps=map_files,
+            method=self.method,
+            about_model=" ".join([repr(self), *self.task.assumptions()]),
+            classes=self.classes,
+            predictions=by_scan,
+            patients=by_patient,
+        )
+
+    def segment(
+        self, scans: ScansLike, *, skip_bad: bool = False, jobs: int | None = None
+    ) -> tuple[Cohort, list[MeasuredMask]]:
+        """Give the usable scans and their masks. `braincad.segment` makes a report of them."""
+        if not self.provenance.segments:
+            raise InputError(
+                f"A {self.method} model draws no outlines. Train one with --method "
+                "lesion-guided, or leave out --model."
+            )
+        cohort, output = self._apply(scans, skip_bad, jobs)
+        if unfamiliar := tuple(cohort["image"][cohort["unfamiliar"]]):
+            text = f"{len(unfamiliar)} scan(s) are unlike the training scans: do not trust these."
+            cohort = cohort.with_findings(Finding("warning", text, unfamiliar))
+        return cohort, measure_masks(cohort, output.masks, jobs=jobs)
+
+    def examine(self, source: ScanSource, box: Box | None = None) -> Examination:
+        """Give one scan's probabilities with its evidence map and mask, for the viewer."""
+        one = Cohort.from_entries("scan", [Entry(source.name, source, box=box)])
+        cohort, output = self._apply(one, skip_bad=False, jobs=1)
+        best = int(output.values[0].argmax()) if self.classes else 0
+        scan = self.preprocessor.read(*cohort.boxed_sources[0])
+        return Examination(
+            dict(zip(self.classes, output.values[0].tolist(), strict=True)),
+            self.classes[best] if self.classes else "",
+            bool(cohort["unfamiliar"][0]),
+            scan.on_scan_grid(self.fitted.explain(scan, best)),
+            output.masks[0] if output.masks else None,
+        )
+
+    def _apply(self, scans: ScansLike, skip_bad: bool, jobs: int | None) -> tuple[Cohort, Output]:
+        """Give the usable scans, with a column ``unfamiliar``, and the bare outputs for them."""
+        cohort = self._with_boxes_as_trained(self.load_scans(scans))
+        extractor = self.fitted.extractor
+        cohort, store = read_cohort(
+            cohort,
+            [APPEARANCE],
+            [extractor] if extractor else [],
+            preprocessor=self.preprocessor,
+            n_contrasts=self.n_contrasts,
+            skip_bad=skip_bad,
+            jobs=jobs,
+        )
+        features = store.table(cohort, extractor, self.preprocessor)
+        if extractor:
+            batch = _BATCH_ROWS * len(features) // features.shape[0]
+        else:
+            batch = _BATCH_SLICES // int(cohort["n_slices"].max())
+        batches = features.batches(max(1, batch))
+        parts = list(map_tasks(self.fitted.predict, batches, jobs=jobs, title="Scoring"))
+        values = np.concatenate([part.values for part in parts])
+        if (unscored := np.isnan(values).any(axis=1)).any():
+            raise InputError(
+                f"The model gives no number for {cohort['image'][unscored][0]}, so it "
+                "is damaged. Copy it again from its source, or train it anew."
+            )
+        masks = tuple(mask for part in parts for mask in part.masks)
+        return cohort.with_columns(unfamiliar=self._unfamiliar(cohort)), Output(values, masks)
+
+    def _with_boxes_as_trained(self, cohort: Cohort) -> Cohort:
+        """Require boxes if training had them, and ignore them if training did."""
+        if self.provenance.given_location and not cohort.has("box").all():
+            raise InputError(
+                "This model was trained with boxes around the lesions, and "
+                f"{listing(cohort['image'][~cohort.has('box')])} have none. Give a table with the "
+                "columns x0, y0, x1 and y1."
+            )
+        return cohort.with_columns(box=None) if self.provenance.ignores_boxes else cohort
+
+    def _unfamiliar(self, cohort: Cohort) -> np.ndarray:
+        """Flag the scans that look unlike the training scans, or are of a kind that none was."""
+        seen = self.provenance
+        of_a_seen_kind = np.where(cohort["n_slices"] > 1, seen.volumes, seen.pictures)
+        distances = self.detector.distances(np.stack(list(cohort["appearance"])))
+        return (distances > 1) | ~of_a_seen_kind
+
+    def _draw_maps(
+        self,
+        cohort: Cohort,
+        outputs: np.ndarray,
+        table: pd.DataFrame,
+        save_all: bool,
+        jobs: int | None,
+    ) -> tuple[list[Card], dict[str, VolumeMap | bytes]]:
+        """Draw the report's cards, for the most doubtful scans, and the maps that are saved."""
+        most_doubtful = np.lexsort((outputs.max(axis=1), ~cohort["unfamiliar"]))
+        shown = most_doubtful[: COSTLY_MAPS if self.fitted.costly else _PICTURED_SCANS].tolist()
+        saved = np.flatnonzero((cohort["n_slices"] > 1) | save_all).tolist()
+        mapped, scans = sorted({*shown, *saved}), cohort.boxed_sources
+        requests = [
+            MapRequest(self.preprocessor, self.fitted, *scans[at], int(outputs[at].argmax()))
+            for at in mapped
+        ]
+        heatmaps, volumes = {}, {}
+        for at, evidence in zip(mapped, evidence_maps(requests, jobs=jobs), strict=True):
+            heatmaps[at], volumes[at] = evidence.heatmap(), evidence.on_scan
+
+        stems = file_stems(list(cohort["image"][saved]), [scans[at][0].stem for at in saved])
+        files = {stem: volumes[at] or heatmaps[at] for stem, at in zip(stems, saved, strict=True)}
+        rows = table.iloc[shown].to_dict("records")
+        return [Card(row, heatmaps[at]) for row, at in zip(rows, shown, strict=True)], files
+
+
+def load_model(path: str | os.PathLike[str]) -> Model:
+    """Open a model file, and check that it still gives the results that it was saved with.
+
+    Parameters
+    ----------
+    path : path
+        A file that `Model.save` or ``braincad train`` wrote, with this or an earlier release.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    InputError
+        If the file is missing, damaged or from a later release, or if it needs an extra that is
+        not installed.
+    """
+    return Model(**vars(read_model(Path(path))))

@@ -1,0 +1,62 @@
+"""What quality control measures on each scan. Each array becomes a column of the cohort."""
+
+import hashlib
+
+import numpy as np
+
+from braincad.features.extraction import Measurement
+from braincad.preprocessing.preprocessor import PreprocessedScan
+from braincad.qc import duplicates, out_of_distribution, patients
+from braincad.runtime.cache import Arrays
+
+SHAPE_COLUMNS = ["n_slices", "n_contrasts", "n_rows", "n_columns"]
+MARGIN_COLUMNS = ["margin_top", "margin_left", "margin_right"]  # As shares of the scan.
+REGISTRATION_COLUMNS = ["registration", "registration_match", "brain_coverage"]  # 0 if 2D.
+BACKGROUND_COLUMNS = ["background_mean", "background_spread", "background_flat"]
+
+
+def _geometry(scan: PreprocessedScan) -> Arrays:
+    """Measure the scan's shape, the margins around its head, and how its registration went."""
+    found = scan.registration
+    registration = (int(found.status), found.match, found.coverage) if found else (0, 0.0, 0.0)
+    names = [*SHAPE_COLUMNS, *MARGIN_COLUMNS, *REGISTRATION_COLUMNS]
+    values = [*scan.scan.slices()[0].shape, *scan.margins, *registration]
+    return {name: np.array([value]) for name, value in zip(names, values, strict=True)}
+
+
+def _background(scan: PreprocessedScan) -> Arrays:
+    """Measure the air around the head in the middle slice, relative to the head's brightness."""
+    stack, head = scan.first_contrast
+    _, rows, columns = scan.head_box
+    pixels = stack[len(stack) // 2]
+    above_and_below = pixels[: rows.start], pixels[rows.stop :]
+    beside = pixels[rows, : columns.start], pixels[rows, columns.stop :]
+    air = np.concatenate([part[::2, ::2] for part in above_and_below + beside], axis=None)
+    air = (air - head.background) / (head.median - head.background or 1)
+    values = (air.mean(), air.std(), np.mean(air <= 0)) if air.size else (0.0, 0.0, 1.0)
+    named = zip(BACKGROUND_COLUMNS, values, strict=True)
+    return {name: np.array([value], float) for name, value in named}
+
+
+def _screening(scan: PreprocessedScan) -> Arrays:
+    pixels = np.ascontiguousarray(scan.scan.slices()[0])
+    identity = {
+        "pixel_hash": np.frombuffer(hashlib.sha256(pixels.data).digest(), np.uint8),
+        "fingerprint": duplicates.fingerprint(scan.scan),
+    }
+    return _geometry(scan) | _background(scan) | identity
+
+
+def _appearance(scan: PreprocessedScan) -> Arrays:
+    return _geometry(scan) | {"appearance": out_of_distribution.appearance_descriptor(scan.scan)}
+
+
+def _patient_descriptor(scan: PreprocessedScan) -> Arrays:
+    return {"patient_descriptor": patients.descriptor(scan.scan)}
+
+
+# Every entry of the cache is a file, so the geometry is part of the next two rather than a third.
+GEOMETRY = Measurement("geometry", 1, _geometry)
+SCREENING = Measurement("screening", (1, duplicates.FINGERPRINT_VERSION), _screening)
+APPEARANCE = Measurement("appearance", (1, out_of_distribution.APPEARANCE_VERSION), _appearance)
+PATIENT_DESCRIPTOR = Measurement("patient", patients.DESCRIPTOR_VERSION, _patient_descriptor)

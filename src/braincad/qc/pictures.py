@@ -1,0 +1,230 @@
+"""Draw scans for reports, so that users can check by eye what was read, registered and segmented.
+
+Each function reads again the few scans that it shows, and gives JPEG files.
+"""
+
+import io
+from collections.abc import Sequence
+from functools import cache, partial
+
+import numpy as np
+from PIL import Image
+
+from braincad.cohort.cohort import Cohort, Entry
+from braincad.errors import ScanError
+from braincad.features.extraction import Measurement, process_scans
+from braincad.io.source import ScanSource
+from braincad.preprocessing.head import darken_backdrop, find_head
+from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
+from braincad.preprocessing.resampling import grid, resample
+from braincad.qc.reading import summarise_registrations
+from braincad.report.records import MASK_COLOURS, Card, MaskGallery, RegistrationGallery
+from braincad.runtime.cache import Arrays
+from braincad.runtime.workers import map_if_slow
+from braincad.segmentation import regions
+from braincad.segmentation.metrics import MeasuredMask
+
+THUMBNAIL_SIZE = 160
+
+_CONTACT_SHEET_SCANS = 72
+_MEAN_IMAGE_SCANS, _MEAN_IMAGE_SIZE = 60, 192
+_TYPICAL_MASKS = 8
+_OVERLAY_SIZE = 384
+
+_MAX_REGISTRATIONS = 60
+_PANEL_SIZE, _PANEL_PIXEL_MM = 150, 1.5
+_PANEL_CENTRE = np.array([10.0, -18.0, 14.0])  # In MNI space. All three planes cut the ventricles.
+_PANEL_AXES = (  # The directions of the columns and rows: axial, coronal and sagittal.
+    ([-1, 0, 0], [0, -1, 0]),
+    ([-1, 0, 0], [0, 0, -1]),
+    ([0, -1, 0], [0, 0, -1]),
+)
+_BRAIN_COLOUR, _VENTRICLE_COLOUR = (255, 150, 30), (40, 200, 255)
+
+
+def jpeg(pixels: np.ndarray) -> bytes:
+    """Encode a grey or RGB image whose values run from 0 to 255."""
+    file = io.BytesIO()
+    Image.fromarray(pixels.astype(np.uint8)).save(file, "JPEG", quality=88)
+    return file.getvalue()
+
+
+def for_display(pixels: np.ndarray) -> np.ndarray:
+    """Scale a standard slice to run from 0 to 255, with its brightest few pixels clipped."""
+    return (255 * pixels / (np.percentile(pixels, 99.5) or 1)).clip(0, 255)
+
+
+def evenly_spaced(count: int, limit: int) -> list[int]:
+    """Pick up to `limit` indices below `count`, evenly spaced from the first to the last."""
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(int).tolist()
+
+
+def thumbnail(preprocessor: Preprocessor, source: ScanSource) -> bytes:
+    """Draw the middle standard slice of a scan."""
+    return jpeg(for_display(_middle_slice(preprocessor, source, THUMBNAIL_SIZE)))
+
+
+def mean_image(cohort: Cohort, preprocessor: Preprocessor) -> np.ndarray:
+    """Average the middle standard slices of a sample of the cohort."""
+    sources = cohort["source"][evenly_spaced(len(cohort), _MEAN_IMAGE_SCANS)]
+    return np.mean([_middle_slice(preprocessor, each, _MEAN_IMAGE_SIZE) for each in sources], 0)
+
+
+def contact_sheet(cohort: Cohort, preprocessor: Preprocessor, *, jobs: int | None) -> list[Card]:
+    """Draw some scans of each class as a model will see them."""
+    n_each = int(np.clip(_CONTACT_SHEET_SCANS // len(cohort.classes), 2, 12))
+    shown: list[Entry] = []
+    for label in cohort.classes:
+        members = np.flatnonzero(cohort["label"] == label)
+        shown += [cohort.entries[at] for at in members[evenly_spaced(len(members), n_each)]]
+    sources = [entry.source for entry in shown]
+    drawn = map_if_slow(partial(thumbnail, preprocessor), sources, jobs=jobs, title="Drawing")
+    return [
+        Card({"image": entry.image, "label": entry.label, "patient": entry.patient}, picture)
+        for entry, picture in zip(shown, drawn, strict=True)
+    ]
+
+
+def _middle_slice(preprocessor: Preprocessor, source: ScanSource, size: int) -> np.ndarray:
+    slices = preprocessor.read(source).slices(size)
+    return slices[len(slices) // 2, 0]
+
+
+def registration_gallery(cohort: Cohort, *, jobs: int | None) -> RegistrationGallery | None:
+    """Draw the worst registrations under the template's outline. Without volumes, give None."""
+    volumes = summarise_registrations(cohort)
+    if not volumes:
+        return None
+    worst = sorted(
+        volumes,
+        key=lambda at: (not volumes[at].status.problem, volumes[at].match, volumes[at].image),
+    )[:_MAX_REGISTRATIONS]
+    drawn = process_scans(
+        [(source, None) for source in cohort["source"][worst]],
+        Preprocessor(),
+        measurements=[Measurement("registration picture", 1, _draw_registration)],
+        jobs=jobs,
+    )
+    pictures = [
+        (volumes[at], result.measured["jpeg"].tobytes())
+        for at, result in zip(worst, drawn, strict=True)
+        if not isinstance(result, ScanError)
+    ]
+    return RegistrationGallery(list(volumes.values()), pictures)
+
+
+def _draw_registration(scan: PreprocessedScan) -> Arrays:
+    """Draw three planes through a volume. A failure is shown as its file has it, unmarked."""
+    stack, head = scan.first_contrast
+    voxels = (stack.T - head.background) / (head.bright - head.background or 1)
+    found = scan.registration if scan.registration and not scan.registration.failed else None
+    planes = _three_planes(voxels, found.affine if found else _fit_head_into_panel(scan))
+    picture = np.dstack([255 * planes.clip(0, 1) ** 0.8] * 3)
+    if found:
+        for colour, border in _template_borders().items():
+            picture[border] = colour
+    return {"jpeg": np.frombuffer(jpeg(picture), np.uint8)}
+
+
+def _fit_head_into_panel(scan: PreprocessedScan) -> np.ndarray:
+    """Make an affine like a registration's, which only scales and centres the head."""
+    box = scan.head_box[::-1]
+    steps = 1.2 * regions.lengths(box) * [-1, -1, 1] / (_PANEL_SIZE * _PANEL_PIXEL_MM)
+    return grid(steps, regions.centre(box) - steps * _PANEL_CENTRE)
+
+
+def _three_planes(voxels: np.ndarray, mni_to_voxels: np.ndarray) -> np.ndarray:
+    """Resample the axial, coronal and sagittal panels, and put them side by side."""
+    voxels = np.asfortranarray(voxels)  # This is SimpleITK's order, so it is copied only once.
+    panels = []
+    for columns, rows in _PANEL_AXES:
+        to_mni = np.eye(4)
+        to_mni[:3, :3] = _PANEL_PIXEL_MM * np.column_stack([columns, rows, np.cross(columns, rows)])
+        to_mni[:3, 3] = _PANEL_CENTRE - to_mni[:3, :3] @ [_PANEL_SIZE / 2, _PANEL_SIZE / 2, 0]
+        panel = resample(voxels, mni_to_voxels @ to_mni, (_PANEL_SIZE, _PANEL_SIZE, 1))
+        panels.append(panel[..., 0].T)
+    return np.hstack(panels)
+
+
+@cache
+def _template_borders() -> dict[tuple[int, int, int], np.ndarray]:
+    """Trace the template's brain and ventricles in the three panels, by their colours."""
+    from skimage.segmentation import find_boundaries
+
+    from braincad.preprocessing.template import template
+
+    atlas = template()
+    to_voxels = np.linalg.inv(atlas.affine)
+    outside = _three_planes(atlas.outside, to_voxels)  # In millimetres from the brain's surface.
+    tissue = _three_planes(atlas.grey + atlas.white, to_voxels)
+    return {
+        _BRAIN_COLOUR: find_boundaries(outside < 0, mode="outer"),
+        _VENTRICLE_COLOUR: find_boundaries((tissue < 0.4) & (outside < -22), mode="outer"),
+    }
+
+
+def mask_gallery(
+    entries: Sequence[Entry], masks: Sequence[MeasuredMask], n_worst: int = _TYPICAL_MASKS
+) -> MaskGallery | None:
+    """Draw the `n_worst` masks on their scans, and a few of the rest. Without masks, give None."""
+    if not masks:
+        return None
+    ranked = sorted(zip(entries, masks, strict=True), key=lambda pair: pair[1].rank)
+    worst, rest = ranked[:n_worst], ranked[n_worst:]
+    # The first of the rest is hardly better than the worst, so it is the one to leave out.
+    typical = [rest[at] for at in evenly_spaced(len(rest), _TYPICAL_MASKS + 1)[-_TYPICAL_MASKS:]]
+    return MaskGallery(
+        [(mask, _draw_mask(entry, mask)) for entry, mask in worst],
+        [(mask, _draw_mask(entry, mask)) for entry, mask in typical],
+    )
+
+
+def _draw_mask(entry: Entry, measured: MeasuredMask) -> bytes:
+    """Draw a close-up of a mask, with its prompt and reference, on the slice that shows most."""
+    from scipy.ndimage import binary_erosion
+
+    scan = entry.source.read()
+    layers = {"prompt": measured.prompt.paint(scan)} if measured.prompt else {}
+    if entry.mask:
+        layers["reference"] = entry.mask.read(scan).voxels
+    layers["outline"] = measured.mask.voxels
+    stacks = {name: regions.as_slices(voxels, scan) for name, voxels in layers.items()}
+    slices, pixel_size = scan.slices()
+    areas = (stack.sum(axis=(1, 2)) for stack in reversed(stacks.values()))  # The mask's first.
+    level = next((int(area.argmax()) for area in areas if area.any()), len(slices) // 2)
+
+    image = darken_backdrop(slices[level, measured.contrast])
+    head = find_head(image)
+    marked = np.any([stack[level] for stack in stacks.values()], axis=0)
+    window = _close_up_window(marked, head.box, np.array(pixel_size))
+    grey = (_close_up(image, window) - head.background) / (head.bright - head.background or 1)
+    picture = np.dstack([255 * grey.clip(0, 1)] * 3)
+    for name, stack in stacks.items():
+        inside = _close_up(stack[level], window) > 0.4
+        border = inside & ~binary_erosion(inside, iterations=2 if name == "prompt" else 3)
+        picture[border] = MASK_COLOURS[name]
+    return jpeg(picture)
+
+
+def _close_up_window(
+    marked: np.ndarray, head: regions.Region, pixel_size: np.ndarray
+) -> tuple[float, ...]:
+    """Find a square around what is marked, with enough of the head to tell where it lies."""
+    region = regions.bounding_box(marked) if marked.any() else head
+    head_side = 1.05 * (regions.lengths(head) * pixel_size).max()
+    side = (regions.lengths(region) * pixel_size).max()
+    half = max(np.clip(1.8 * side, head_side / 2, head_side), side) / pixel_size / 2
+    centre = regions.centre(region) + 0.5
+    (top, left), (bottom, right) = centre - half, centre + half
+    return left, top, right, bottom
+
+
+def _close_up(plane: np.ndarray, window: tuple[float, ...]) -> np.ndarray:
+    close_up = Image.fromarray(np.ascontiguousarray(plane, np.float32)).transform(
+        (_OVERLAY_SIZE, _OVERLAY_SIZE),
+        Image.Transform.EXTENT,
+        window,
+        Image.Resampling.BILINEAR,
+        fillcolor=float(plane.min()),
+    )
+    return np.asarray(close_up)

@@ -1,0 +1,213 @@
+"""Read a cohort's scans: refuse those that cannot be used, and keep what the others give."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from braincad.cohort.cohort import Cohort
+from braincad.errors import Finding, InputError, ScanError, listing
+from braincad.features.extraction import Measurement, ScanOutputs, extract_table, process_scans
+from braincad.features.extractor import Extractor
+from braincad.features.table import FeatureTable, TableBuilder
+from braincad.io.source import MaskSource, ScanSource
+from braincad.preprocessing.preprocessor import Preprocessor
+from braincad.preprocessing.registration import RegistrationStatus
+from braincad.qc.measurements import MARGIN_COLUMNS, REGISTRATION_COLUMNS, SHAPE_COLUMNS
+from braincad.report.records import RegistrationSummary
+from braincad.runtime.cache import Cache
+from braincad.runtime.workers import map_batches
+
+_MIN_COVERAGE = 0.8  # A volume that holds less of the brain than this is reported.
+_PILOT_SCANS = 16  # This many are enough to guess whether a cohort lies in a common frame.
+
+
+class FeatureStore:
+    """The feature tables of one cohort, from which its subsets and its folds take their rows."""
+
+    def __init__(
+        self,
+        cohort: Cohort,
+        preprocessor: Preprocessor,
+        tables: dict[Extractor, FeatureTable],
+        jobs: int | None,
+    ) -> None:
+        self._cohort = cohort
+        self._jobs = jobs
+        self._tables = {extractor: {preprocessor: table} for extractor, table in tables.items()}
+
+    def table(
+        self, cohort: Cohort, extractor: Extractor | None, preprocessor: Preprocessor
+    ) -> FeatureTable:
+        """Return the features of `cohort`, which holds any of the scans in any order.
+
+        They are extracted again only if `preprocessor` would give other slices than those so far.
+        """
+        if extractor is None:
+            return FeatureTable.of_sources(tuple(cohort["source"]))
+        tables = self._tables[extractor]
+        if preprocessor not in tables:
+            tables[preprocessor] = self._reuse_or_extract(extractor, preprocessor)
+        return tables[preprocessor].take(self._cohort.table.index.get_indexer(cohort.table.index))
+
+    def _reuse_or_extract(self, extractor: Extractor, preprocessor: Preprocessor) -> FeatureTable:
+        shapes, margins = self._cohort[SHAPE_COLUMNS], self._cohort[MARGIN_COLUMNS]
+        for other, table in self._tables[extractor].items():
+            if extractor.uses_boxes or other.agrees_with(preprocessor, shapes, margins):
+                return table
+        return extract_table(self._cohort.boxed_sources, preprocessor, extractor, jobs=self._jobs)
+
+
+def read_cohort(
+    cohort: Cohort,
+    measurements: Sequence[Measurement],
+    extractors: Sequence[Extractor] = (),
+    *,
+    preprocessor: Preprocessor | None = None,
+    n_contrasts: int | None = None,
+    skip_bad: bool,
+    jobs: int | None,
+) -> tuple[Cohort, FeatureStore]:
+    """Measure every scan and extract its features, in one pass.
+
+    A scan is bad if it cannot be read, or if it has not `n_contrasts` contrasts: by default, as
+    many as most of the cohort. The cohort that is returned has a column for each array of the
+    `measurements`, which must include the geometry, and the column ``digest``.
+    """
+    Cache().bound()
+    if preprocessor is None:
+        preprocessor = _guess_preprocessor(cohort) if extractors else Preprocessor()
+    results = process_scans(
+        cohort.boxed_sources,
+        preprocessor,
+        measurements=measurements,
+        extractors=extractors,
+        jobs=jobs,
+        title="Reading scans",
+    )
+    # Rows differ in length with the number of contrasts, so each number is gathered apart.
+    outputs: dict[int, dict[int, ScanOutputs]] = defaultdict(dict)
+    builders: dict[int, list[TableBuilder]] = defaultdict(
+        lambda: [TableBuilder() for _ in extractors]
+    )
+    problems = {}
+    for index, result in enumerate(results):
+        if isinstance(result, ScanError):
+            problems[index] = str(result)
+            continue
+        count = int(result.measured["n_contrasts"][0])
+        outputs[count][index] = result._replace(rows=[])
+        for builder, rows in zip(builders[count], result.rows, strict=True):
+            builder.add(rows)
+
+    wanted = n_contrasts or max(sorted(outputs), key=lambda count: len(outputs[count]), default=1)
+    usable = outputs.pop(wanted, {})
+    whose = "the model takes" if n_contrasts else "most scans have"
+    for count, others in outputs.items():
+        for index in others:
+            image = cohort.entries[index].image
+            problems[index] = f"{image} has {count} contrast(s), but {whose} {wanted}."
+    left_out = report_bad_scans([problems[at] for at in sorted(problems)], len(cohort), skip_bad)
+
+    cohort = cohort.take(np.array(list(usable))).with_columns(**_columns(list(usable.values())))
+    cohort = cohort.with_findings(*left_out, *_registration_findings(cohort))
+    tables = [builder.finish() for builder in builders[wanted]]
+    return cohort, FeatureStore(
+        cohort, preprocessor, dict(zip(extractors, tables, strict=True)), jobs
+    )
+
+
+def report_bad_scans(causes: Sequence[str], total: int, skip_bad: bool) -> tuple[Finding, ...]:
+    """Refuse all the bad scans at once or, if they may be skipped and others remain, note them."""
+    if not causes:
+        return ()
+    others_remain = len(causes) < total
+    if skip_bad and others_remain:
+        text = f"Left out {len(causes)} scan(s) that cannot be used."
+        return (Finding("warning", text, tuple(causes)),)
+    lines = listing(causes, limit=200, separator="\n  ")
+    advice = "\nMend or remove them, or pass --skip-bad." if others_remain else ""
+    raise InputError(f"{len(causes)} of {total} scans cannot be used:\n  {lines}{advice}")
+
+
+def unusable_masks(cohort: Cohort, *, jobs: int | None) -> list[Finding]:
+    """Read every reference mask, and report those that cannot be put on their scans."""
+    masked = cohort.take(cohort.has("mask"))[["source", "mask"]].tolist()
+    size = len(masked) // 30 + 1
+    results = map_batches(_mask_problem, masked, size=size, jobs=jobs, title="Reading masks")
+    if problems := tuple(sorted(filter(None, results))):
+        return [Finding("warning", f"{len(problems)} mask(s) cannot be used.", problems)]
+    return []
+
+
+def fit_preprocessor(cohort: Cohort, scans: np.ndarray | slice = slice(None)) -> Preprocessor:
+    """Fit the preprocessing to the measured geometry of some `scans`, or of them all."""
+    return Preprocessor.fit(cohort[SHAPE_COLUMNS][scans], cohort[MARGIN_COLUMNS][scans])
+
+
+def summarise_registrations(cohort: Cohort) -> dict[int, RegistrationSummary]:
+    """Tell how the registration of each volume went, by its position in the cohort."""
+    return {
+        index: RegistrationSummary(image, RegistrationStatus(status), match, coverage)
+        for index, (image, status, match, coverage) in enumerate(
+            cohort[["image", *REGISTRATION_COLUMNS]]
+        )
+        if status
+    }
+
+
+def _mask_problem(sources: tuple[ScanSource, MaskSource]) -> str | None:
+    source, mask = sources
+    try:
+        mask.read(source.read())
+    except ScanError as error:
+        return str(error)
+    return None
+
+
+def _guess_preprocessor(cohort: Cohort) -> Preprocessor:
+    """Guess from a few scans what the folds will fit. A wrong guess only costs a second pass."""
+    shapes, margins = [], []
+    for source in cohort["source"][:: max(1, len(cohort) // _PILOT_SCANS)]:
+        if source.takes_orientation:
+            return Preprocessor()
+        try:
+            scan = Preprocessor().read(source)
+        except ScanError:
+            continue  # The pass itself reports it.
+        if not scan.scan.is_picture:
+            return Preprocessor()
+        shapes.append(scan.scan.slices()[0].shape)
+        margins.append(scan.margins)
+    return Preprocessor.fit(np.array(shapes), np.array(margins)) if shapes else Preprocessor()
+
+
+def _columns(outputs: Sequence[ScanOutputs]) -> dict[str, list | np.ndarray]:
+    """Turn measurements into columns: of numbers where a scan has one, and else of arrays."""
+    columns: dict[str, list | np.ndarray] = {"digest": [each.digest for each in outputs]}
+    for name, first in outputs[0].measured.items():
+        cells = [each.measured[name] for each in outputs]
+        columns[name] = np.concatenate(cells) if first.size == 1 else cells
+    return columns
+
+
+def _registration_findings(cohort: Cohort) -> Iterator[Finding]:
+    volumes = summarise_registrations(cohort).values()
+    failed, partial = [], []
+    for volume in volumes:
+        if volume.status.problem:
+            failed.append(f"{volume.image}: {volume.status.problem}")
+        elif volume.coverage < _MIN_COVERAGE:
+            partial.append(f"{volume.image}: {volume.coverage:.0%} of the brain")
+    if failed:
+        yield Finding(
+            "warning",
+            f"{len(failed)} of {len(volumes)} volume(s) could not be aligned "
+            "to the MNI template. They are only cropped to the head, so they do not compare with "
+            "aligned volumes. See their pictures in the report: if a head lies the wrong way, "
+            "pass --orientation.",
+            tuple(failed),
+        )
+    if partial:
+        text = f"{len(partial)} volume(s) hold only part of the brain. The rest is not scored."
+        yield Finding("warning", text, tuple(partial))

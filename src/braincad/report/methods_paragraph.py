@@ -1,0 +1,81 @@
+"""The methods paragraph of an evaluation, to paste into a paper."""
+
+from collections.abc import Iterator
+
+from braincad.features.table import POOLED_SLICES
+from braincad.preprocessing.registration import SLAB_MM
+from braincad.report.records import CohortSummary, EvaluationRecord
+from braincad.report.wording import and_list
+
+
+def methods_paragraph(record: EvaluationRecord) -> str:
+    """Describe the data, the methods and the validation, in the past tense."""
+    return " ".join([*_data(record), *_methods(record), *_validation(record)])
+
+
+def _cohort(cohort: CohortSummary) -> str:
+    classes = "; ".join(f"{name}: {each.patients}" for name, each in cohort.classes.items())
+    scans = "simulated scans" if cohort.simulated else "scans"
+    return f"{cohort.scans:,} {scans} of {cohort.patients:,} {cohort.people} ({classes})"
+
+
+def _data(record: EvaluationRecord) -> Iterator[str]:
+    yield f"We analysed {_cohort(record.cohort)} with braincad {record.versions['braincad']}."
+    if record.patients_estimated:
+        yield "Missing patient identities were estimated from image similarity, without labels."
+    native = record.preprocessing == "native"
+    framing = "kept in their common frame" if native else "cropped to the head"
+    yield f"Scans were {framing} and scaled by their median tissue intensity."
+    if record.cohort.volumes:
+        yield (
+            "Volumes whose affine alignment to the MNI152 2009a template succeeded were instead "
+            f"corrected for bias, masked to the brain and cut into {SLAB_MM} mm axial slices. A "
+            f"volume's score for each class was the mean of its {POOLED_SLICES} highest slice "
+            "scores."
+        )
+
+
+def _methods(record: EvaluationRecord) -> Iterator[str]:
+    if len(record.methods) > 1:
+        yield f"We compared {len(record.methods)} methods on the same folds."
+    for result in record.detailed:
+        yield f"The method {result.method} had these steps: {'; '.join(result.stages)}."
+        if result.given_location:
+            yield "It was given a box around each lesion."
+
+
+def _validation(record: EvaluationRecord) -> Iterator[str]:
+    design = record.design
+    unit = "image" if design.split_by == "image" else record.people[:-1]
+    scheme = {
+        "cross-validation": f"stratified {design.folds}-fold cross-validation",
+        "given folds": f"cross-validation on {design.folds} predefined folds",
+        "leave-one-out": f"leave-one-{unit}-out cross-validation",
+        "hold-out": f"a stratified hold-out of {design.holdout or 0:.0%}",
+        "external test": "an external test set",
+    }[design.scheme]
+    repeated = f", repeated {design.repeats} times" if design.repeats > 1 else ""
+    yield f"Performance was measured by {scheme}, split by {unit}{repeated} (seed {design.seed})."
+    if record.test_cohort:
+        yield (
+            f"The test set held {_cohort(record.test_cohort)}, after the exclusion of "
+            f"{sum(record.excluded_from_test.values())} scans that overlapped the training set."
+        )
+    if design.split_by == "image":
+        yield "Patients thus lay on both sides, and the figures do not hold for new patients."
+    retrained = design.folds * design.repeats > 1
+    enlarged = ", enlarged to allow for the variation of training" if retrained else ""
+    weighed = "by their prevalence" if design.prevalence else "equally"
+    yield (
+        "All that was learned, tuning and probability calibration included, was fitted within each "
+        f"training set, with classes weighed {weighed}. A patient's prediction was the mean of "
+        "their scans' probabilities. "
+        f"The 95% intervals are Wilson intervals on the variance between patients{enlarged}."
+    )
+    if design.regressed_out:
+        yield (
+            f"We regressed {and_list(design.regressed_out)} out of the class scores, with "
+            "coefficients fitted on held-out training patients."
+        )
+    if design.permutations:
+        yield f"P-values come from {design.permutations} permutations of labels between patients."

@@ -1,0 +1,292 @@
+"""What reports are made from: plain records of figures, and pictures that are already drawn.
+
+As JSON, an `EvaluationRecord` is metrics.json, so the names of its fields are part of the contract.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from braincad.errors import Finding
+from braincad.preprocessing.registration import RegistrationStatus
+from braincad.report.wording import slug
+from braincad.segmentation.metrics import MeasuredMask
+from braincad.stats.classification import Scores
+from braincad.stats.diagnostics import Diagnostics
+from braincad.stats.intervals import Estimate
+
+NOT_VALID = "split by image: not valid for new patients"
+GIVEN_LOCATION = "given the lesion's location"
+# Orange and sky blue stay apart for colour-blind readers.
+MASK_COLOURS = {"prompt": (255, 255, 255), "reference": (86, 180, 233), "outline": (255, 159, 0)}
+
+_MAX_DETAILED_METHODS = 3  # Of more than this, only the best gets a section of its own.
+
+
+@dataclass(frozen=True)
+class ClassSummary:
+    """One class of a cohort, as the first table of a paper describes it."""
+
+    scans: int
+    patients: int
+    covariates: dict[str, str]  # Over patients: mean, deviation and range, or the commonest values.
+    formats: dict[str, int]
+    sizes: dict[str, int]
+
+
+@dataclass(frozen=True)
+class CohortSummary:
+    """A cohort in numbers."""
+
+    name: str
+    simulated: bool
+    scans: int
+    volumes: int
+    patients: int
+    patients_estimated: bool
+    masks: int
+    classes: dict[str, ClassSummary]
+
+    @property
+    def people(self) -> str:
+        """What to call its groups of scans."""
+        return "estimated patients" if self.patients_estimated else "patients"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What a possible shortcut scores alone, on the same folds as the methods."""
+
+    name: str
+    kind: Literal["covariate", "file", "background", "boxes"]
+    per_scan: Scores
+    per_patient: Scores
+
+    @property
+    def subject(self) -> str:
+        """What a sentence calls it."""
+        return f"the column '{self.name}'" if self.kind == "covariate" else self.name
+
+    @property
+    def revealed_classes(self) -> dict[str, float]:
+        """The AUC of each class that it picks out well, which is the mark of a strong shortcut."""
+        aucs = {name: scores.auc for name, scores in self.per_scan.classes.items()}
+        return {
+            name: auc.value
+            for name, auc in aucs.items()
+            if auc and auc.value >= 0.85 and auc.low > 0.6
+        }
+
+
+@dataclass(frozen=True)
+class CheckRecord:
+    """What `check` found."""
+
+    cohort: CohortSummary
+    findings: tuple[Finding, ...]
+    baselines: tuple[Baseline, ...]
+
+
+@dataclass(frozen=True)
+class Design:
+    """How an evaluation was set up."""
+
+    scheme: str  # Cross-validation, given folds, leave-one-out, hold-out or external test.
+    split_by: str
+    folds: int
+    repeats: int
+    holdout: float | None
+    permutations: int
+    regressed_out: list[str]
+    positive: str | None
+    prevalence: dict[str, float] | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Performance:
+    """One method's scores under one way of splitting the cohort."""
+
+    split_by: str  # "patient", "image", or "merged" for estimated patients merged further.
+    valid_for_new_patients: bool
+    per_scan: Scores
+    per_patient: Scores
+
+
+@dataclass(frozen=True)
+class Subgroup:
+    """One method's scores among the patients with one value, or range, of a covariate."""
+
+    covariate: str
+    name: str
+    patients: int
+    per_scan: Scores
+
+
+@dataclass(frozen=True)
+class MethodResult(Performance):
+    """All the figures of one method."""
+
+    method: str
+    stages: list[str]  # Its steps, in words.
+    given_location: bool  # Whether boxes around the lesions were an input.
+    optimistic: bool  # Whether it was picked as the best of several, on these same folds.
+    without_rare_classes: Scores | None
+    other_splits: list[Performance]
+    subgroups: list[Subgroup]
+    outline_scores: dict[str, float]  # Means over the scans whose reference mask holds a lesion.
+    permutation_p: float | None
+    training_seconds: float  # For one fold, tuning included.
+    prediction_seconds: float  # For one scan, from its features.
+    roc: dict[str, list[float]]  # True positive rates, at false positive rates of 0, 0.01 ... 1.
+    calibration: list[list[float]]  # Pairs of a mean confidence and the share that was right.
+    folds: list[Diagnostics]
+
+    @property
+    def caveats(self) -> list[str]:
+        """The phrases that must go wherever its score goes."""
+        applies = {
+            NOT_VALID: not self.valid_for_new_patients,
+            GIVEN_LOCATION: self.given_location,
+            "best of several: optimistic": self.optimistic,
+        }
+        return [text for text in applies if applies[text]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """The balanced accuracy of `method` minus that of `other`, on the same folds."""
+
+    method: str
+    other: str
+    per_scan: Estimate
+    per_patient: Estimate
+
+
+@dataclass(frozen=True)
+class EvaluationRecord:
+    """What `evaluate` found."""
+
+    cohort: CohortSummary
+    test_cohort: CohortSummary | None
+    excluded_from_test: dict[str, int]  # The scans of each class that overlapped the training set.
+    classes: list[str]
+    rare_classes: list[str]
+    findings: tuple[Finding, ...]
+    design: Design
+    preprocessing: str  # "crop" if 2D images were cropped to the head, and else "native".
+    suite: str | None
+    methods: list[MethodResult]
+    differences: list[Difference]
+    baselines: tuple[Baseline, ...]
+    feature_seconds: float  # For reading and checking all scans, and extracting their features.
+    versions: dict[str, str]
+
+    @property
+    def patients_estimated(self) -> bool:
+        """Whether any patient of either cohort was estimated."""
+        return any(each and each.patients_estimated for each in (self.cohort, self.test_cohort))
+
+    @property
+    def people(self) -> str:
+        """What to call the groups of scans that were kept apart."""
+        return "estimated patients" if self.patients_estimated else "patients"
+
+    @property
+    def best(self) -> MethodResult:
+        """The method with the highest balanced accuracy per scan."""
+        return max(self.methods, key=lambda result: result.per_scan.balanced_accuracy.value)
+
+    @property
+    def detailed(self) -> list[MethodResult]:
+        """The methods that get a section of their own."""
+        return self.methods if len(self.methods) <= _MAX_DETAILED_METHODS else [self.best]
+
+    def figure_name(self, result: MethodResult, plot: str) -> str:
+        """Name the file of one of a method's plots, without its suffix."""
+        if len(self.methods) == 1:
+            return plot
+        number = [each.method for each in self.methods].index(result.method) + 1
+        return f"{number}-{slug(result.method)}-{plot}"
+
+
+@dataclass(frozen=True)
+class Suite:
+    """A paper's comparison, as a table of methods.
+
+    Attributes
+    ----------
+    summary
+        What it compares.
+    cells
+        The method at each row and column. A plain list of methods has a single column.
+    varies
+        What changes from column to column.
+    folds
+        The number of outer folds that the paper used.
+    """
+
+    summary: str
+    cells: Mapping[tuple[str, str], str]
+    varies: str = ""
+    folds: int = 5
+
+    @property
+    def rows(self) -> list[str]:
+        """The titles of the rows."""
+        return list(dict.fromkeys(row for row, _ in self.cells))
+
+    @property
+    def columns(self) -> list[str]:
+        """The titles of the columns."""
+        return list(dict.fromkeys(column for _, column in self.cells))
+
+
+class RegistrationSummary(NamedTuple):
+    """How the registration of one volume went."""
+
+    image: str
+    status: RegistrationStatus
+    match: float
+    coverage: float
+
+
+class Card(NamedTuple):
+    """A JPEG of a scan, with the row of a table from which its caption is written."""
+
+    row: Mapping[str, Any]
+    jpeg: bytes
+
+
+class Explanations(NamedTuple):
+    """One method's mean evidence map for each class, and its most confident mistakes."""
+
+    class_maps: dict[str, bytes]
+    mistakes: list[Card]
+
+
+class RegistrationGallery(NamedTuple):
+    """Every volume's registration, and a JPEG of each of the worst."""
+
+    volumes: list[RegistrationSummary]
+    worst: list[tuple[RegistrationSummary, bytes]]
+
+
+class MaskGallery(NamedTuple):
+    """JPEGs of the masks that most need checking, and of an even sample of the others."""
+
+    worst: list[tuple[MeasuredMask, bytes]]
+    typical: list[tuple[MeasuredMask, bytes]]
+
+
+@dataclass(frozen=True, eq=False)
+class Pictures:
+    """All that a report shows of the scans themselves. A report leaves out what is missing."""
+
+    cards: list[Card] = field(default_factory=list)
+    explanations: Mapping[str, Explanations] = field(default_factory=dict)  # By method.
+    mean_image: np.ndarray | None = None  # Selected features are drawn on it.
+    registrations: RegistrationGallery | None = None
+    masks: MaskGallery | None = None

@@ -1,1 +1,0 @@
-"""Plain records of what was found."""

@@ -1,1 +1,0 @@
-"""Folds, searches, calibration, metrics and intervals."""
