@@ -33,7 +33,15 @@ def test_the_released_models_give_every_kind_with_exactly_its_fields():
         for node in objects(json.loads(migrate(header(path)["recipe"]))):
             assert set(node["fields"]) == set(KINDS[node["kind"]].attributes)
             seen.add(node["kind"])
-    assert set(KINDS) - seen == {"segmentation", "output", "mask", "grid", "stored-axes", "diagnostics", "trial"}
+    assert set(KINDS) - seen == {
+        "segmentation",
+        "output",
+        "mask",
+        "grid",
+        "stored-axes",
+        "diagnostics",
+        "trial",
+    }
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
-from braincad.features.catalogue import EXTRACTORS
 from cohorts import QUICK, easy_cohort, probabilities
 from sklearn.linear_model import LogisticRegression
 from typer.testing import CliRunner
@@ -20,6 +19,7 @@ from typer.testing import CliRunner
 import braincad
 from braincad.cli.app import app
 from braincad.errors import InputError
+from braincad.features.catalogue import EXTRACTORS
 from braincad.models import model_file
 from braincad.preprocessing import bias_field, views
 
@@ -263,6 +263,8 @@ def test_opening_a_slice_model_imports_nothing_heavy():
 
 def test_an_own_estimator_cannot_be_saved(table, tmp_path):
     method = braincad.make_method("pixels:size=8", "pca", LogisticRegression())
+    with pytest.warns(UserWarning, match="cannot be saved"):
+        model = braincad.train(table, method, jobs=1)
     with pytest.raises(InputError, match="evaluated but not saved"):
-        braincad.train(table, method, jobs=1).save(tmp_path / "model")
+        model.save(tmp_path / "model")
     assert not (tmp_path / "model").exists()

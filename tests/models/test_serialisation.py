@@ -4,17 +4,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from braincad.features.catalogue import parse_extractor
 
 from braincad.errors import InputError
 from braincad.estimators.predictors import Affine, Chain
+from braincad.features.catalogue import parse_extractor
 from braincad.io.scan import Mask, Scan
 from braincad.models import serialisation
 from braincad.models.method import Output
 from braincad.models.serialisation import KINDS, Kind, deserialise, serialise
 from braincad.stats.diagnostics import Diagnostics, Trial
 
-FOLD_KINDS = {"output", "mask", "grid", "stored-axes", "diagnostics", "trial"}  # No model file holds these.
+# No model file holds these.
+FOLD_KINDS = {"output", "mask", "grid", "stored-axes", "diagnostics", "trial"}
 
 
 def test_the_names_of_format_2_stay_as_they_are():

@@ -16,7 +16,7 @@ import safetensors.numpy
 from braincad.errors import InputError
 from braincad.io.scan import Box, Scan
 from braincad.models.migration import migrate
-from braincad.models.parts import ModelParts, Provenance
+from braincad.models.parts import ModelParts
 from braincad.models.serialisation import deserialise, serialise
 from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor, stack_to_voxels
@@ -26,8 +26,6 @@ from braincad.qc.out_of_distribution import appearance_descriptor
 from braincad.runtime.cache import Arrays
 from braincad.runtime.output import check_writable, write_file, writing_to
 from braincad.version import VERSION
-
-__all__ = ["FORMAT", "ModelParts", "Provenance", "check_model_path", "read_model", "write_model"]
 
 FORMAT = 2
 _MAX_CONTRASTS = 64  # A damaged file must not make the probe fill the memory.
