@@ -6,7 +6,6 @@ With no part named, all are run. benchmarks/evaluate.py does the timing.
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 import braincad
-from braincad.imaging.head import find_head
+from braincad.preprocessing.head import find_head
 
 METHODS = ("auto", "dwt+pca+svm")
 DESIGN_FOLDS = ("1", "2")
@@ -26,7 +25,7 @@ def cohort_in(data, name):
 
 
 def figshare(data):
-    result = braincad.evaluate(cohort_in(data, "figshare-tumours"), METHODS)
+    result = braincad.evaluate(cohort_in(data, "figshare-tumours"), METHODS, pictures=False)
     table = result.predictions.assign(right=lambda rows: rows.predicted == rows.label)
     designed = table.fold.astype(str).isin(DESIGN_FOLDS)
     sides = {"folds 1 and 2": table[designed], "folds 3 to 5": table[~designed], "all folds": table}
@@ -42,7 +41,7 @@ def padded(pixels, rng):
 
 
 def trimmed(pixels, rng):
-    """To between 2 pixels from the head and the whole margin, on each side."""
+    """Cut each margin to a random width, leaving at least 2 pixels beside the head."""
     (top, bottom), (left, right) = (
         (rng.integers(max(span.start - 2, 0) + 1), rng.integers(min(span.stop + 2, size), size + 1))
         for span, size in zip(find_head(pixels.astype(float)).box, pixels.shape, strict=True)
@@ -52,23 +51,23 @@ def trimmed(pixels, rng):
 
 def margins(data):
     cohort = cohort_in(data, "figshare-tumours")
-    training = cohort.with_entries([entry for entry in cohort.entries if entry.fold != "5"])
+    training = cohort.take(cohort["fold"] != "5")
     models = [braincad.train(training, method) for method in METHODS]
     files = [entry.source.files[0] for entry in cohort.entries if entry.fold == "5"]
-    before = [model.predict(files).predictions.predicted for model in models]
+    before = [model.predict(files, pictures=False).predictions.predicted for model in models]
     for change in (padded, trimmed):
         with TemporaryDirectory() as folder:
             rng = np.random.default_rng(0)
             changed = [Path(folder, file.name) for file in files]
             for file, target in zip(files, changed, strict=True):
                 Image.fromarray(change(np.asarray(Image.open(file)), rng)).save(target)
-            after = [model.predict(changed).predictions.predicted for model in models]
+            after = [model.predict(changed, pictures=False).predictions.predicted for model in models]
         shares = [f"{(old == new).mean():.1%}" for old, new in zip(before, after, strict=True)]
         yield f"figshare fold 5, predictions unchanged when {change.__name__}", shares
 
 
 def patient_aucs(cohort, **protocol):
-    result = braincad.evaluate(cohort, METHODS, **protocol)
+    result = braincad.evaluate(cohort, METHODS, pictures=False, **protocol)
     return [each.per_patient.auc for each in result.record.methods]
 
 
@@ -88,8 +87,8 @@ def shuffled(data):
     for seed in range(SHUFFLES):
         drawn = np.random.default_rng(seed).permutation(list(labels.values())).tolist()
         new = dict(zip(labels, drawn, strict=True))
-        entries = [replace(entry, label=new[entry.patient]) for entry in cohort.entries]
-        aucs = patient_aucs(cohort.with_entries(entries), folds=5, repeats=1)
+        relabelled = cohort.with_columns(label=[new[patient] for patient in cohort["patient"]])
+        aucs = patient_aucs(relabelled, folds=5, repeats=1)
         values.append([auc.value for auc in aucs])
     spans = [
         f"{np.mean(own):.2f} ({min(own):.2f} to {max(own):.2f})" for own in np.transpose(values)
