@@ -184,6 +184,8 @@ class Cohort:
         for name, values in columns.items():
             # pandas would store text with NaN for blanks, and an entry's blanks are None.
             is_object = name in Entry._fields and name != "estimated"
+            if values is None:
+                values = [None] * len(table)
             table[name] = pd.Series(values, index=table.index, dtype=object if is_object else None)
         return replace(self, table=table)
 
