@@ -20,9 +20,8 @@ from playwright.sync_api import Browser, Page, sync_playwright
 from threadpoolctl import threadpool_limits
 
 from braincad import imaging, load_scans
-from braincad.imaging.outlining import boxes
-from braincad.imaging.outlining.regions import as_slices
 from braincad.io.scan import Scan
+from braincad.segmentation.regions import Region, as_slices, bounding_box, loosen
 
 REPEATS = 11
 MARGIN = 24  # around a slice in its pane
@@ -46,6 +45,7 @@ STOPWATCH = """([type, selector]) => {
 
 @contextmanager
 def viewer(browser: Browser, scan: Path, out: Path) -> Iterator[Page]:
+    """Start a viewer on one scan, and yield its page once the scan is shown."""
     command = [sys.executable, "-m", "braincad", "serve", "--no-browser", "--quiet", "--port", "0"]
     with subprocess.Popen([*command, "--scans", scan, "--out", out], stdout=subprocess.PIPE) as run:
         try:
@@ -59,13 +59,15 @@ def viewer(browser: Browser, scan: Path, out: Path) -> Iterator[Page]:
 
 
 def timed(page: Page, event: str, changing: str, act: Callable[[], None]) -> list[float]:
+    """Time from `event` to the first and last change in the element `changing`, in ms."""
     page.wait_for_timeout(150)  # a person's pause, in which the last frame is finished
     page.evaluate(STOPWATCH, [event, changing])
     act()
     return page.evaluate("window.elapsed")
 
 
-def time_box(page: Page, shape: tuple[int, ...], box: boxes.Box) -> list[float]:
+def time_box(page: Page, shape: tuple[int, ...], box: Region) -> list[float]:
+    """Drag a box in the axial pane, time its segmentation, and undo it."""
     pane = page.locator("#axial canvas").bounding_box()
     corner, size = np.array([pane["x"], pane["y"]]), np.array([pane["width"], pane["height"]])
     scale = ((size - 2 * MARGIN) / shape[::-1]).min()
@@ -80,10 +82,11 @@ def time_box(page: Page, shape: tuple[int, ...], box: boxes.Box) -> list[float]:
 
 
 @threadpool_limits.wrap(1)
-def time_bare_call(scan: Scan, level: int, box: boxes.Box) -> float:
+def time_bare_call(scan: Scan, level: int, box: Region) -> float:
+    """Time the same segmentation without the viewer, in ms."""
     covered = np.zeros(scan.shape, bool)
     as_slices(covered, scan)[level][box] = True
-    x, y, z = boxes.bounding_box(covered)
+    x, y, z = bounding_box(covered)
     prompt = imaging.Prompt.box([x.start, y.start, x.stop, y.stop, z.start, z.stop])
     times = []
     for _ in range(5):
@@ -99,10 +102,11 @@ def report(action: str, times: Sequence[float], bare: str = "") -> None:
 
 
 def measure(browser: Browser, name: str, path: Path, lesion: np.ndarray, out: Path) -> None:
+    """Report the times to segment the lesion from its largest slice, and to change slices."""
     scan = load_scans([path]).entries[0].source.read()
     lesion = as_slices(lesion, scan)
     level = int(lesion.sum(axis=(1, 2)).argmax())
-    box = boxes.loosen(boxes.bounding_box(lesion[level]), 0.1, lesion.shape[1:])
+    box = loosen(bounding_box(lesion[level]), 0.1, lesion.shape[1:])
     bare = time_bare_call(scan, level, box)
     with viewer(browser, path, out) as page:
         if not scan.is_picture:

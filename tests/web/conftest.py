@@ -7,8 +7,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from braincad import load_scans, train
-from braincad.web.app import make_app
-from braincad.web.server import listen, make_server
+from braincad.web.server import listen, make_app, make_server
 from braincad.web.workspace import Workspace
 
 

@@ -1,4 +1,5 @@
 import csv
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -11,7 +12,7 @@ from scan_files import figshare_mat, table
 from viewer_scans import lesion_picture
 
 from braincad import load_cohort
-from braincad.web import guard, uploads
+from braincad.web import server, uploads
 
 VOXELS = np.arange(4 * 5 * 6, dtype=np.uint8).reshape(4, 5, 6)
 
@@ -60,6 +61,15 @@ def test_a_dropped_study_offers_every_series_and_no_name(connect, tmp_path):
     assert len(drop(connect(reading={"series": "flair"}), tmp_path / "study")["scans"]) == 1
 
 
+def test_a_dropped_study_gives_the_models_series_unless_another_is_named(connect, model, tmp_path):
+    write_series(tmp_path / "study", VOXELS, description="T1")
+    write_series(tmp_path / "study", VOXELS * 2.0, description="FLAIR", number=2)
+    for series, expected in [(None, VOXELS * 2.0), ("t1", VOXELS)]:
+        client = connect(model=replace(model, series="flair"), reading={"series": series})
+        (scan,) = drop(client, tmp_path / "study")["scans"]
+        np.testing.assert_array_equal(voxels_of(client, scan), expected)
+
+
 @pytest.mark.parametrize("suffix", [".mha", ".mhd", ".nrrd", ".nhdr", ".hdr", ".nii.gz"])
 def test_volumes_in_one_file_or_two_are_dropped(connect, tmp_path, suffix):
     (tmp_path / "in").mkdir()
@@ -99,27 +109,30 @@ def test_a_header_cannot_lead_to_a_file_that_was_not_dropped(connect, tmp_path):
     nrrd = "NRRD0004\ntype: uchar\ndimension: 3\nsizes: 6 5 4\nencoding: raw\n"
     with h5py.File(tmp_path / "a.mat", "w") as file:
         file.create_dataset("cjdata/image", (10, 12), "u1", external=[(private, 0, VOXELS.size)])
+    with h5py.File(tmp_path / "b.mat", "w") as file:
+        file["cjdata/image"] = h5py.ExternalLink(tmp_path / "a.mat", "cjdata/image")
     headers = {
         "a.mhd": f"{meta}ElementDataFile = {private}\n".encode(),
         "a.mha": f"{meta}ElementDataFile = LIST 3D\n{private}\n".encode(),
         "a.nhdr": f"{nrrd}data file: ../../../../private.raw\n".encode(),
         "a.nrrd": f"{nrrd}{'# padding' * 10_000}\ndatafile: {private}\n\n".encode(),
         "a.mat": (tmp_path / "a.mat").read_bytes(),
+        "b.mat": (tmp_path / "b.mat").read_bytes(),
     }
     for name, content in headers.items():
         assert drop(connect(), {name: content})["error"].startswith(f"{name} keeps its voxels")
 
 
 def test_uploads_are_limited_whatever_the_page_announces(connect, monkeypatch):
-    monkeypatch.setattr(uploads, "MOST_BYTES", 1000)
-    monkeypatch.setattr(uploads, "MOST_FILES", 3)
+    monkeypatch.setattr(uploads, "_MAX_BYTES", 1000)
+    monkeypatch.setattr(uploads, "_MAX_FILES", 3)
     assert connect().post("/api/uploads", json={"files": 1, "size": 1001}).status_code == 400
     assert "--scans" in drop(connect(), {"a.png": bytes(600), "b.png": bytes(600)})["error"]
     assert "3 files" in drop(connect(), dict.fromkeys("abcd", b""))["error"]
 
 
 def test_a_discarded_upload_gives_back_its_room(connect, monkeypatch):
-    monkeypatch.setattr(uploads, "MOST_BYTES", 1000)
+    monkeypatch.setattr(uploads, "_MAX_BYTES", 1000)
     client = connect()
     for _ in range(2):
         batch = client.post("/api/uploads", json={"files": 1, "size": 900}).json()["batch"]
@@ -147,9 +160,15 @@ def test_only_the_viewers_own_page_is_answered(connect, headers, status):
 
 def test_nothing_is_served_but_the_page_and_the_scans(connect, monkeypatch):
     client = connect()
-    for path in ("/%2e%2e/app.py", "/docs", "/openapi.json", "/api/scans/..%2fx", "/api/scans/0"):
+    for path in (
+        "/%2e%2e/server.py",
+        "/docs",
+        "/openapi.json",
+        "/api/scans/..%2fx",
+        "/api/scans/0",
+    ):
         assert client.get(path).status_code in (400, 404)
-    monkeypatch.setattr(guard, "MOST_POSTED", 10)
+    monkeypatch.setattr(server, "_MAX_POST_BYTES", 10)
     assert client.post("/api/example", content=bytes(11)).status_code == 413
 
 
@@ -170,7 +189,7 @@ def test_the_finding_is_that_of_predict(connect, model, simulated):
     path = simulated.entries[7].source.files[0]
     client = connect(path, model=model)
     found = client.get(f"{addresses(client)[0]}/finding").json()
-    (row,) = model.predict(path, jobs=1).predicted.scan_rows()
+    (row,) = model.predict(path, jobs=1).predictions.to_dict("records")
     assert dict(found["probabilities"]) == {name: row[f"p_{name}"] for name in model.classes}
     assert (found["predicted"], found["unfamiliar"]) == (row["predicted"], row["unfamiliar"])
 

@@ -12,12 +12,12 @@ from braincad.io.source import ScanSource
 from braincad.web import display
 from braincad.web.display import Display
 
-TURNS = list(product(permutations(range(3)), product([1, -1], repeat=3)))
+ORIENTATIONS = list(product(permutations(range(3)), product([1, -1], repeat=3)))
 
 
 def test_every_order_of_axes_is_shown_as_nibabel_turns_it_and_masks_come_back():
     rng = np.random.default_rng(0)
-    for order, signs in TURNS:
+    for order, signs in ORIENTATIONS:
         affine = np.eye(4)
         affine[:3, :3] = np.eye(3)[:, order] * signs * [1, 2, 3]
         voxels = rng.random((4, 5, 6), np.float32)
@@ -28,11 +28,11 @@ def test_every_order_of_axes_is_shown_as_nibabel_turns_it_and_masks_come_back():
         np.testing.assert_array_equal(shown.stacks[0], expected)
         assert shown.describe()["towards"] == ["S", "P", "L"]
         assert shown.describe()["spacing"] == list(ras.header.get_zooms()[::-1])
-        runs = shown.runs(Mask(voxels > 0.5, affine))
+        runs = shown.to_runs(Mask.of(voxels > 0.5, shown.scan.grid))
         listed = [i for at, n in zip(runs[::2], runs[1::2], strict=True) for i in range(at, at + n)]
         assert listed == np.flatnonzero(expected > 0.5).tolist()
-        np.testing.assert_array_equal(shown.mask(runs).voxels, voxels > 0.5)
-        strongest = np.frombuffer(shown.map_bytes(-voxels), np.int8)
+        np.testing.assert_array_equal(shown.from_runs(runs).voxels, voxels > 0.5)
+        strongest = np.frombuffer(shown.encode_map(-voxels), np.int8)
         assert strongest[expected.argmax()] == -127
 
 
@@ -42,10 +42,10 @@ def test_a_box_in_a_volume_gives_the_mask_of_segment(tmp_path, method):
     x, y, z = np.argwhere(lesion).mean(axis=0).round().astype(int).tolist()
     shown = Display.read(ScanSource((path,)))
     # The file's axes point S, P and R, so only its last is reversed on the screen.
-    runs = shown.outline((x, y - 11, 70 - z - 9), (x + 1, y + 11, 70 - z + 8), method)
+    runs = shown.segment((x, y - 11, 70 - z - 9), (x + 1, y + 11, 70 - z + 8), method)
     expected = segment(path, box=[x, y - 11, x + 1, y + 11, z - 8, z + 9], method=method).masks[0]
     assert expected.voxels.any()
-    np.testing.assert_array_equal(shown.mask(runs).voxels, expected.voxels)
+    np.testing.assert_array_equal(shown.from_runs(runs).voxels, expected.voxels)
 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
@@ -55,10 +55,10 @@ def test_the_slice_shown_first_is_a_slice_of_the_whole_outline(tmp_path, axis):
     middle = np.argwhere(lesion).mean(axis=0).round().astype(int)
     reach = np.array([4, 11, 8]) * (np.arange(3) != axis)
     start, stop = middle - reach, middle + reach + 1
-    whole = shown.mask(shown.outline(start, stop)).voxels[:, :, ::-1]
-    picture = shown.picture(axis, middle[axis])
-    runs = picture.outline([0, *np.delete(start, axis)], [1, *np.delete(stop, axis)])
-    first = picture.mask(runs).voxels[:, :, 0].T
+    whole = shown.from_runs(shown.segment(start, stop)).voxels[:, :, ::-1]
+    picture = shown.slice(axis, middle[axis])
+    runs = picture.segment([0, *np.delete(start, axis)], [1, *np.delete(stop, axis)])
+    first = picture.from_runs(runs).voxels[:, :, 0].T
     assert first.any()
     np.testing.assert_array_equal(first, whole.take(middle[axis], axis))
 
@@ -67,22 +67,22 @@ def test_prompts_in_a_picture_give_the_masks_of_segment(tmp_path):
     lesion_picture(path := tmp_path / "head.png")
     shown = Display.read(ScanSource((path,)))
     for runs, prompt in [
-        (shown.outline((0, 24, 46), (1, 55, 71)), {"box": [46, 24, 71, 55]}),
-        (shown.outline((0, 40, 58), None), {"point": [58, 40]}),
+        (shown.segment((0, 24, 46), (1, 55, 71)), {"box": [46, 24, 71, 55]}),
+        (shown.segment((0, 40, 58), None), {"point": [58, 40]}),
     ]:
         assert runs
-        assert runs == shown.runs(segment(path, **prompt).masks[0])
+        assert runs == shown.to_runs(segment(path, **prompt).masks[0])
     assert not shown.describe()["oriented"]
 
 
 @pytest.mark.parametrize("runs", [[0], [-1, 2], [5, -1], [11, 2], [10**30, 1]])
 def test_runs_outside_the_scan_are_refused(runs):
     with pytest.raises(InputError, match="does not fit"):
-        Display.of(Scan.from_picture(np.eye(3, 4))).mask(runs)
+        Display.of(Scan.from_picture(np.eye(3, 4))).from_runs(runs)
 
 
 def test_a_scan_too_large_for_a_browser_is_refused(tmp_path, monkeypatch):
     lesion_picture(path := tmp_path / "head.png")
-    monkeypatch.setattr(display, "MOST_VOXELS", 8999)
+    monkeypatch.setattr(display, "_MAX_VOXELS", 8999)
     with pytest.raises(ScanError, match=r"head\.png has 90 x 100 x 1 voxels.*8,999"):
         Display.read(ScanSource((path,)))

@@ -1,8 +1,6 @@
 """The page in real Chromium, used as a person would."""
 
 import re
-from dataclasses import replace
-from types import SimpleNamespace
 
 import nibabel
 import numpy as np
@@ -14,6 +12,8 @@ from scan_files import table
 from viewer_scans import LESION_CENTRE, dice, lesion_picture, oblique_volume
 
 from braincad import load_cohort, segment
+from braincad.io.scan import Mask
+from braincad.models.model import Model
 
 expect.set_options(timeout=30_000)
 
@@ -142,12 +142,13 @@ def test_a_dicom_folder_scrolls_and_is_windowed(visit, tmp_path):
     expect(page.locator(".large .corner")).to_have_text("Zoom 1.3×")
 
 
-def test_a_models_finding_map_and_outline(visit, model, simulated, tmp_path):
+def test_a_models_finding_map_and_outline(visit, model, simulated, tmp_path, monkeypatch):
     entry = next(entry for entry in simulated.entries if entry.label == "tumour")
     path, truth = entry.source.files[0], entry.mask.read(entry.source.read())
-    (row,) = model.predict(path, jobs=1).predicted.scan_rows()
-    drawing = SimpleNamespace(examine=lambda case: replace(model.examine(case), outline=truth))
-    page = visit(model=drawing)
+    (row,) = model.predict(path, jobs=1).predictions.to_dict("records")
+    examine = Model.examine  # This model draws no mask, so the reference stands in for one.
+    monkeypatch.setattr(Model, "examine", lambda *given: examine(*given)._replace(mask=truth))
+    page = visit(model=model)
     page.set_input_files("#files", path)
     expect(page.locator("#predicted")).to_have_text(row["predicted"])
     shown = re.search(r"(\d+)%", page.locator("#probabilities .chosen").inner_text())[1]
@@ -165,7 +166,7 @@ def test_a_models_finding_map_and_outline(visit, model, simulated, tmp_path):
     noise = np.random.default_rng(0).integers(0, 255, (144, 144), np.uint8)
     Image.fromarray(noise).save(tmp_path / "noise.png")
     expect(page.get_by_text("outlines no lesion")).to_be_hidden()
-    truth.voxels[:] = False
+    truth = Mask.of(np.zeros(truth.grid.shape, bool), truth.grid)
     page.set_input_files("#files", tmp_path / "noise.png")
     expect(page.get_by_text("outlines no lesion")).to_be_visible()
     expect(page.locator("#unfamiliar")).to_be_visible()

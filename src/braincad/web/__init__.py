@@ -1,1 +1,1 @@
-"""The local viewer: a thin layer on the Python functions, and the page that calls it."""
+"""The local viewer: a web server on the loopback interface, and the page that it serves."""
