@@ -236,6 +236,25 @@ def test_case_folder_with_a_brain_mask(tmp_path):
     assert mask_names(cohort) == ["OTMultiClass.nii.gz"]
 
 
+def test_a_tcga_patient_with_only_flair_has_three_contrasts_like_the_others(tmp_path):
+    root, grey = tmp_path / "d", np.dstack([PIXELS] * 3)
+    cases = {"TCGA_CS_0001_1": grey, "TCGA_CS_0002_1": np.dstack([PIXELS // 2, PIXELS, PIXELS])}
+    for case, pixels in cases.items():
+        for n in (1, 2):
+            picture(root / case / f"{case}_{n}.tif", pixels)
+    stacks = table(tmp_path / "stacks.csv", "image", *(f"d/{c}/{c}_*.tif" for c in cases))
+    slices = table(tmp_path / "slices.csv", "image", *(f"d/{c}/{c}_1.tif" for c in cases))
+    for data in (root, stacks, slices):
+        assert [len(source.read().voxels) for source in load_scans(data)["source"]] == [3, 3]
+
+
+def test_a_stack_of_grey_slices_saved_as_rgb_has_one_contrast(tmp_path):
+    for n in (1, 2):
+        picture(tmp_path / f"a_{n}.tif", np.dstack([PIXELS] * 3))
+    [source] = load_scans(table(tmp_path / "scans.csv", "image", "a_*.tif"))["source"]
+    assert source.read().voxels.shape == (1, *PIXELS.T.shape, 2)
+
+
 def test_tcga_slices_are_stacked_in_numeric_order(tmp_path):
     case, root = "TCGA_CS_4941_19960909", tmp_path / "d"
     for n in range(1, 12):

@@ -123,6 +123,14 @@ def test_a_source_is_a_copy_that_is_known_by_its_content():
         assert source.in_memory and source.n_bytes >= voxels.nbytes
 
 
+@pytest.mark.parametrize(
+    ("name", "stem"),
+    [("t1.nii.gz", "t1"), ("t1.nii.gz (2)", "t1"), ("array-1", "array-1"), ("../a b", "a_b")],
+)
+def test_the_stem_of_an_image_in_memory_is_a_safe_name_without_a_suffix(name, stem):
+    assert ScanSource.from_memory(PIXELS, name=name).stem == stem
+
+
 def test_the_digest_of_a_file_follows_its_content_and_not_its_name(tmp_path):
     first = ScanSource((picture(tmp_path / "a.png"),))
     copy = ScanSource((shutil.copy(first.files[0], tmp_path / "TCGA_b.png"),))

@@ -11,6 +11,7 @@ from PIL import Image
 from scan_files import PIXELS, figshare_mat, picture, read
 
 from braincad.errors import ScanError
+from braincad.io.source import ScanSource
 
 DEEP = PIXELS.astype(np.uint16) * 200 + 7
 CONTRASTS = np.stack([PIXELS, PIXELS[::-1], PIXELS[:, ::-1]], axis=-1)
@@ -118,10 +119,18 @@ def test_deep_lzw_tiff_channels(tmp_path):
 
 
 @pytest.mark.parametrize("stem", ["TCGA_CS_1", "other"])
-def test_equal_tiff_channels_are_contrasts_in_a_stack_whatever_its_name(tmp_path, stem):
+def test_equal_tiff_channels_are_one_contrast_unless_declared_whatever_the_name(tmp_path, stem):
     files = [picture(tmp_path / f"{stem}_{n}.tif", np.dstack([PIXELS] * 3)) for n in (1, 2)]
-    assert len(read(*files).voxels) == 3
-    assert len(read(files[0]).voxels) == 1
+    for slices in (files, files[:1]):
+        grey, declared = (ScanSource(tuple(slices), keep_equal_channels=k) for k in (False, True))
+        assert (len(grey.read().voxels), len(declared.read().voxels)) == (1, 3)
+        assert grey.digest() != declared.digest()
+
+
+def test_one_slice_whose_channels_differ_gives_a_stack_its_contrasts(tmp_path):
+    slices = [np.dstack([PIXELS] * 3), CONTRASTS.astype(np.uint8)]
+    files = [picture(tmp_path / f"{n}.tif", pixels) for n, pixels in enumerate(slices)]
+    assert np.array_equal(read(*files).voxels.T, slices)
 
 
 @pytest.mark.parametrize("dtype", [">u2", ">i2", ">i4", ">f4"])

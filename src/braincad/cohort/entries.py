@@ -15,6 +15,7 @@ from braincad.cohort.columns import (
     read_names,
 )
 from braincad.cohort.layouts.naming import SPLITS
+from braincad.cohort.layouts.published import with_tcga_channels
 from braincad.cohort.manifest import Manifest
 from braincad.cohort.options import ReadingOptions
 from braincad.cohort.series import select_series
@@ -67,6 +68,7 @@ def build_cohort(
         raise InputError(
             f"No scan of {name} is left. {' '.join(causes)} Check --series and --where."
         )
+    entries = [entry._replace(source=with_tcga_channels(entry.source)) for entry in entries]
     entries = _oriented(entries, options.get("orientation"), findings)
     if labels := options.get("mask_labels"):
         entries = [_with_mask_labels(entry, labels) for entry in entries]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from braincad.errors import ScanError
-from braincad.io.checks import check_size, reading
+from braincad.io.formats import check_size, reading
 from braincad.io.pictures import luminance
 from braincad.io.scan import PICTURE_AFFINE, Scan
 from braincad.io.volumes import LPS_TO_RAS
@@ -35,51 +35,25 @@ _LOCALISER_NAME = re.compile(
     r"(?i)locali[sz]er|scout|survey|(3|three|tri).?pl|(?<![a-z])loc(?![a-z])"
 )
 _NON_IMAGE_MODALITIES = {"SEG", "SR", "PR", "KO", "REG", "DOC", "RTSTRUCT", "RTDOSE", "RTPLAN"}
-_PLACEHOLDER_IDS = {
-    "",
-    "anon",
-    "anonymous",
-    "anonymised",
-    "anonymized",
-    "unknown",
-    "none",
-    "removed",
-}
+_PLACEHOLDER_ID = re.compile(r"(?i)(anon|anonymous|anonymi[sz]ed|unknown|none|removed)?")
 
 _SAME_POSITION_MM = 0.01
-_MAX_COSINE_DIFFERENCE = 0.01  # between the direction cosines of parallel slices
-_MAX_STEP_VARIATION = 0.1  # between slices, as a fraction of the median step
-_POSITION_ROUNDING_MM = 0.11  # positions are often rounded to 0.1 mm
+_MAX_COSINE_DIFFERENCE = 0.01  # Between the direction cosines of parallel slices.
+_MAX_STEP_VARIATION = 0.1  # Between slices, as a fraction of the median step.
+_POSITION_ROUNDING_MM = 0.11  # Positions are often rounded to 0.1 mm.
 
 
 @dataclass(frozen=True)
 class Series:
-    """The DICOM files that belong to one scan, with what their headers say about it.
-
-    Attributes
-    ----------
-    files
-        The files, in the order in which they were found.
-    uid, number
-        The series' instance UID and number, or "" where they are missing.
-    patient
-        The patient id, unless it is blank or a placeholder such as "anonymous".
-    description
-        The series description or protocol name. It is None if the header is damaged.
-    localiser
-        Whether it is a localiser (scout), going by its image type or description.
-    repeats
-        Whether it is a mosaic or repeats slice positions, as a time series does. Reading will
-        refuse it.
-    """
+    """The DICOM files that belong to one scan, with what their headers say about it."""
 
     files: tuple[Path, ...]
     uid: str = ""
-    patient: str | None = None
-    description: str | None = None
+    patient: str | None = None  # None if the id is blank or a placeholder such as "anonymous".
+    description: str | None = None  # Or else the protocol's name. None if the header is damaged.
     number: str = ""
     localiser: bool = False
-    repeats: bool = False
+    repeats: bool = False  # Whether it is a mosaic or a time series, which reading will refuse.
 
 
 def find_series(files: Iterable[Path]) -> list[Series]:
@@ -111,8 +85,11 @@ def _read_header(path: Path) -> tuple[Series, tuple[float, ...] | None] | None:
 
     Return None for an object that holds no image.
     """
+    from pydicom import dcmread
+
+    # Old files lack the preamble, hence `force`.
     with reading(path), warnings.catch_warnings(action="ignore"):
-        data = _open(path, _SERIES_TAGS)
+        data = dcmread(path, force=True, stop_before_pixels=True, specific_tags=[*_SERIES_TAGS])
         sop_class = data.get("SOPClassUID") or data.file_meta.get("MediaStorageSOPClassUID")
         if data.get("Modality") in _NON_IMAGE_MODALITIES:
             return None
@@ -127,7 +104,7 @@ def _read_header(path: Path) -> tuple[Series, tuple[float, ...] | None] | None:
         series = Series(
             (path,),
             uid=str(data.get("SeriesInstanceUID") or number),
-            patient=None if patient.casefold() in _PLACEHOLDER_IDS else patient,
+            patient=None if _PLACEHOLDER_ID.fullmatch(patient) else patient,
             description=description,
             number=number,
             localiser="LOCALIZER" in image_type or bool(_LOCALISER_NAME.search(description)),
@@ -141,19 +118,11 @@ def _read_header(path: Path) -> tuple[Series, tuple[float, ...] | None] | None:
 class _Frame:
     """One slice of a series, with its geometry where the file gives it."""
 
-    pixels: np.ndarray  # real values, shaped (rows, columns)
-    inverted: bool  # whether the lowest value is shown as white
-    position: np.ndarray | None  # of the first pixel, in LPS millimetres
-    directions: np.ndarray | None  # along a row, then down a column; shaped (2, 3)
-    spacing: np.ndarray | None  # between columns, rows and slices
-
-
-def _open(path: Path, tags: Sequence[str] | None = None) -> Any:
-    """Read the whole data set, or only `tags`. Old files lack the preamble, hence `force`."""
-    import pydicom
-
-    wanted: Any = tags and list(tags)
-    return pydicom.dcmread(path, force=True, stop_before_pixels=bool(tags), specific_tags=wanted)
+    pixels: np.ndarray  # Real values, shaped (rows, columns).
+    inverted: bool  # Whether the lowest value is shown as white.
+    position: np.ndarray | None  # Of the first pixel, in LPS millimetres.
+    directions: np.ndarray | None  # Along a row, then down a column; shaped (2, 3).
+    spacing: np.ndarray | None  # Between columns, rows and slices.
 
 
 def read_dicom(files: Sequence[Path]) -> Scan:
@@ -179,11 +148,12 @@ def read_dicom(files: Sequence[Path]) -> Scan:
 
 def _read_frames(path: Path, n_files: int) -> list[_Frame]:
     """Decode the frames in one file of a series that has `n_files`."""
+    from pydicom import dcmread
     from pydicom.pixels import apply_color_lut, apply_modality_lut
 
     # pydicom's warnings quote the values of elements, which may identify a patient.
     with reading(path), warnings.catch_warnings(action="ignore"):
-        data = _open(path)
+        data = dcmread(path, force=True)
         if not any(tag in data for tag in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
             raise ValueError("it holds no DICOM image, or is cut short")
         if "MOSAIC" in data.get("ImageType", ""):
@@ -222,7 +192,7 @@ def _geometry(
     """Read a frame's position, directions and spacing, as `_Frame` holds them."""
     measures = _functional_group(data, frame, "PixelMeasuresSequence")
     step = float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 1)
-    pixel = measures.get("PixelSpacing")  # between rows first
+    pixel = measures.get("PixelSpacing")  # Between rows first.
     spacing = np.abs(np.array([pixel[1], pixel[0], step], float)) if pixel and all(pixel) else None
     place = _functional_group(data, frame, "PlanePositionSequence")
     corner = place.get("ImagePositionPatient")
@@ -233,7 +203,7 @@ def _geometry(
         return None, None, spacing
     position = np.array(corner, float).reshape(3)
     directions = np.array(cosines, float).reshape(2, 3)
-    if place is data:  # at the top of a multi-frame file, the position is the first frame's
+    if place is data:  # At the top of a multi-frame file, the position is the first frame's.
         position += frame * step * np.cross(*directions)
     return position, directions, spacing
 

@@ -1,75 +1,46 @@
-"""The table of file formats with their readers, and how a file's format is recognised."""
+"""The file formats, how a file's format is recognised, and the checks that all readers share."""
 
+import math
 import os
 import re
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal
 
 from braincad.errors import ScanError
-from braincad.io.checks import reading
-from braincad.io.dicom import read_dicom
-from braincad.io.pictures import read_matlab, read_matlab_mask, read_picture_masks, read_pictures
-from braincad.io.scan import Scan
-from braincad.io.volumes import read_metaimage, read_nibabel, read_nrrd
 
-
-@dataclass(frozen=True)
-class Reader:
-    """How the files of one format are read.
-
-    Attributes
-    ----------
-    suffixes
-        The endings of its files' names, in lower case.
-    kind
-        Files of the kind ``picture`` can be stacked as slices. A ``volume`` has axes of its own,
-        which the user may override, and on which its masks are drawn.
-    read
-        The function from the files of one contrast to a scan.
-    read_mask
-        The function for masks, if it is not `read`. It is also told whether a palette's indices
-        are wanted in place of its colours.
-    """
-
-    suffixes: tuple[str, ...]
-    kind: Literal["picture", "volume", "other"]
-    read: Callable[[Sequence[Path]], Scan]
-    read_mask: Callable[[Sequence[Path], bool], Scan] | None = None
-
-
-# Every format that braincad reads, under the name that users know it by.
-READERS = {
-    "PNG": Reader((".png",), "picture", read_pictures, read_picture_masks),
-    "JPEG": Reader((".jpg", ".jpeg"), "picture", read_pictures, read_picture_masks),
-    "TIFF": Reader((".tif", ".tiff"), "picture", read_pictures, read_picture_masks),
-    "GIF": Reader((".gif",), "picture", read_pictures, read_picture_masks),
-    "BMP": Reader((".bmp",), "picture", read_pictures, read_picture_masks),
-    "WEBP": Reader((".webp",), "picture", read_pictures, read_picture_masks),
-    "NIfTI": Reader((".nii", ".nii.gz"), "volume", read_nibabel),
-    "Analyze": Reader((".hdr", ".img", ".hdr.gz", ".img.gz"), "volume", read_nibabel),
-    "MGZ": Reader((".mgz", ".mgh"), "volume", read_nibabel),
-    "NRRD": Reader((".nrrd", ".nhdr"), "volume", read_nrrd),
-    "MHA": Reader((".mha", ".mhd"), "volume", read_metaimage),
-    "MATLAB": Reader((".mat",), "other", read_matlab, read_matlab_mask),
-    "DICOM": Reader((".dcm", ".ima"), "other", read_dicom),
+# The name that users know each format by, under its suffixes. 2D images can be stacked as slices.
+PICTURES = {
+    ".png": "PNG",
+    ".jpg": "JPEG",
+    ".jpeg": "JPEG",
+    ".tif": "TIFF",
+    ".tiff": "TIFF",
+    ".gif": "GIF",
+    ".bmp": "BMP",
+    ".webp": "WEBP",
 }
+# A volume has axes of its own, which the user may override, and on which its masks are drawn.
+VOLUMES = {
+    **dict.fromkeys((".nii", ".nii.gz"), "NIfTI"),
+    **dict.fromkeys((".hdr", ".img", ".hdr.gz", ".img.gz"), "Analyze"),
+    **dict.fromkeys((".mgz", ".mgh"), "MGZ"),
+    **dict.fromkeys((".nrrd", ".nhdr"), "NRRD"),
+    **dict.fromkeys((".mha", ".mhd"), "MHA"),
+}
+FORMATS = PICTURES | VOLUMES | {".mat": "MATLAB", ".dcm": "DICOM", ".ima": "DICOM"}
 
-# The name of the format for each suffix.
-FORMATS = {suffix: name for name, reader in READERS.items() for suffix in reader.suffixes}
-PICTURES = {suffix: name for suffix, name in FORMATS.items() if READERS[name].kind == "picture"}
-VOLUMES = {suffix: name for suffix, name in FORMATS.items() if READERS[name].kind == "volume"}
+# These keep a damaged header from exhausting memory.
+MAX_VOXELS = 2**30
+MAX_PIXELS = 2**26  # In one slice: 8192 x 8192.
 
 # Unlike Path's methods, these do not raise on a name that is too long or a folder that is locked.
 is_file, is_folder = os.path.isfile, os.path.isdir
 
-_DATA_FILE_FIELD = re.compile(r"(?im)^(?:ElementDataFile *=|data ?file:) *(.+)")  # MHD and NHDR
+_DATA_FILE_FIELD = re.compile(r"(?im)^(?:ElementDataFile *=|data ?file:) *(.+)")  # MHD and NHDR.
+_ITK_SOURCE_LOCATION = re.compile(r"Exception thrown in .*|\S+\.[ch]xx:\d+:")
 
 
-@lru_cache(64)  # each name is asked about several times in a row
 def split_name(name: str) -> tuple[str, str]:
     """Split a file's name into its stem and lower-case suffix, which is "" unless a scan's."""
     lower = name.lower()
@@ -88,17 +59,6 @@ def format_of(path: Path) -> str | None:
         return "DICOM" if file.read(132)[128:] == b"DICM" else None
 
 
-def reader_for(path: Path) -> Reader:
-    """Find the reader of a file's format, or raise a ScanError that lists the formats."""
-    if name := format_of(path):
-        return READERS[name]
-    with reading(path):
-        path.stat()  # a file that is missing is reported as such
-    raise ScanError(
-        f"{path} is in no format that braincad reads. Convert it to one of {', '.join(READERS)}."
-    )
-
-
 def with_companions(path: Path) -> tuple[Path, ...]:
     """Return the header and data file of a format that keeps the two apart, or else `path`."""
     stem, suffix = split_name(path.name)
@@ -114,3 +74,44 @@ def with_companions(path: Path) -> tuple[Path, ...]:
             if field and is_file(data := path.parent / field[1].strip()):
                 return path, data
     return (path,)
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    """Format a shape for a message, as in "256 x 256 x 20"."""
+    return " x ".join(map(str, shape))
+
+
+def check_size(name: Path | str, shape: Sequence[int]) -> None:
+    """Refuse an empty or oversized scan. Readers pass the header's shape, before they decode."""
+    if 0 in shape:
+        raise ScanError(f"{name} cannot be read: it holds no voxels. Replace or remove it.")
+    if math.prod(shape) > MAX_VOXELS or math.prod(sorted(shape)[-2:]) > MAX_PIXELS:
+        raise too_large(name, f"{shape_text(shape)} voxels")
+
+
+def too_large(name: Path | str, size: str) -> ScanError:
+    """Make the error for a scan whose `size` is over the limits."""
+    return ScanError(
+        f"{name} has {size}, and the limits are {MAX_PIXELS:,} a slice and {MAX_VOXELS:,} "
+        "a scan. Downsample it."
+    )
+
+
+@contextmanager
+def reading(name: Path | str) -> Iterator[None]:
+    """Turn whatever a decoder raises into a ScanError that names the file or in-memory image."""
+    try:
+        yield
+    except ScanError:
+        raise
+    except FileNotFoundError as error:
+        raise ScanError(
+            f"{error.filename or name} does not exist. Restore it or correct the path."
+        ) from error
+    except Exception as error:  # Decoders raise anything from struct.error to RuntimeError.
+        message = " ".join(_ITK_SOURCE_LOCATION.sub("", str(error)).split())
+        cause = message[:300].rstrip(".") or type(error).__name__
+        with suppress(OSError, ValueError):
+            if isinstance(name, Path) and name.is_file() and not name.stat().st_size:
+                cause = "the file is empty"
+        raise ScanError(f"{name} cannot be read: {cause}. Replace or remove it.") from error

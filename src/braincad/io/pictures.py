@@ -15,10 +15,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from braincad.errors import ScanError
-from braincad.io.checks import check_size, reading, shape_text, too_large
+from braincad.io.formats import check_size, reading, shape_text, too_large
 from braincad.io.scan import PICTURE_AFFINE, Scan
 
-_LUMINANCE_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow
+_LUMINANCE_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow.
 _PILLOW_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP")
 _GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16B", "I;16L")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -27,89 +27,25 @@ _16_BIT_COLOUR_PNGS = (b"\x10\x02", b"\x10\x04", b"\x10\x06")
 
 # The codes of `cjdata.label` in the figshare brain tumour set (Cheng et al., 2015).
 _MATLAB_LABELS = {1: "meningioma", 2: "glioma", 3: "pituitary"}
-_MAX_MATLAB_FIELD_SIZE = 1000  # a label or patient id is read whole, so it must be small
+_MAX_MATLAB_FIELD_SIZE = 1000  # A label or patient id is read whole, so it must be small.
 
 
-def read_pictures(files: Sequence[Path]) -> Scan:
-    """Read one image file, or stack several in order as the slices of a volume."""
-
-    def read(path: Path) -> Scan:
-        pages, is_tiff = _decode(path)
-        # Multi-contrast stacks repeat one contrast in place of those that a patient lacks. Such
-        # a stack keeps its equal channels, or it would not match the rest of its cohort.
-        if is_tiff and len(files) > 1:
-            return _as_scan(pages)
-        return scan_of_pages(pages, channels_are_contrasts=is_tiff)
-
-    return _stack(files, read)
+def read_picture(path: Path, *, keep_equal_channels: bool) -> Scan:
+    """Read one image file. Only in a TIFF are channels contrasts, and pages slices."""
+    pages, is_tiff = _decode(path, is_mask=False, by_index=False)
+    if is_tiff and keep_equal_channels:
+        return _as_scan(pages)
+    return _scan_of_pages(pages, channels_are_contrasts=is_tiff)
 
 
-def read_picture_masks(files: Sequence[Path], by_index: bool) -> Scan:
+def read_picture_mask(path: Path, *, by_index: bool) -> Scan:
     """Read a mask's values: its brightest channel, or with `by_index` its palette's indices."""
-
-    def read(path: Path) -> Scan:
-        pages, _ = _decode(path, is_mask=True, by_index=by_index)
-        return mask_of_pages(pages)
-
-    return _stack(files, read)
+    pages, _ = _decode(path, is_mask=True, by_index=by_index)
+    return _mask_of_pages(pages)
 
 
-def scan_of_pages(pages: np.ndarray, *, channels_are_contrasts: bool) -> Scan:
-    """Make a scan of decoded pages. Equal channels become one, and colours their luminance."""
-    if pages.shape[-1] > 1:
-        if (pages == pages[..., :1]).all():
-            pages = pages[..., :1]
-        elif not channels_are_contrasts:
-            pages = luminance(pages)[..., np.newaxis]
-    return _as_scan(pages)
-
-
-def mask_of_pages(pages: np.ndarray) -> Scan:
-    """Make a scan of a mask's decoded pages, from the brightest channel of each pixel."""
-    return _as_scan(pages.max(axis=-1, keepdims=True))
-
-
-def luminance(colours: np.ndarray) -> np.ndarray:
-    """Convert red, green and blue, along the last axis, to grey."""
-    return colours.astype(np.float32) @ _LUMINANCE_WEIGHTS
-
-
-def on_black(
-    colours: np.ndarray, alpha: np.ndarray, *, is_mask: bool, opaque: float = 255
-) -> np.ndarray:
-    """Show colours on a black background. A mask may be drawn in its alpha channel alone."""
-    if alpha.min() == alpha.max():
-        return colours
-    if is_mask:
-        return colours * (alpha > 0) if colours.any() else alpha
-    return colours.astype(np.float32) * (alpha.astype(np.float32) / np.float32(opaque))
-
-
-def pillow_pixels(image: Image.Image, *, is_mask: bool, by_index: bool) -> np.ndarray:
-    """Decode the current frame as (rows, columns, channels), after rotating `image` upright."""
-    ImageOps.exif_transpose(image, in_place=True)
-    is_lossy_mask = is_mask and image.format == "JPEG"  # compression leaves ripples at its edges
-    if image.mode in _GREY_MODES:
-        pixels = np.atleast_3d(np.asarray(image))
-        return pixels > pixels.max() / 2 if is_lossy_mask else pixels
-    rgba = np.asarray(image.convert("RGBA"))
-    colours, alpha = rgba[..., :3], rgba[..., 3:]
-    if image.mode == "P":
-        if by_index and np.ptp(colours, axis=-1).any():
-            return np.atleast_3d(np.asarray(image))
-        if not is_mask:
-            colours = np.atleast_3d(np.asarray(image.convert("L")))
-    if is_lossy_mask:
-        return colours > colours.max() / 2
-    return on_black(colours, alpha, is_mask=is_mask)
-
-
-def _as_scan(pages: np.ndarray) -> Scan:
-    return Scan(pages.astype(np.float32).T, PICTURE_AFFINE, in_mm=False)
-
-
-def _stack(files: Sequence[Path], read: Callable[[Path], Scan]) -> Scan:
-    """Read each file, and join them along z if there are several."""
+def read_stack(files: Sequence[Path], read: Callable[[Path], Scan]) -> Scan:
+    """Read each file with `read`, and join them in order as the slices of a volume."""
     if len(files) == 1:
         return read(files[0])
     slices: list[Scan] = []
@@ -122,14 +58,89 @@ def _stack(files: Sequence[Path], read: Callable[[Path], Scan]) -> Scan:
                 f"{path} is {shape_text(slices[-1].shape[:2])}, unlike the first slice of its "
                 f"stack, which is {shape_text(slices[0].shape[:2])}. Give all one size."
             )
-    # A blank slice may have been saved in grey, among slices of three contrasts.
+    # A slice whose channels are equal, such as a blank one, has one contrast until it is repeated.
     voxels = np.concatenate(np.broadcast_arrays(*(each.voxels for each in slices)), axis=-1)
     return replace(slices[0], voxels=voxels)
 
 
-def _decode(
-    path: Path, *, is_mask: bool = False, by_index: bool = False
-) -> tuple[np.ndarray, bool]:
+def from_pillow(image: Image.Image, name: str, *, is_mask: bool) -> Scan:
+    """Decode the current frame of a Pillow image. A palette mask gives its indices."""
+    check_size(name, image.size)
+    frame = image.copy()  # Decoding rotates it in place.
+    frame.format = image.format
+    pages = _pillow_pixels(frame, is_mask=is_mask, by_index=is_mask)[np.newaxis]
+    if is_mask:
+        return _mask_of_pages(pages)
+    return _scan_of_pages(pages, channels_are_contrasts=image.format == "TIFF")
+
+
+def from_array(array: np.ndarray, *, is_mask: bool) -> Scan:
+    """Read a grey, RGB or RGBA array as its PNG file would be read."""
+    pixels = np.atleast_3d(array)
+    if pixels.shape[-1] == 4:
+        pixels, alpha = pixels[..., :3], pixels[..., 3:]
+        if alpha.max() <= 255:  # The alpha of 16-bit files is ignored too.
+            opaque = 1 if alpha.dtype.kind == "f" and alpha.max() <= 1 else 255
+            pixels = _on_black(pixels, alpha, is_mask=is_mask, opaque=opaque)
+    pages = pixels[np.newaxis]
+    return _mask_of_pages(pages) if is_mask else _scan_of_pages(pages, channels_are_contrasts=False)
+
+
+def _scan_of_pages(pages: np.ndarray, *, channels_are_contrasts: bool) -> Scan:
+    """Make a scan of decoded pages. Equal channels become one, and colours their luminance."""
+    if pages.shape[-1] > 1:
+        if (pages == pages[..., :1]).all():
+            pages = pages[..., :1]
+        elif not channels_are_contrasts:
+            pages = luminance(pages)[..., np.newaxis]
+    return _as_scan(pages)
+
+
+def _mask_of_pages(pages: np.ndarray) -> Scan:
+    """Make a scan of a mask's decoded pages, from the brightest channel of each pixel."""
+    return _as_scan(pages.max(axis=-1, keepdims=True))
+
+
+def luminance(colours: np.ndarray) -> np.ndarray:
+    """Convert red, green and blue, along the last axis, to grey."""
+    return colours.astype(np.float32) @ _LUMINANCE_WEIGHTS
+
+
+def _on_black(
+    colours: np.ndarray, alpha: np.ndarray, *, is_mask: bool, opaque: float = 255
+) -> np.ndarray:
+    """Show colours on a black background. A mask may be drawn in its alpha channel alone."""
+    if alpha.min() == alpha.max():
+        return colours
+    if is_mask:
+        return colours * (alpha > 0) if colours.any() else alpha
+    return colours.astype(np.float32) * (alpha.astype(np.float32) / np.float32(opaque))
+
+
+def _pillow_pixels(image: Image.Image, *, is_mask: bool, by_index: bool) -> np.ndarray:
+    """Decode the current frame as (rows, columns, channels), after rotating `image` upright."""
+    ImageOps.exif_transpose(image, in_place=True)
+    is_lossy_mask = is_mask and image.format == "JPEG"  # Compression leaves ripples at its edges.
+    if image.mode in _GREY_MODES:
+        pixels = np.atleast_3d(np.asarray(image))
+        return pixels > pixels.max() / 2 if is_lossy_mask else pixels
+    rgba = np.asarray(image.convert("RGBA"))
+    colours, alpha = rgba[..., :3], rgba[..., 3:]
+    if image.mode == "P":
+        if by_index and np.ptp(colours, axis=-1).any():
+            return np.atleast_3d(np.asarray(image))
+        if not is_mask:
+            colours = np.atleast_3d(np.asarray(image.convert("L")))
+    if is_lossy_mask:
+        return colours > colours.max() / 2
+    return _on_black(colours, alpha, is_mask=is_mask)
+
+
+def _as_scan(pages: np.ndarray) -> Scan:
+    return Scan(pages.astype(np.float32).T, PICTURE_AFFINE, in_mm=False)
+
+
+def _decode(path: Path, *, is_mask: bool, by_index: bool) -> tuple[np.ndarray, bool]:
     """Decode a file by its content, whatever its suffix. Return its pages and if it is a TIFF."""
     with path.open("rb") as file:
         header = file.read(26)
@@ -149,15 +160,13 @@ def _decode(
             raise ScanError(f"{path} is an animation of {count} frames. Save each as a picture.")
         if image.format == "PNG" and header[24:] in _16_BIT_COLOUR_PNGS:
             pages = _decode_with_itk(path, "PNGImageIO")
-            channels = 3 if pages.shape[-1] >= 3 else 1  # without alpha
+            channels = 3 if pages.shape[-1] >= 3 else 1  # Alpha is left out.
             return pages[..., :channels], False
-        if count == 1:
-            return pillow_pixels(image, is_mask=is_mask, by_index=by_index)[np.newaxis], is_tiff
         frames = []
         for index in range(count):
             image.seek(index)
-            frames.append(pillow_pixels(image, is_mask=is_mask, by_index=by_index))
-        return np.stack(frames), True
+            frames.append(_pillow_pixels(image, is_mask=is_mask, by_index=by_index))
+        return np.stack(frames), is_tiff
 
 
 def _decode_unusual_tiff(path: Path) -> np.ndarray | None:
@@ -185,7 +194,7 @@ def _decode_unusual_tiff(path: Path) -> np.ndarray | None:
             return None
         if page.compression in tifffile.TIFF.DECOMPRESSORS:
             pages = _arrange_tiff_axes(path, series.asarray(), series.axes)
-        else:  # tifffile has no LZW of its own
+        else:  # tifffile has no LZW of its own.
             pages = _decode_with_itk(path, "TIFFImageIO")
     if "S" in series.axes:
         pages = pages[..., :channels]
@@ -216,14 +225,12 @@ def _decode_with_itk(path: Path, image_io: str) -> np.ndarray:
     return SimpleITK.GetArrayFromImage(image).reshape(-1, *shape)
 
 
-def read_matlab(files: Sequence[Path]) -> Scan:
-    """Read the image in a MATLAB 7.3 file with a `cjdata` structure."""
-    return _read_matlab_field(files[0], "image")
-
-
-def read_matlab_mask(files: Sequence[Path], by_index: bool) -> Scan:
-    """Read the mask in such a file. It has no palette, so `by_index` makes no difference."""
-    return _read_matlab_field(files[0], "tumorMask")
+def read_matlab(path: Path, *, is_mask: bool) -> Scan:
+    """Read the image or the mask in a MATLAB 7.3 file with a `cjdata` structure."""
+    with _open_matlab(path) as fields:
+        pixels = fields["tumorMask" if is_mask else "image"]
+        check_size(path, pixels.shape)
+        return Scan.from_picture(pixels[()].T)  # MATLAB stores columns first.
 
 
 def matlab_facts(path: Path) -> tuple[str | None, str | None, bool]:
@@ -236,12 +243,6 @@ def matlab_facts(path: Path) -> tuple[str | None, str | None, bool]:
         characters = fields["PID"][()].ravel() if "PID" in fields else ()
         patient = "".join(map(chr, characters)).strip("\0 ") or None
         return label, patient, "tumorMask" in fields
-
-
-def _read_matlab_field(path: Path, name: str) -> Scan:
-    with _open_matlab(path) as fields:
-        check_size(path, fields[name].shape)
-        return Scan.from_picture(fields[name][()].T)  # MATLAB stores columns first
 
 
 @contextmanager

@@ -13,40 +13,20 @@ PICTURE_AFFINE = np.diag([-1.0, -1.0, 1.0, 1.0])
 # The nibabel orientation that leaves every axis as it is.
 SAME_AXES = np.array([[0, 1], [1, 1], [2, 1]])
 
-BOX_FORMS = ("x0,y0,x1,y1", "x0,y0,x1,y1,z0,z1")  # how users write a box, in 2D and in 3D
+BOX_FORMS = ("x0,y0,x1,y1", "x0,y0,x1,y1,z0,z1")  # How users write a box, in 2D and in 3D.
 
 
 @dataclass(frozen=True, eq=False)
 class StoredAxes:
-    """How a volume's file stores its voxels, where reading has reoriented them.
+    """How a volume's file stores its voxels, where reading has reoriented them."""
 
-    Attributes
-    ----------
-    affine
-        The affine in the file's header.
-    orientation
-        The nibabel orientation array that takes the scan's axes back to the file's.
-    """
-
-    affine: np.ndarray
-    orientation: np.ndarray
+    affine: np.ndarray  # As in the file's header.
+    orientation: np.ndarray  # The nibabel orientation that takes the scan's axes to the file's.
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """The geometry of a scan, without its voxels.
-
-    Attributes
-    ----------
-    shape
-        The number of voxels along x, y and z.
-    affine
-        The 4 x 4 matrix from voxel indices to RAS coordinates.
-    in_mm
-        Whether those coordinates are millimetres. If not, the spacing is unknown.
-    stored_axes
-        The axes of the scan's file, or None if they are the grid's own.
-    """
+    """The geometry of a scan, without its voxels. `Scan` describes the fields."""
 
     shape: tuple[int, ...]
     affine: np.ndarray

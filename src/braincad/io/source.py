@@ -1,22 +1,41 @@
-"""Where a scan or mask lies, in files or in memory, and how to read it."""
+"""Where a scan or mask lies, in files or in memory, and how to read it.
+
+An image in memory is read exactly as its file would be.
+"""
 
 import hashlib
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+import joblib
 import numpy as np
 from PIL import Image
 
 from braincad.errors import InputError, ScanError, listing
-from braincad.io.checks import check_size, reading, shape_text
-from braincad.io.formats import FORMATS, VOLUMES, reader_for, split_name
-from braincad.io.memory import MemoryImage, is_nibabel_image
+from braincad.io import pictures, volumes
+from braincad.io.dicom import read_dicom
+from braincad.io.formats import (
+    FORMATS,
+    PICTURES,
+    VOLUMES,
+    check_size,
+    format_of,
+    reading,
+    split_name,
+)
 from braincad.io.scan import Mask, Scan
-from braincad.io.volumes import check_orientation, orient
+
+_ACCEPTED = (
+    "Give a path, a nibabel or Pillow image, or a NumPy array of real numbers shaped "
+    "(rows, columns), (rows, columns, 3 or 4) for colour, or (x, y, z)."
+)
 
 
 def is_image(value: object) -> bool:
@@ -24,25 +43,65 @@ def is_image(value: object) -> bool:
 
     Any array counts, so that `from_memory` can say what is wrong with its shape or values.
     """
-    return isinstance(value, np.ndarray | Image.Image | Scan | Mask) or is_nibabel_image(value)
+    return isinstance(value, np.ndarray | Image.Image | Scan | Mask) or _is_nibabel_image(value)
+
+
+@dataclass(frozen=True)
+class MemoryImage:
+    """A private copy of a user's image, which is compared and hashed by its name and content."""
+
+    name: str
+    format: str  # What it was given as: "array", "nibabel", "Pillow", "Scan" or "Mask".
+    digest: str
+    # An error waits here until the image is read, so that it can be skipped like a damaged file.
+    content: np.ndarray | Scan | ScanError = field(compare=False, repr=False)
+
+    @classmethod
+    def of(cls, value: object, name: str, *, is_mask: bool) -> Self:
+        """Copy an image. Raise an InputError if `value` is not one."""
+        format_name = _memory_format(value, name, is_mask)
+        content: np.ndarray | Scan | ScanError
+        try:
+            with reading(name):
+                content = _copy(value, name, is_mask)
+        except ScanError as error:
+            content = ScanError(str(error))  # Its traceback would hold on to the user's image.
+        return cls(name, format_name, joblib.hash(content, "sha1"), content)
+
+    @property
+    def is_volume(self) -> bool:
+        """Whether, as a scan, it has three axes of its own like a volume's file."""
+        if isinstance(self.content, np.ndarray):
+            return self.content.ndim == 3 and not _is_colour(self.content)
+        return self.format == "nibabel"
+
+    def values(self) -> np.ndarray:
+        """Return the copy's values, or raise the ScanError of an image that is no usable scan."""
+        if isinstance(self.content, ScanError):
+            raise ScanError(str(self.content))
+        return self.content.voxels if isinstance(self.content, Scan) else self.content
+
+    def read(self, *, is_mask: bool = False, may_be_colour: bool = True) -> tuple[Scan, bool]:
+        """Return the values as a new scan, and whether they lie on the axes of a volume's file.
+
+        Unless `may_be_colour`, a last axis of length 3 or 4 is taken for z.
+        """
+        if isinstance(self.content, Scan):
+            return deepcopy(self.content), self.is_volume
+        array = self.values()
+        if array.ndim == 2 or (may_be_colour and _is_colour(array)):
+            return pictures.from_array(array, is_mask=is_mask), False
+        voxels = array.astype(np.float32, order="F")  # nibabel reads a file in this order.
+        return Scan(voxels[np.newaxis], np.eye(4), in_mm=False), True
 
 
 @dataclass(frozen=True)
 class _Source:
-    """What the sources of scans and masks have in common.
+    """What the sources of scans and masks have in common."""
 
-    Attributes
-    ----------
-    files
-        One file, a header and its data, a DICOM series, or 2D images to stack in order. It is
-        empty for an image in memory.
-    spellings
-        How a table names each set of files, if not by its first file: a pattern or a folder.
-    image
-        The copy of an image in memory.
-    """
-
+    # One file, a header and its data, a DICOM series, or 2D images to stack. Empty if in memory.
     files: tuple[Path, ...]
+    # How a table names each set of files, if not by its first file: a pattern or a folder.
     spellings: tuple[str, ...] = field(default=(), kw_only=True)
     image: MemoryImage | None = field(default=None, kw_only=True)
 
@@ -65,7 +124,8 @@ class _Source:
     def stem(self) -> str:
         """A short name for the files made from it. Two scans may share one."""
         if self.image:
-            return re.sub(r"[^\w-]+", "_", self.name).strip("_") or "scan"
+            file_name = re.sub(r" \(\d+\)$", "", self.name)  # A second t1.nii is "t1.nii (2)".
+            return re.sub(r"[^\w-]+", "_", split_name(file_name)[0]).strip("_") or "scan"
         first = self.files[0]
         is_whole_folder = self.names[0] != str(first)
         return first.parent.name if is_whole_folder else split_name(first.name)[0]
@@ -80,25 +140,22 @@ class _Source:
     @property
     def n_bytes(self) -> int:
         """The size of its files or its copy, or 0 if it is unreadable, which `read` reports."""
-        if self.image:
-            return self.image.n_bytes
         try:
+            if self.image:
+                return self.image.values().nbytes
             return sum(file.stat().st_size for file in self.files)
-        except OSError:
+        except (OSError, ScanError):
             return 0
 
     def _digest(self, *options: object) -> str:
         """Hash the content with the format and the `options` that decide how it is read."""
         parts = [self.format, *options]
         if self.image:
-            self.image.check()
+            self.image.values()  # An unusable image raises its error, as a missing file does.
             parts.append(self.image.digest)
         for path in self.files:
-            digest = hashlib.sha256()
             with reading(path), path.open("rb") as file:
-                while block := file.read(2**16):  # `file_digest` spends longer on its buffer
-                    digest.update(block)
-            parts.append(digest.hexdigest())
+                parts.append(hashlib.file_digest(file, "sha256").hexdigest())
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
@@ -115,10 +172,14 @@ class ScanSource(_Source):
         How many of `files` each contrast has, if there are several sets.
     orientation
         Where a volume's axes point, such as "LAS", whatever its header says.
+    keep_equal_channels
+        Whether a TIFF's channels are contrasts even if they are equal, and so look like grey.
+        A layout declares this if it repeats one contrast in place of those that a patient lacks.
     """
 
     counts: tuple[int, ...] = ()
     orientation: str | None = None
+    keep_equal_channels: bool = False
 
     @classmethod
     def from_memory(
@@ -146,7 +207,7 @@ class ScanSource(_Source):
         return cls(
             (),
             image=MemoryImage.of(image, name, is_mask=False),
-            orientation=check_orientation(orientation) if orientation else None,
+            orientation=volumes.check_orientation(orientation) if orientation else None,
         )
 
     @classmethod
@@ -173,7 +234,7 @@ class ScanSource(_Source):
 
     def digest(self) -> str:
         """Hash all that decides the voxels and geometry. Raise a ScanError if it is unreadable."""
-        return self._digest(self.counts, self.orientation)
+        return self._digest(self.counts, self.orientation, self.keep_equal_channels)
 
     def read(self) -> Scan:
         """Read the scan.
@@ -195,7 +256,8 @@ class ScanSource(_Source):
         first = self._read_contrast(sets[0])
         check_size(self.name, (*first.shape, len(sets)))
         others = [
-            _on_grid_of(first, self._read_contrast(files), files[0], order=1) for files in sets[1:]
+            volumes.on_grid_of(first, self._read_contrast(files), files[0], order=1)
+            for files in sets[1:]
         ]
         return replace(
             first,
@@ -206,15 +268,11 @@ class ScanSource(_Source):
     def _read_contrast(self, files: Sequence[Path]) -> Scan:
         """Read one set of files, or the image in memory."""
         name = self.name if self.image else files[0]
+        read_picture = partial(pictures.read_picture, keep_equal_channels=self.keep_equal_channels)
         with reading(name):
-            if self.image:
-                scan, is_volume = self.image.read()
-            else:
-                reader = reader_for(files[0])
-                scan, is_volume = reader.read(files), reader.kind == "volume"
+            scan, is_volume = self.image.read() if self.image else _read_files(files, read_picture)
             if is_volume:
-                scan = orient(scan, self.orientation)
-            _check_not_empty(scan)
+                scan = volumes.orient(scan, self.orientation)
         return _finite_and_varying(scan, name)
 
 
@@ -268,7 +326,13 @@ class MaskSource(_Source):
         ScanError
             If the mask is unreadable, has no background, or cannot be placed on the scan.
         """
-        stored, is_volume = self._read_values(scan)
+        if self.image:
+            may_be_colour = scan.is_picture and scan.stored_axes is None
+            stored, is_volume = self.image.read(is_mask=True, may_be_colour=may_be_colour)
+        else:
+            read_picture = partial(pictures.read_picture_mask, by_index=bool(self.labels))
+            with reading(self.files[0]):
+                stored, is_volume = _read_files(self.files, read_picture, is_mask=True)
         values = np.nan_to_num(stored.voxels[:1])
         lesion = np.isin(values.round(), self.labels) if self.labels else values != 0
         if not self.labels and lesion.all() and np.ptp(values):
@@ -278,29 +342,31 @@ class MaskSource(_Source):
                 "background, or name the lesion's values with --mask-labels."
             )
         stored = replace(stored, voxels=lesion.view(np.uint8))
-        if is_volume:  # it was drawn on the scan's file, before any reorientation
-            on_file_axes = _on_grid_of(scan.as_stored(), stored, self.name, order=0)[0]
+        if is_volume:  # It was drawn on the scan's file, before any reorientation.
+            on_file_axes = volumes.on_grid_of(scan.as_stored(), stored, self.name, order=0)[0]
             return Mask.of(scan.grid.from_stored(on_file_axes), scan.grid)
-        return Mask.of(_on_grid_of(scan, stored, self.name, order=0)[0], scan.grid)
-
-    def _read_values(self, scan: Scan) -> tuple[Scan, bool]:
-        """Read the values on the mask's own grid, and tell whether it is stored as a volume."""
-        if self.image:
-            may_be_colour = scan.is_picture and scan.stored_axes is None
-            return self.image.read(is_mask=True, may_be_colour=may_be_colour)
-        reader = reader_for(self.files[0])
-        with reading(self.files[0]):
-            if reader.read_mask:
-                stored = reader.read_mask(self.files, bool(self.labels))
-            else:
-                stored = reader.read(self.files)
-            _check_not_empty(stored)
-        return stored, reader.kind == "volume"
+        return Mask.of(volumes.on_grid_of(scan, stored, self.name, order=0)[0], scan.grid)
 
 
-def _check_not_empty(scan: Scan) -> None:
-    if not scan.voxels.size:
-        raise ValueError("it holds no voxels")
+def _read_files(
+    files: Sequence[Path], read_picture: Callable[[Path], Scan], *, is_mask: bool = False
+) -> tuple[Scan, bool]:
+    """Read files with their format's reader, and tell whether that is a format of volumes."""
+    path = files[0]
+    format_name = format_of(path)
+    if format_name is None:
+        path.stat()  # A file that is missing is reported as such.
+        known = ", ".join(dict.fromkeys(FORMATS.values()))
+        raise ScanError(
+            f"{path} is in no format that braincad reads. Convert it to one of {known}."
+        )
+    if format_name in VOLUMES.values():
+        return volumes.read_volume(path, format_name), True
+    if format_name in PICTURES.values():
+        return pictures.read_stack(files, read_picture), False
+    if format_name == "MATLAB":
+        return pictures.read_matlab(path, is_mask=is_mask), False
+    return read_dicom(files), False
 
 
 def _finite_and_varying(scan: Scan, name: Path | str) -> Scan:
@@ -308,7 +374,7 @@ def _finite_and_varying(scan: Scan, name: Path | str) -> Scan:
     low, high = scan.voxels.min(), scan.voxels.max()
     if not (np.isfinite(low) and np.isfinite(high)):
         finite = np.isfinite(scan.voxels)
-        background = scan.voxels.min(where=finite, initial=0)  # no brighter than any tissue
+        background = scan.voxels.min(where=finite, initial=0)  # No brighter than any tissue.
         scan = replace(scan, voxels=np.where(finite, scan.voxels, background))
         low, high = scan.voxels.min(), scan.voxels.max()
     if low == high:
@@ -316,44 +382,45 @@ def _finite_and_varying(scan: Scan, name: Path | str) -> Scan:
     return scan
 
 
-def _on_grid_of(fixed: Scan, moving: Scan, name: Path | str, *, order: int) -> np.ndarray:
-    """Bring the voxels of `moving` onto the grid of `fixed`, by splines of the given `order`.
-
-    Unless both say where they lie, voxels are matched by index and the shapes must be equal.
-    """
-    if not (moving.placed and fixed.placed):
-        if moving.shape == fixed.shape:
-            return moving.voxels
-        raise ScanError(
-            f"{name} has shape {shape_text(moving.shape)} and its scan {shape_text(fixed.shape)}, "
-            "and without an affine in both there is no telling how they overlap. Save both on "
-            "one grid."
-        )
-    with reading(name):
-        to_moving = np.linalg.solve(moving.affine, fixed.affine)
-        same_place = np.allclose(to_moving, np.eye(4), atol=1e-3)
-        if moving.shape == fixed.shape and (same_place or _has_dummy_affine(moving, to_moving)):
-            return moving.voxels
-        from scipy import ndimage
-
-        contrasts = [
-            ndimage.affine_transform(
-                contrast, to_moving, output_shape=fixed.shape, order=order, mode="grid-constant"
-            )
-            for contrast in moving.voxels
-        ]
-    voxels = np.stack(contrasts)
-    if not voxels.any() and moving.voxels.any():
-        raise ScanError(
-            f"{name} lies wholly outside its scan, going by their affines. Check that the two "
-            "belong together, and save both on one grid."
-        )
-    return voxels
+def _is_nibabel_image(value: object) -> bool:
+    """Tell whether `value` is a nibabel image, without importing nibabel to find out."""
+    module = sys.modules.get("nibabel.spatialimages")
+    return module is not None and isinstance(value, module.SpatialImage)
 
 
-def _has_dummy_affine(moving: Scan, to_moving: np.ndarray) -> bool:
-    """Detect an array that a script saved with the identity affine, far from its scan."""
-    shape = np.array(moving.shape)
-    centre = (shape - 1) / 2
-    shift = np.abs(to_moving[:3, :3] @ centre + to_moving[:3, 3] - centre)
-    return np.array_equal(np.abs(moving.affine), np.eye(4)) and bool((shift > shape / 4).any())
+def _memory_format(value: object, name: str, is_mask: bool) -> str:
+    """Name the type of an image, or raise an InputError that says what is accepted."""
+    if isinstance(value, np.ndarray):
+        if value.dtype.kind in "biuf" and value.ndim in (2, 3) and value.size:
+            return "array"
+        raise InputError(f"{name} holds {value.dtype} values shaped {value.shape}. {_ACCEPTED}")
+    if _is_nibabel_image(value):
+        return "nibabel"
+    if isinstance(value, Image.Image):
+        return "Pillow"
+    if isinstance(value, Mask if is_mask else Scan):
+        return "Mask" if is_mask else "Scan"
+    wanted = "mask" if is_mask else "scan"
+    raise InputError(f"{name} is of type {type(value).__name__}, not a {wanted}. {_ACCEPTED}")
+
+
+def _copy(value: Any, name: str, is_mask: bool) -> np.ndarray | Scan:
+    """Copy an image, decoding it unless it is an array, which is smallest as it is."""
+    if isinstance(value, np.ndarray):
+        check_size(name, value.shape)
+        return np.array(value, order="C")
+    if isinstance(value, Mask):
+        in_mm = value.grid.in_mm
+        return Scan(value.labels[np.newaxis], value.affine.copy(), in_mm, placed=in_mm)
+    if isinstance(value, Scan):
+        if value.voxels.ndim != 4:
+            raise ValueError("its voxels are not shaped (contrasts, x, y, z)")
+        check_size(name, value.voxels.shape)
+        return deepcopy(replace(value, voxels=np.asarray(value.voxels, np.float32)))
+    if isinstance(value, Image.Image):
+        return pictures.from_pillow(value, name, is_mask=is_mask)
+    return deepcopy(volumes.from_nibabel(value, name))
+
+
+def _is_colour(array: np.ndarray) -> bool:
+    return array.ndim == 3 and array.shape[2] in (3, 4)

@@ -1,5 +1,6 @@
-"""Read volumes (NIfTI, Analyze and MGZ by nibabel, NRRD and MHA by SimpleITK), and orient them."""
+"""Read volumes, orient them, and bring one onto the grid of another."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,29 +9,49 @@ from typing import Any
 import numpy as np
 
 from braincad.errors import InputError, ScanError
-from braincad.io.checks import check_size, reading, shape_text
+from braincad.io.formats import check_size, reading, shape_text
 from braincad.io.scan import SAME_AXES, Scan, StoredAxes
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
+_ITK_DECODERS = {"NRRD": "NrrdImageIO", "MHA": "MetaImageIO"}  # nibabel reads the other formats.
 # Where the columns, rows and normal of a sagittal, coronal and axial slice point on a screen.
 _RADIOLOGICAL_VIEWS = ("PIL", "LIP", "LPS")
 
 
-def read_nibabel(files: Sequence[Path]) -> Scan:
-    """Read a NIfTI, Analyze or MGZ volume."""
+def read_volume(path: Path, format_name: str) -> Scan:
+    """Read a file in one of the formats of `VOLUMES`."""
+    path.stat()  # The decoders' own errors for a missing file have no name in them to report.
+    if format_name in _ITK_DECODERS:
+        return _read_itk(path, _ITK_DECODERS[format_name])
     import nibabel
 
-    path = files[0]
-    path.stat()  # nibabel's own error for a missing file has no name in it to report
-    return nibabel_scan(nibabel.load(path, mmap=False), path)
+    return _nibabel_scan(nibabel.load(path, mmap=False), path)
 
 
-def nibabel_scan(image: Any, name: Path | str) -> Scan:
+def from_nibabel(image: Any, name: str) -> Scan:
+    """Convert a nibabel image to the scan that its file would give.
+
+    Saving rounds the affine and casts the values to the header's type, so an image that was made
+    in memory is saved to memory and loaded again.
+    """
+    import nibabel
+
+    if not nibabel.is_proxy(image.dataobj):
+        _three_axes(name, image.shape)
+        kind = type(image)
+        files = kind.make_file_map({part: io.BytesIO() for part, _ in kind.files_types})
+        # Saving changes an image's header and file names, so it is done on a shallow copy.
+        kind(image.dataobj, image.affine, image.header).to_file_map(files)
+        image = kind.from_file_map(files)
+    return _nibabel_scan(image, name)
+
+
+def _nibabel_scan(image: Any, name: Path | str) -> Scan:
     """Convert a nibabel image that was loaded from a file to a scan."""
     import nibabel
 
-    shape = three_axes(name, image.shape)
+    shape = _three_axes(name, image.shape)
     if image.get_data_dtype().kind not in "iuf":
         raise ScanError(f"{name} holds colours or complex numbers. Save it as a grey volume.")
     voxels = image.get_fdata(dtype=np.float32, caching="unchanged").reshape(1, *shape)
@@ -42,27 +63,16 @@ def nibabel_scan(image: Any, name: Path | str) -> Scan:
     return Scan(voxels, np.asarray(image.affine, float), in_mm=True, placed=placed)
 
 
-def read_nrrd(files: Sequence[Path]) -> Scan:
-    """Read an NRRD volume, whose header may be a file of its own."""
-    return _read_itk(files[0], "NrrdImageIO")
-
-
-def read_metaimage(files: Sequence[Path]) -> Scan:
-    """Read an MHA volume, or an MHD header with its data file."""
-    return _read_itk(files[0], "MetaImageIO")
-
-
 def _read_itk(path: Path, image_io: str) -> Scan:
     """Read a volume with the SimpleITK decoder named `image_io`."""
     import SimpleITK
 
-    path.stat()
     reader: Any = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))
     reader.SetImageIO(image_io)
     reader.ReadImageInformation()
     size, axes = reader.GetSize(), reader.GetDimension()
-    shape = three_axes(path, (*size, *[1] * (3 - axes), reader.GetNumberOfComponents()))
+    shape = _three_axes(path, (*size, *[1] * (3 - axes), reader.GetNumberOfComponents()))
     voxels = SimpleITK.GetArrayFromImage(reader.Execute()).astype(np.float32).T
     steps = np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing()
     kept = min(axes, 3)
@@ -72,7 +82,7 @@ def _read_itk(path: Path, image_io: str) -> Scan:
     return Scan(voxels.reshape(1, *shape), LPS_TO_RAS @ affine, in_mm=True, placed=True)
 
 
-def three_axes(name: Path | str, shape: Sequence[int]) -> tuple[int, ...]:
+def _three_axes(name: Path | str, shape: Sequence[int]) -> tuple[int, ...]:
     """Pad or trim a header's shape to three axes. Refuse one that is 4D or too large."""
     if further := [length for length in shape[3:] if length != 1]:
         raise ScanError(
@@ -90,7 +100,7 @@ def lacks_orientation(header: Path) -> bool:
     try:
         with reading(header):
             return not nibabel.Nifti1Pair.path_maybe_image(header)[0]
-    except ScanError:  # the cause is reported when the scan is read
+    except ScanError:  # The cause is reported when the scan is read.
         return True
 
 
@@ -135,3 +145,46 @@ def orient(scan: Scan, orientation: str | None) -> Scan:
         affine=scan.affine @ orientations.inv_ornt_aff(to_view, scan.shape),
         stored_axes=StoredAxes(stored_affine, orientations.ornt_transform(view, axes)),
     )
+
+
+def on_grid_of(fixed: Scan, moving: Scan, name: Path | str, *, order: int) -> np.ndarray:
+    """Bring the voxels of `moving` onto the grid of `fixed`, by splines of the given `order`.
+
+    Unless both say where they lie, voxels are matched by index and the shapes must be equal.
+    """
+    if not (moving.placed and fixed.placed):
+        if moving.shape == fixed.shape:
+            return moving.voxels
+        raise ScanError(
+            f"{name} has shape {shape_text(moving.shape)} and its scan {shape_text(fixed.shape)}, "
+            "and without an affine in both there is no telling how they overlap. Save both on "
+            "one grid."
+        )
+    with reading(name):
+        to_moving = np.linalg.solve(moving.affine, fixed.affine)
+        same_place = np.allclose(to_moving, np.eye(4), atol=1e-3)
+        if moving.shape == fixed.shape and (same_place or _has_dummy_affine(moving, to_moving)):
+            return moving.voxels
+        from scipy import ndimage
+
+        contrasts = [
+            ndimage.affine_transform(
+                contrast, to_moving, output_shape=fixed.shape, order=order, mode="grid-constant"
+            )
+            for contrast in moving.voxels
+        ]
+    voxels = np.stack(contrasts)
+    if not voxels.any() and moving.voxels.any():
+        raise ScanError(
+            f"{name} lies wholly outside its scan, going by their affines. Check that the two "
+            "belong together, and save both on one grid."
+        )
+    return voxels
+
+
+def _has_dummy_affine(moving: Scan, to_moving: np.ndarray) -> bool:
+    """Detect an array that a script saved with the identity affine, far from its scan."""
+    shape = np.array(moving.shape)
+    centre = (shape - 1) / 2
+    shift = np.abs(to_moving[:3, :3] @ centre + to_moving[:3, 3] - centre)
+    return np.array_equal(np.abs(moving.affine), np.eye(4)) and bool((shift > shape / 4).any())

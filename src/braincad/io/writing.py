@@ -4,7 +4,7 @@ import gzip
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -12,37 +12,25 @@ from PIL import Image
 
 from braincad.io.scan import Grid, Mask
 
-_MAX_STEM_LENGTH = 200  # file systems allow 255 bytes, and a suffix is still to come
-
-
-def _mask_as_png(mask: Mask) -> bytes:
-    """Encode a 2D mask as a PNG with 255 for lesion."""
-    content = io.BytesIO()
-    Image.fromarray(mask.voxels[:, :, 0].T.astype(np.uint8) * 255).save(content, "PNG")
-    return content.getvalue()
-
-
-def _mask_as_nifti(mask: Mask) -> bytes:
-    return encode_values(mask.labels, mask.grid)
-
-
-# Every format in which masks are written, by its suffix.
-MASK_WRITERS: dict[str, Callable[[Mask], bytes]] = {".png": _mask_as_png, ".nii.gz": _mask_as_nifti}
+_MAX_STEM_LENGTH = 200  # File systems allow 255 bytes, and a suffix is still to come.
 
 
 def mask_suffix(mask: Mask) -> str:
-    """Choose the format of a mask's file, as a key of `MASK_WRITERS`."""
+    """Choose PNG for the mask of a 2D image, and NIfTI for a volume, even one a voxel thick."""
     return ".png" if mask.grid.is_picture and mask.grid.stored_axes is None else ".nii.gz"
 
 
 def encode_mask(mask: Mask) -> tuple[str, bytes]:
     """Return the suffix and content of a mask file that overlays the scan's own file.
 
-    A 2D image gets a PNG. A volume, even one a single voxel thick, gets a NIfTI file of the
-    labels. The same mask always gives the same bytes.
+    A PNG has 255 for lesion, and a NIfTI file the labels. The same mask gives the same bytes.
     """
     suffix = mask_suffix(mask)
-    return suffix, MASK_WRITERS[suffix](mask)
+    if suffix == ".nii.gz":
+        return suffix, encode_values(mask.labels, mask.grid)
+    content = io.BytesIO()
+    Image.fromarray(mask.voxels[:, :, 0].T.astype(np.uint8) * 255).save(content, "PNG")
+    return suffix, content.getvalue()
 
 
 def encode_values(values: np.ndarray, grid: Grid) -> bytes:

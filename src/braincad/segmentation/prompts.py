@@ -7,7 +7,7 @@ from typing import Literal, Self
 import numpy as np
 
 from braincad.errors import InputError, ScanError, listing
-from braincad.io.checks import shape_text
+from braincad.io.formats import shape_text
 from braincad.io.scan import BOX_FORMS, Box, Scan, whole_numbers
 
 METHODS = {

@@ -6,7 +6,9 @@ BraTS needs none, since its case folders follow the generic rules for contrasts 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import pairwise
+from pathlib import Path
 
 from braincad.cohort.layouts import naming
 from braincad.cohort.layouts.generic import is_scan_volume
@@ -58,8 +60,7 @@ def tcga_lgg(manifest: Manifest, findings: list[Finding]) -> Manifest:
     stacks: dict[tuple[Folders, str], dict[str, Row]] = defaultdict(dict)
     rows = []
     for row in manifest.rows:
-        match = _TCGA_SLICE.fullmatch(row.stem)
-        if match and match["case"] == row.file.parent.name and row.file.suffix.lower() in PICTURES:
+        if match := _tcga_slice(row.file):
             pattern = f"{match['case']}_*{match['mask'] or ''}{row.file.suffix}"
             stacks[row.folders, pattern][match["number"]] = row
         else:
@@ -78,6 +79,23 @@ def tcga_lgg(manifest: Manifest, findings: list[Finding]) -> Manifest:
         findings.append(Finding("warning", text, tuple(broken)))
         return manifest
     return manifest.with_rows(rows)
+
+
+def with_tcga_channels(source: ScanSource) -> ScanSource:
+    """Declare that the channels of a TCGA-LGG case are contrasts, however its slices are listed.
+
+    The set repeats FLAIR in place of a missing contrast, so a patient who has no other looks grey.
+    """
+    if source.format == "TIFF" and _tcga_slice(source.files[0]):
+        return replace(source, keep_equal_channels=True)
+    return source
+
+
+def _tcga_slice(file: Path) -> re.Match[str] | None:
+    """Parse the name of a numbered slice that lies in the folder of its TCGA-LGG case."""
+    stem, suffix = split_name(file.name)
+    match = _TCGA_SLICE.fullmatch(stem)
+    return match if match and match["case"] == file.parent.name and suffix in PICTURES else None
 
 
 def _are_consecutive(numbers: Iterable[str]) -> bool:
