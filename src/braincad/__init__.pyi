@@ -22,8 +22,8 @@ from .results import Evaluation as Evaluation
 from .results import Prediction as Prediction
 from .results import Results as Results
 from .results import Segmentation as Segmentation
-from .runtime.cluster import use_scheduler as use_scheduler
 from .runtime.progress import show_progress as show_progress
+from .runtime.workers import use_scheduler as use_scheduler
 from .scan_features import ScanFeatures as ScanFeatures
 
 __version__: str

@@ -23,7 +23,7 @@ _OUT_OF_MEMORY = (
 def command_context(running: Running) -> Iterator[None]:
     """Set up progress and any cluster, and turn an error into a message and an exit code."""
     try:
-        from braincad.runtime.cluster import use_scheduler
+        from braincad.runtime.workers import use_scheduler
 
         if running.scheduler and running.jobs:
             raise InputError(

@@ -21,10 +21,10 @@ Arrays = dict[str, np.ndarray]
 
 # An entry is named by the hash of its key: two digits name a subfolder, and the rest the file.
 _SHARDS = [f"{number:02x}" for number in range(256)]
-_ENTRY_PATTERN = "[0-9a-f]" * 62  # no other file is ever removed, wherever the cache was put
-_CHECKSUM_BYTES = 32  # an entry starts with the SHA-256 of its remaining bytes
-_SIZE_SAMPLE = 2000  # this many entries are enough to estimate the size of all
-_SHRINK_TO = 0.8  # of the limit, so that the next run need not shrink the cache again
+_ENTRY_PATTERN = "[0-9a-f]" * 62  # No other file is ever removed, wherever the cache was put.
+_CHECKSUM_BYTES = 32  # An entry starts with the SHA-256 of its remaining bytes.
+_SIZE_SAMPLE = 2000  # This many entries are enough to estimate the size of all.
+_SHRINK_TO = 0.8  # Of the limit, so that the next run need not shrink the cache again.
 
 _active_folder: ContextVar[Path | None] = ContextVar("cache_folder", default=None)
 
@@ -82,11 +82,11 @@ class Cache:
             checksum = hashlib.sha256(memoryview(stored)[_CHECKSUM_BYTES:]).digest()
             if checksum == stored[:_CHECKSUM_BYTES]:
                 with suppress(OSError):
-                    os.utime(path)  # marks it as recently used
+                    os.utime(path)  # Marks it as recently used.
                 return safetensors.numpy.load(stored[_CHECKSUM_BYTES:])
         arrays = {part: np.ascontiguousarray(array) for part, array in compute().items()}
         content = safetensors.numpy.save(arrays)
-        with suppress(OSError):  # a cache that cannot be written costs time, not results
+        with suppress(OSError):  # A cache that cannot be written costs time, not results.
             if not path.parent.is_dir():
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 path.parent.mkdir(mode=0o700, exist_ok=True)
@@ -101,7 +101,7 @@ class Cache:
         """Shrink the cache if a quick sample of its entries shows it to be over its limit."""
         sizes: list[int] = []
         shards = 0
-        while shards < len(_SHARDS) and len(sizes) < _SIZE_SAMPLE:  # shards are of like size
+        while shards < len(_SHARDS) and len(sizes) < _SIZE_SAMPLE:  # Shards are of like size.
             sizes += [entry.size for entry in self._entries(_SHARDS[shards])]
             shards += 1
         if sum(sizes) * len(_SHARDS) / shards > size_limit():
@@ -120,6 +120,6 @@ class Cache:
 
     def _entries(self, shard: str) -> Iterator[_Entry]:
         for path in (self.folder / shard).glob(_ENTRY_PATTERN):
-            with suppress(OSError):  # another run may have removed it
+            with suppress(OSError):  # Another run may have removed it.
                 status = path.stat()
                 yield _Entry(status.st_mtime, status.st_size, path)

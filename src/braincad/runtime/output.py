@@ -28,7 +28,7 @@ Content = str | bytes
 _MANIFEST = ".braincad.json"
 _SCRATCH_PREFIX = "braincad-scratch-"
 _STAGING_NAME = re.compile(r"\.braincad-(?P<pid>[0-9]{1,9})-[0-9a-f]{16}\.part")
-_MAX_STAGING_SECONDS = 24 * 3600  # after this long, a live process id is one that was reused
+_MAX_STAGING_SECONDS = 24 * 3600  # After this long, a live process id is one that was reused.
 _FORMULA_STARTS = tuple("=+-@\t\r")
 _NUMBER_OR_SIGN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?|[+-]")
 
@@ -222,7 +222,7 @@ def _csv_cell(value: object) -> object:
     if isinstance(value, str):
         is_formula = value.startswith(_FORMULA_STARTS) and not _NUMBER_OR_SIGN.fullmatch(value)
         return f"'{value}" if is_formula else value
-    if hasattr(value, "item"):  # a NumPy scalar
+    if hasattr(value, "item"):  # A NumPy scalar.
         value = value.item()
     if isinstance(value, bool):
         return str(value).lower()
@@ -243,7 +243,7 @@ def _staging_path(folder: Path) -> Path:
 
 def remove_abandoned_staging(folder: Path) -> None:
     """Remove the staging files and folders of runs that were killed while they were saving."""
-    with suppress(OSError):  # another run may be removing them too
+    with suppress(OSError):  # Another run may be removing them too.
         for path in filter(_is_abandoned, folder.glob(".braincad-*.part")):
             if path.is_dir():
                 shutil.rmtree(path, ignore_errors=True)
@@ -266,7 +266,7 @@ def _is_abandoned(staging: Path) -> bool:
 def _uninterrupted() -> Iterator[None]:
     """Hold back Ctrl-C and termination until the block is done."""
     held: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()  # no other gets signals
+    is_main = threading.current_thread() is threading.main_thread()  # No other gets signals.
     signals = (signal.SIGINT, signal.SIGTERM) if is_main else ()
     handlers = [signal.signal(number, lambda got, _: held.append(got)) for number in signals]
     try:

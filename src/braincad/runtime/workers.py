@@ -1,32 +1,42 @@
 """Parallel maps over processes, threads or a cluster. All parallel work goes through them."""
 
 import importlib
+import io
 import math
 import os
+import pickle
 import re
 import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import partial
-from typing import TypeVar, cast
+from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import joblib
+import numpy as np
 import psutil
 from threadpoolctl import threadpool_limits
 
+from braincad.errors import InputError
 from braincad.runtime.cache import Cache
-from braincad.runtime.cluster import current_client, map_on_cluster
-from braincad.runtime.progress import track
+from braincad.runtime.output import scratch_folder, writing_to
+from braincad.runtime.progress import say, track
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 # Less work than this is done here before workers would have imported what it needs.
 _MIN_PARALLEL_SECONDS = 2.0
-_MAX_BATCH_SIZE = 8  # for slow tasks, so that the workers finish at about the same time
+_MAX_BATCH_SIZE = 8  # For slow tasks, so that the workers finish at about the same time.
+_MIN_SHARED_BYTES = 2**20  # Arrays of this size reach a cluster as files, once for all tasks.
+
+_dask_client: ContextVar[Any] = ContextVar("dask_client", default=None)
 
 
 def cores(jobs: int | None) -> int:
@@ -48,8 +58,8 @@ def map_tasks(
     """
     if len(tasks) < 2:
         jobs, title = 1, None
-    if jobs != 1 and (client := current_client.get()):
-        yield from track(map_on_cluster(client, work, tasks), title, len(tasks))
+    if jobs != 1 and (client := _dask_client.get()):
+        yield from track(_map_on_cluster(client, work, tasks), title, len(tasks))
         return
     with threadpool_limits(1), _ignoring_worker_restarts():
         yield from track(_start(work, tasks, jobs), title, len(tasks))
@@ -80,7 +90,7 @@ def _ignoring_worker_restarts() -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(ValueError):  # the caller may have reset the filters
+        with suppress(ValueError):  # The caller may have reset the filters.
             filters.remove(entry)
 
 
@@ -105,7 +115,7 @@ def _exit_with_parent(parent: int) -> None:
 @contextmanager
 def starting_workers(module: str, *, jobs: int | None) -> Iterator[None]:
     """Start the workers and have them import `module`, while this block runs on one core."""
-    count = 0 if jobs == 1 or current_client.get() else cores(jobs)
+    count = 0 if jobs == 1 or _dask_client.get() else cores(jobs)
     with _ignoring_worker_restarts():
         started = _start(_import, [module] * count, jobs) if count else ()
         try:
@@ -130,6 +140,10 @@ def map_batches(
     batches = [tasks[start : start + size] for start in range(0, len(tasks), size)]
     for results in map_tasks(partial(_run_batch, work), batches, jobs=jobs, title=title):
         yield from results
+
+
+def _run_batch(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+    return [work(task) for task in tasks]
 
 
 def map_if_slow(
@@ -161,5 +175,109 @@ def map_threads(
         yield from pool.map(partial(_run, Cache(), work), tasks)
 
 
-def _run_batch(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
-    return [work(task) for task in tasks]
+@contextmanager
+def use_scheduler(address: str | None) -> Iterator[None]:
+    """Compute the features and folds inside this block on a Dask cluster.
+
+    Parameters
+    ----------
+    address
+        The scheduler's address, such as ``tcp://host:8786``, or None to compute locally. Its
+        workers must see the scans and the cache folder at the same paths as this process.
+
+    Raises
+    ------
+    InputError
+        If Dask is not installed, or the scheduler does not answer or is lost.
+    """
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError:
+        raise InputError(
+            '--scheduler needs Dask. In a clone, run: pip install ".[cluster]"'
+        ) from None
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Dask scheduler answers at {address}. Check the address, and that it is running."
+        ) from error
+    token = _dask_client.set(client)
+    try:
+        if not client.nthreads():
+            say(f"The scheduler at {address} has no workers yet. The run will wait for one.")
+        yield
+    except KilledWorker as error:
+        raise BrokenExecutor(str(error)) from error
+    except CancelledError as error:
+        raise InputError(
+            f"The scheduler at {address} was lost. Start it again, and the run will resume."
+        ) from error
+    finally:
+        _dask_client.reset(token)
+        client.close()
+
+
+def _map_on_cluster(client: Any, work: Callable[[Any], Any], tasks: Sequence[Any]) -> Iterator[Any]:
+    """Yield `work(task)` for each task in order, from the workers of a Dask `client`.
+
+    Large arrays reach the workers as files in the cache's folder, so Dask can rerun the tasks of a
+    worker that dies. joblib's Dask backend would either send a copy with every task, or scatter
+    one copy, which is lost with the worker that holds it.
+    """
+    cache = Cache()
+    with scratch_folder(cache.folder) as folder:
+        payloads = _pickle_jobs(((work, task) for task in tasks), folder)
+        futures = deque(
+            client.submit(_run_pickled, payload, cache.folder, pure=False) for payload in payloads
+        )
+        try:
+            while futures:
+                yield futures.popleft().result()
+        finally:
+            client.cancel(list(futures))
+
+
+def _pickle_jobs(jobs: Iterable[object], folder: Path) -> Iterator[bytes]:
+    """Pickle each job, with each large array replaced by the path of its file in `folder`."""
+    import cloudpickle
+
+    saved: dict[int, np.ndarray] = {}  # Each array is kept, so that no other takes its id.
+
+    class Pickler(cloudpickle.Pickler):
+        def persistent_id(self, value: object) -> str | None:
+            if not isinstance(value, np.ndarray) or value.nbytes < _MIN_SHARED_BYTES:
+                return None
+            path = folder / f"{id(value)}.npy"
+            if id(value) not in saved:
+                with writing_to(folder):
+                    np.save(path, value, allow_pickle=False)
+                saved[id(value)] = value
+            return str(path)
+
+    for job in jobs:
+        payload = io.BytesIO()
+        Pickler(payload).dump(job)
+        yield payload.getvalue()
+
+
+class _Unpickler(pickle.Unpickler):
+    """Undoes `_pickle_jobs`, mapping each large array from its file."""
+
+    def persistent_load(self, path: str) -> np.ndarray:
+        return np.load(path, mmap_mode="r")
+
+
+def _run_pickled(payload: bytes, cache: Path) -> Any:
+    """Run one pickled job on a worker, with the client's cache and one BLAS thread."""
+    if not cache.is_dir():
+        raise InputError(
+            f"A worker cannot see the cache, {cache}. Set BRAINCAD_CACHE to a folder that all "
+            "the machines share."
+        )
+    work, task = _Unpickler(io.BytesIO(payload)).load()
+    with Cache(cache).in_use(), threadpool_limits(1):
+        return work(task)
