@@ -17,13 +17,16 @@ from scipy.spatial.transform import Rotation
 from braincad.features.wavelets import wavelet_features
 from braincad.io.scan import Scan
 from braincad.io.source import MaskSource, ScanSource
-from braincad.preprocessing.bias_field import bias_field
 from braincad.preprocessing.preprocessor import PreprocessedScan, stack_to_voxels
-from braincad.preprocessing.registration import Registration, RegistrationStatus
+from braincad.preprocessing.registration import (
+    Registration,
+    RegistrationStatus,
+    bias_affine,
+    bias_field,
+    template,
+)
 from braincad.preprocessing.resampling import resample
-from braincad.preprocessing.template import bias_affine, template
-from braincad.preprocessing.template_fit import AffineFitter, Resolution
-from braincad.preprocessing.template_search import separation
+from braincad.preprocessing.template_search import AffineFitter, Resolution, separation
 
 
 def timed(work, *arguments):

@@ -5,7 +5,7 @@ from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from braincad.io.scan import Scan
-from braincad.preprocessing.template import CENTRE, template
+from braincad.preprocessing.registration import CENTRE, template
 
 T1, T2 = (0.6, 0.9, 0.2), (0.6, 0.4, 1.2)  # grey matter, white matter and fluid
 TUMOUR = np.array([28.0, 15.0, 20.0])  # its centre, in MNI space

@@ -21,7 +21,7 @@ from braincad.cli.app import app
 from braincad.errors import InputError
 from braincad.features.catalogue import EXTRACTORS
 from braincad.models import model_file
-from braincad.preprocessing import bias_field, views
+from braincad.preprocessing import registration, views
 
 MODELS = Path(__file__).parent
 # Never regenerate this file: its probe is what notices a change in the preprocessing of volumes.
@@ -221,7 +221,7 @@ def test_a_committed_volume_model_passes_its_probes():
 
 @pytest.mark.parametrize(
     ("module", "constant", "value"),
-    [(bias_field, "_RIDGE_PENALTY", 0.01), (views, "_BRAIN_MARGIN_MM", 4.5)],
+    [(registration, "_RIDGE_PENALTY", 0.01), (views, "_BRAIN_MARGIN_MM", 4.5)],
 )
 def test_only_a_volume_model_notices_drift_in_the_preprocessing_of_volumes(
     module, constant, value, monkeypatch

@@ -7,17 +7,12 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 from simulated_volumes import TUMOUR, ball, pose, whole_head
 
-from braincad.io.scan import Box, Scan
+from braincad.io.scan import Scan
 from braincad.io.source import ScanSource
 from braincad.preprocessing import template_search
-from braincad.preprocessing.preprocessor import (
-    Frame,
-    PreprocessedScan,
-    Preprocessor,
-    stack_to_voxels,
-)
-from braincad.preprocessing.registration import Registration, RegistrationStatus
-from braincad.preprocessing.template import template
+from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor, stack_to_voxels
+from braincad.preprocessing.registration import Registration, RegistrationStatus, template
+from braincad.preprocessing.views import Frame
 
 TURNED = pose((15, 0, 0), (12, 0, 16), 0.95)
 
@@ -134,17 +129,6 @@ def test_a_known_registration_replaces_the_search(upright, monkeypatch):
     known = Registration(RegistrationStatus.ALIGNED, affine)
     slices = PreprocessedScan(scan, known_registration=known).slices(32)
     assert np.linalg.norm(slices - expected) < 0.07 * np.linalg.norm(expected)
-
-
-def test_other_options_share_a_registration_that_is_found_later(monkeypatch):
-    first = PreprocessedScan(ball(40, 1))
-    box = Box.of((0, 0, 5, 5, 0, 5))
-    second = first.with_options(Preprocessor(Frame(1, 0.3, 0.3, 0.3)), box)
-    registration = first.registration
-    monkeypatch.delattr(template_search, "find_template")
-    assert second.registration is registration
-    assert (first.box, second.box) == (None, box)
-    assert not np.array_equal(first.slices(32), second.slices(32))
 
 
 def test_reading_takes_the_registration_through_the_cache(upright, monkeypatch):

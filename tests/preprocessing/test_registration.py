@@ -8,8 +8,7 @@ from simulated_volumes import T2, ball, pose, whole_head
 
 from braincad.preprocessing import template_search
 from braincad.preprocessing.preprocessor import PreprocessedScan, stack_to_voxels
-from braincad.preprocessing.registration import RegistrationStatus
-from braincad.preprocessing.template import template
+from braincad.preprocessing.registration import RegistrationStatus, template
 from braincad.preprocessing.template_search import separation
 
 TURNED = pose((14, -6, 9), (8, -10, 12), 0.92)
@@ -97,7 +96,7 @@ def test_noise_fails_without_an_error():
 
 def test_a_cached_template_needs_neither_nilearn_nor_ndimage():
     code = (
-        "import sys, braincad.preprocessing.template as module; module.template(); "
+        "import sys, braincad.preprocessing.registration as module; module.template(); "
         "print(*sys.modules)"
     )
     template.cache_clear()

@@ -180,7 +180,7 @@ def _probe_volume(preprocessor: Preprocessor) -> Arrays:
     To keep this quick, the volume covers only the middle of the head, and is made in MNI space so
     that it needs no search. The registration's version stands for that step.
     """
-    from braincad.preprocessing.bias_field import bias_field
+    from braincad.preprocessing.registration import bias_field
 
     x, y, z = np.mgrid[-90:91:4, -126:91:4, -10:41:5]
     radius = np.sqrt((x / 85) ** 2 + ((y + 18) / 103) ** 2 + ((z - 8) / 85) ** 2)

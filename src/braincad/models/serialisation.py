@@ -20,7 +20,8 @@ from braincad.models import auto, tasks
 from braincad.models.lesion_guided import FittedLesionGuided
 from braincad.models.method import FittedPipeline, Output
 from braincad.models.parts import ModelParts, Provenance
-from braincad.preprocessing.preprocessor import Frame, Preprocessor
+from braincad.preprocessing.preprocessor import Preprocessor
+from braincad.preprocessing.views import Frame
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
 from braincad.runtime.cache import Arrays
 from braincad.stats.diagnostics import Diagnostics, Trial

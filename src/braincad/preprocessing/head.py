@@ -15,25 +15,13 @@ _LEVEL_SAMPLES = 2**16  # Enough pixels to estimate the intensity levels.
 
 @dataclass(frozen=True)
 class Head:
-    """Where the head lies in an array, and its intensity levels.
+    """Where the head lies in an array, and its intensity levels."""
 
-    Attributes
-    ----------
-    box
-        Its bounding box, with one slice for each axis.
-    background
-        The intensity of air.
-    threshold
-        The intensity above which a pixel is tissue.
-    median, bright
-        The median and the 99th percentile of the tissue.
-    """
-
-    box: tuple[slice, ...]
-    background: float
-    threshold: float
-    median: float
-    bright: float
+    box: tuple[slice, ...]  # One slice for each axis.
+    background: float  # The intensity of air.
+    threshold: float  # Anything brighter is tissue.
+    median: float  # The median of the tissue.
+    bright: float  # The 99th percentile of the tissue.
 
 
 # One contrast of a scan, shaped (slices, rows, columns), with the head that was found in it.

@@ -2,23 +2,18 @@
 
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from braincad.io.scan import Scan
-from braincad.preprocessing.frame import Frame, head_margins
+from braincad.io.scan import Box, Scan
+from braincad.io.source import ScanSource
 from braincad.preprocessing.head import Contrast, darken_backdrop, find_head
-from braincad.preprocessing.registration import REGISTRATION_VERSION, Registration, register
+from braincad.preprocessing.registration import REGISTRATION_VERSION, Registration
 from braincad.preprocessing.resampling import resample, slab_means
-from braincad.preprocessing.views import MAX_SLICES, Crop, RegisteredVolume, Slabs
+from braincad.preprocessing.views import Crop, Frame, RegisteredVolume
 from braincad.runtime.cache import Arrays, Cache
-
-if TYPE_CHECKING:
-    from braincad.io.scan import Box
-    from braincad.io.source import ScanSource
-
-__all__ = ["MAX_SLICES", "VERSION", "Frame", "PreprocessedScan", "Preprocessor"]
 
 VERSION = 3  # Raise it whenever the readers or this package come to give other pixels.
 _HEAD_FILL = 0.95  # The share of a cropped slice that the head's longer side takes.
@@ -30,16 +25,9 @@ class Preprocessor:
 
     Volumes are registered to MNI space. 2D images are cropped to the head, unless those of the
     training set already share a frame, as slices in an atlas space do.
-
-    Attributes
-    ----------
-    frame
-        The common frame that 2D images keep, or None if they are cropped to the head.
-    version, registration_version
-        The versions of the preprocessing and of the registration that a model was trained with.
     """
 
-    frame: Frame | None = None
+    frame: Frame | None = None  # The frame that 2D images keep, or None to crop them.
     version: int = VERSION
     registration_version: int = REGISTRATION_VERSION
 
@@ -58,7 +46,7 @@ class Preprocessor:
         return "native" if self.frame else "crop"
 
     def read(
-        self, source: "ScanSource", box: "Box | None" = None, *, digest: str | None = None
+        self, source: ScanSource, box: Box | None = None, *, digest: str | None = None
     ) -> "PreprocessedScan":
         """Read a scan. A volume's registration is cached under the digest of its source.
 
@@ -90,33 +78,14 @@ class PreprocessedScan:
     """A scan as feature extractors see it. It holds no label and no reference mask.
 
     Each step, such as the registration, is computed when it is first needed, and then kept.
-
-    Attributes
-    ----------
-    scan
-        The scan as it was read.
-    preprocessor
-        How it is cut into standard slices.
-    box
-        A box around the lesion, in the scan's voxels, if the user gave one.
-    digest
-        The hash of the scan's source. With it, a volume's registration goes through the cache.
-    known_registration
-        A volume's registration, to be used in place of searching for one.
     """
 
     scan: Scan
     preprocessor: Preprocessor = Preprocessor()
-    box: "Box | None" = None
+    box: Box | None = None  # Around the lesion, in the scan's voxels, if the user gave one.
     _: KW_ONLY
-    digest: str | None = None
-    known_registration: Registration | None = None
-
-    def with_options(self, preprocessor: Preprocessor, box: "Box | None") -> Self:
-        """View the same scan with other options, without finding its head or registering again."""
-        other = replace(self, preprocessor=preprocessor, box=box)
-        vars(other)["_anatomy"] = self._anatomy  # Fills the other's cached property.
-        return other
+    digest: str | None = None  # The hash of the scan's source, which keys the cached registration.
+    known_registration: Registration | None = None  # It is used in place of searching for one.
 
     def slices(self, size: int) -> np.ndarray:
         """Give the standard slices, shaped (slices, contrasts, size, size): float32 from 0 to 1.
@@ -151,19 +120,26 @@ class PreprocessedScan:
         It is the same for every registered volume that reaches all the standard slices, and None
         for any other scan.
         """
-        slabs = self._anatomy.slabs
-        return slabs.to_mni(size) if slabs and slabs.complete else None
+        return self.in_mni.to_mni(size) if self.in_mni and self.in_mni.complete else None
 
-    @property
+    @cached_property
     def registration(self) -> Registration | None:
         """The registration of a volume, even if it failed. A 2D image has none."""
-        return self._anatomy.registration
+        if self.scan.is_picture:
+            return None
+        if self.known_registration:
+            return self.known_registration
+        if self.digest is None:
+            return Registration.from_arrays(self._register())
+        key = ("registration", self.digest, VERSION, REGISTRATION_VERSION)
+        return Registration.from_arrays(Cache().get(key, self._register))
 
-    @property
+    @cached_property
     def in_mni(self) -> RegisteredVolume | None:
         """The scan as a 3D image in MNI space, if it is a volume that could be registered."""
-        slabs = self._anatomy.slabs
-        return slabs.volume if slabs else None
+        if self.registration is None or self.registration.failed:
+            return None
+        return RegisteredVolume(self.contrasts, self.registration)
 
     @cached_property
     def head_box(self) -> tuple[slice, ...]:
@@ -177,12 +153,14 @@ class PreprocessedScan:
     def margins(self) -> np.ndarray:
         """The top, left and right margins around the head, as shares of the image."""
         _, rows, columns = self.head_box
-        return head_margins(rows, columns, self.first_contrast[0].shape[1:])
+        height, width = self.first_contrast[0].shape[1:]
+        return np.array([rows.start / height, columns.start / width, 1 - columns.stop / width])
 
-    @property
+    @cached_property
     def contrasts(self) -> list[Contrast]:
         """Each contrast's own slices, shaped (slices, rows, columns), and the head in them."""
-        return self._anatomy.contrasts
+        stacks = map(darken_backdrop, self.scan.slices()[0].swapaxes(0, 1))
+        return [(stack, find_head(stack)) for stack in stacks]
 
     @property
     def first_contrast(self) -> Contrast:
@@ -190,13 +168,9 @@ class PreprocessedScan:
         return self.contrasts[0]
 
     @cached_property
-    def _anatomy(self) -> "_Anatomy":
-        return _Anatomy(self.scan, self.digest, self.known_registration)
-
-    @cached_property
-    def _view(self) -> Crop | Slabs:
-        if slabs := self._anatomy.slabs:
-            return slabs
+    def _view(self) -> Crop | RegisteredVolume:
+        if self.in_mni:
+            return self.in_mni
         levels, rows, columns = self.head_box
         stack, pixel_size = self.scan.slices()
         if frame := self.preprocessor.frame:
@@ -205,40 +179,12 @@ class PreprocessedScan:
         window = (columns.start, rows.start, columns.stop, rows.stop)
         return Crop(self.contrasts, levels, window, pixel_size, fill=_HEAD_FILL)
 
-
-@dataclass(frozen=True, eq=False)
-class _Anatomy:
-    """What is found in a scan whatever the preprocessor and the box, so that they can share it."""
-
-    scan: Scan
-    digest: str | None
-    known_registration: Registration | None
-
-    @cached_property
-    def contrasts(self) -> list[Contrast]:
-        stacks = map(darken_backdrop, self.scan.slices()[0].swapaxes(0, 1))
-        return [(stack, find_head(stack)) for stack in stacks]
-
-    @cached_property
-    def registration(self) -> Registration | None:
-        if self.scan.is_picture:
-            return None
-        if self.known_registration:
-            return self.known_registration
-        if self.digest is None:
-            return Registration.from_arrays(self._register())
-        key = ("registration", self.digest, VERSION, REGISTRATION_VERSION)
-        return Registration.from_arrays(Cache().get(key, self._register))
-
-    @cached_property
-    def slabs(self) -> Slabs | None:
-        if self.registration is None or self.registration.failed:
-            return None
-        return Slabs(RegisteredVolume(self.contrasts, self.registration))
-
     def _register(self) -> Arrays:
+        from braincad.preprocessing.template_search import find_template
+
         affine = self.scan.affine @ stack_to_voxels(self.scan)
-        return register(self.contrasts, affine, in_mm=self.scan.in_mm).arrays()
+        with threadpool_limits(1):  # Otherwise the sums, and so the result, depend on the cores.
+            return find_template(self.contrasts, affine, in_mm=self.scan.in_mm).arrays()
 
 
 def stack_to_voxels(scan: Scan) -> np.ndarray:

@@ -1,21 +1,39 @@
-"""Register a volume to the MNI template: the interface, and the record of its result.
+"""What a registration to MNI space is made of: the template, an affine and a bias field.
 
-The algorithm is in `template_search` and `template_fit`, which load only when a volume needs them.
+The template is the MNI152 2009a that nilearn bundles, resampled to 2 mm. `template_search` finds
+the affine. It is slow to import, so it loads only when a volume needs it.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
-from typing import Self
+from functools import cache
+from itertools import combinations_with_replacement
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from braincad.preprocessing.head import Contrast
-from braincad.runtime.cache import Arrays
+from braincad.preprocessing.resampling import grid, resample
+from braincad.runtime.cache import Arrays, Cache
 
 REGISTRATION_VERSION = 7  # Raise it whenever a volume would get another affine or bias field.
 SLAB_MM = 5  # The thickness of a registered volume's standard slices.
+
+VOXEL_MM = 2.0
+CENTRE = np.array([0.0, -20.0, 12.0])  # Of the brain, in MNI millimetres.
+_BIAS_STRIDE = 3  # Template voxels between the samples of a bias field.
+_ORIGIN = np.array([-98, -134, -72])  # Of nilearn's files, in MNI millimetres.
+_PADDING = 10  # Voxels added on each side, to hold the skull and scalp.
+_CLOSING_MM = 12  # Hollows of a smaller radius, such as the cisterns, count as brain.
+
+# In the fit of the bias field, a region whose log intensity is above or below the expected one by
+# more than this is taken for a lesion.
+_BRIGHT_LESION, _DARK_LESION = 0.15, 0.25
+_OUTLIER_RESIDUAL = 0.3  # Likewise for a single sample, such as one of fluid.
+_RIDGE_PENALTY = 0.001  # Keeps the field flat where a volume that is cut short has no samples.
+_MIN_SAMPLES = 500  # With fewer, no field is fitted.
+_MIN_TISSUE_SHARE = 0.7  # Of grey and white matter in the template, for a sample to be used.
+_MIN_INTENSITY = 0.3  # Darker samples are fluid or air.
 
 
 class RegistrationStatus(IntEnum):
@@ -39,27 +57,13 @@ class RegistrationStatus(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Registration:
-    """Where the template lies in a volume. After a failure, that is only the last attempt.
-
-    Attributes
-    ----------
-    status
-        Whether it succeeded, and if not, why.
-    affine
-        From MNI millimetres to the (column, row, slice) of `Scan.slices`.
-    match
-        The correlation of the edges inside the brain with the template's.
-    coverage
-        The share of the brain that the volume holds.
-    bias
-        A gain field for each contrast, on the grid of `template.bias_affine`. If it is empty, the
-        intensities are not corrected.
-    """
+    """Where the template lies in a volume. After a failure, that is only the last attempt."""
 
     status: RegistrationStatus
-    affine: np.ndarray
-    match: float = 0.0
-    coverage: float = 0.0
+    affine: np.ndarray  # From MNI millimetres to the (column, row, slice) of `Scan.slices`.
+    match: float = 0.0  # The correlation of the edges inside the brain with the template's.
+    coverage: float = 0.0  # The share of the brain that the volume holds.
+    # A gain field for each contrast, on the grid of `bias_affine`. If empty, nothing is corrected.
     bias: np.ndarray = field(default_factory=lambda: np.ones(0))
 
     @property
@@ -77,12 +81,116 @@ class Registration:
         return cls(RegistrationStatus(status), arrays["affine"], match, coverage, arrays["bias"])
 
 
-def register(contrasts: Sequence[Contrast], affine: np.ndarray, *, in_mm: bool) -> Registration:
-    """Register the contrasts of one volume to the template, and estimate their bias fields.
+@dataclass(frozen=True, eq=False)
+class Template:
+    """The template's tissue maps."""
 
-    `affine` takes their (column, row, slice) to RAS coordinates, which are millimetres if `in_mm`.
+    affine: np.ndarray  # From its voxels to MNI millimetres.
+    grey: np.ndarray  # The probability of grey matter.
+    white: np.ndarray  # The probability of white matter.
+    outside: np.ndarray  # Millimetres from the brain's surface, negative within the brain.
+
+
+@cache
+def template() -> Template:
+    """Load the template through the cache, since building it would cost each process seconds."""
+    from importlib.metadata import version
+
+    key = ("template", REGISTRATION_VERSION, version("nilearn"))
+    return Template(**Cache().get(key, _build_template))
+
+
+def _build_template() -> Arrays:
+    """Compute the fields of `Template` from nilearn's 1 mm maps."""
+    from nilearn.datasets import GM_MNI152_FILE_PATH, WM_MNI152_FILE_PATH
+    from scipy import ndimage
+
+    def distance_to(region: np.ndarray) -> np.ndarray:
+        return np.asarray(ndimage.distance_transform_edt(~region, sampling=VOXEL_MM))
+
+    grey, white = _read_halved(GM_MNI152_FILE_PATH), _read_halved(WM_MNI152_FILE_PATH)
+    dilated = ndimage.binary_fill_holes(distance_to(grey + white > 0.5) <= _CLOSING_MM)
+    outside = distance_to(dilated) - distance_to(~dilated) + _CLOSING_MM
+    return {
+        "affine": grid([VOXEL_MM] * 3, _ORIGIN - _PADDING * VOXEL_MM),
+        "grey": grey,
+        "white": white,
+        "outside": ndimage.gaussian_filter(outside, 1, output=np.float32),
+    }
+
+
+def _read_halved(path: Path) -> np.ndarray:
+    """Read a tissue map at half its resolution, scaled from 0 to 1 and padded."""
+    import nibabel
+    from scipy import ndimage
+
+    image: Any = nibabel.load(path)
+    shares = image.get_fdata(dtype=np.float32)
+    for axis in range(3):
+        shares = ndimage.convolve1d(shares, [0.25, 0.5, 0.25], axis)
+        shares = shares[(slice(None),) * axis + (slice(None, None, 2),)]
+    return np.pad(shares / shares.max(), _PADDING)
+
+
+def bias_affine() -> np.ndarray:
+    """Give the affine from a bias field's indices to MNI millimetres."""
+    return template().affine @ grid([_BIAS_STRIDE] * 3, [0, 0, 0])
+
+
+def bias_field(voxels: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    """Estimate the smooth gain that tissue types do not explain, on the grid of `bias_affine`.
+
+    The log gain is a quadratic in space. It is fitted together with the template's grey and white
+    matter, without which the white matter in the middle looks like a coil's bright centre.
+
+    Air is 0 in `voxels` and tissue is near 1. `affine` takes MNI millimetres to their indices.
     """
-    from braincad.preprocessing import template_search
+    powers, grey, white = _regressors()
+    values = resample(voxels, affine @ bias_affine(), grey.shape)
+    tissue = (grey + white > _MIN_TISSUE_SHARE) & (values > _MIN_INTENSITY)
+    if tissue.sum() < _MIN_SAMPLES:
+        return np.ones_like(values)
+    design = np.vstack([powers[:, tissue], grey[tissue], white[tissue], np.ones(tissue.sum())])
+    penalty = np.diag([_RIDGE_PENALTY] * len(powers) + [1e-6] * 3) * tissue.sum()
+    logs = np.log(values[tissue])
+    residuals = logs - np.median(logs)
+    for _ in range(8):  # Iteratively reweighted least squares.
+        weighted = design * _robust_weights(residuals, tissue)
+        solution = np.linalg.solve(weighted @ design.T + penalty, weighted @ logs)
+        residuals = logs - solution @ design
+    field = np.tensordot(solution[: len(powers)], powers, axes=1)
+    field = field.clip(field[tissue].min(), field[tissue].max()) - field[tissue].mean()
+    return np.exp(field, dtype=np.float32)
 
-    with threadpool_limits(1):  # Otherwise the sums, and so the result, would depend on the cores.
-        return template_search.find_template(contrasts, affine, in_mm=in_mm)
+
+def correct_bias(voxels: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    """Divide `voxels` by their bias field, and put the brain's median at 1."""
+    to_voxels, gain = affine @ bias_affine(), bias_field(voxels, affine)
+    _, grey, white = _regressors()
+    values = (resample(voxels, to_voxels, gain.shape) / gain)[grey + white > _MIN_TISSUE_SHARE]
+    tissue = values[values > _MIN_INTENSITY]
+    level = np.median(tissue) if tissue.size else 1
+    return voxels * resample(1 / (gain * level), np.linalg.inv(to_voxels), voxels.shape)
+
+
+def _robust_weights(residuals: np.ndarray, tissue: np.ndarray) -> np.ndarray:
+    """Weight each sample, near 0 in and around a lesion, so that the field does not flatten it."""
+    from scipy import ndimage
+
+    image = np.zeros(tissue.shape)
+    image[tissue] = residuals
+    regional = ndimage.gaussian_filter(image, 1) / (ndimage.gaussian_filter(1.0 * tissue, 1) + 1e-6)
+    abnormal = tissue * np.maximum(regional / _BRIGHT_LESION, -regional / _DARK_LESION)
+    nearby = ndimage.grey_dilation(abnormal, footprint=ndimage.generate_binary_structure(3, 1))
+    return 1 / (1 + nearby[tissue] ** 6) / (1 + (residuals / _OUTLIER_RESIDUAL) ** 2)
+
+
+@cache
+def _regressors() -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Sample the nine terms of a quadratic, grey matter and white matter on the field's grid."""
+    atlas, affine = template(), bias_affine()
+    samples = (slice(None, None, _BIAS_STRIDE),) * 3
+    grey, white = atlas.grey[samples], atlas.white[samples]
+    positions = (np.indices(grey.shape).T @ affine[:3, :3].T + affine[:3, 3] - CENTRE).T / 72
+    products = [first * second for first, second in combinations_with_replacement(positions, 2)]
+    return np.array([*positions, *products]), grey, white

@@ -151,7 +151,7 @@ def _template_borders() -> dict[tuple[int, int, int], np.ndarray]:
     """Trace the template's brain and ventricles in the three panels, by their colours."""
     from skimage.segmentation import find_boundaries
 
-    from braincad.preprocessing.template import template
+    from braincad.preprocessing.registration import template
 
     atlas = template()
     to_voxels = np.linalg.inv(atlas.affine)

@@ -3,7 +3,8 @@ import pytest
 from heads import head
 
 from braincad.io.scan import Scan
-from braincad.preprocessing.preprocessor import Frame, PreprocessedScan, Preprocessor
+from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
+from braincad.preprocessing.views import Frame
 
 FRAME = Frame(208 / 176, 0.08, 0.1, 0.1)
 
@@ -51,7 +52,7 @@ def test_a_padded_image_is_put_back_in_the_frame():
     scan = PreprocessedScan(Scan.from_picture(image))
     preprocessor = Preprocessor(Frame(1, *scan.margins))
     padded = Scan.from_picture(np.pad(image, [(3, 40), (25, 0)]))
-    expected = scan.with_options(preprocessor, None).slices(48)
+    expected = PreprocessedScan(scan.scan, preprocessor).slices(48)
     assert PreprocessedScan(padded, preprocessor).slices(48) == pytest.approx(expected, abs=0.02)
 
 
