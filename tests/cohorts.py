@@ -36,8 +36,14 @@ def easy_cohort(folder, patients=12, **options):
     return write_cohort(folder, labels, marked=range(1, patients, 2), **options)
 
 
-def evaluate(cohort, method=QUICK, **options):
-    return braincad.evaluate(cohort, method, jobs=1, **options)
+def evaluate(cohort, method=QUICK, *, pictures=False, **options):
+    """Evaluate in this process, and by default without the time that pictures take."""
+    return braincad.evaluate(cohort, method, pictures=pictures, jobs=1, **options)
+
+
+def predict(model, scans, *, jobs=1):
+    """Give a model's table of predictions, without drawing anything."""
+    return model.predict(scans, pictures=False, jobs=jobs).predictions
 
 
 def balanced_accuracy(result):
@@ -46,8 +52,7 @@ def balanced_accuracy(result):
 
 def said(result, words):
     """Return the findings of a result whose text contains `words`."""
-    findings = getattr(result, "findings", None) or result.record.findings
-    return [finding for finding in findings if words in finding.text]
+    return [finding for finding in result.findings if words in finding.text]
 
 
 def changed(cohort, **fields):

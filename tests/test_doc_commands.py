@@ -14,10 +14,10 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from braincad.cli.app import app
-from braincad.methods.catalogue import parse_method
-from braincad.methods.suites import SUITES
-from braincad.runtime.output import csv_text
 from braincad.io.writing import encode_volume
+from braincad.models.catalogue import parse_method
+from braincad.models.suites import SUITES
+from braincad.runtime.output import csv_text
 
 # These never end, need a download or take minutes. Other tests run them; here they are parsed.
 ONLY_PARSED = re.compile(r"serve|lesion-guided|dinov2|tumours\.braincad|--suite")

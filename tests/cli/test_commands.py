@@ -9,9 +9,12 @@ from dicom_files import write_series
 from heads import head
 from typer.testing import CliRunner
 
+import braincad
 from braincad.cli.app import app
-from braincad.methods.catalogue import CLASSIFIERS, FEATURES, NAMED, REDUCERS
-from braincad.methods.suites import SUITES
+from braincad.estimators.catalogue import CLASSIFIERS, REDUCERS
+from braincad.features.catalogue import EXTRACTORS
+from braincad.models.catalogue import NAMED
+from braincad.models.suites import SUITES
 
 
 def run(*arguments):
@@ -48,6 +51,9 @@ def test_the_summary_goes_to_stdout_and_progress_to_stderr(tmp_path):
         ("predict absent easy --out out", "braincad train"),
         ("predict easy/0-0.png easy --out out", "braincad train"),
         ("check easy/scans.csv --out easy", "another --out"),
+        ("features easy/scans.csv --features dwt --out out", "ends in .csv"),
+        ("features easy/scans.csv --features dwt --out easy/scans.csv", "another --out"),
+        ("features easy/scans.csv --features dtw --out out.csv", "dwt"),
     ],
 )
 def test_bad_input_exits_2_with_the_remedy_and_changes_nothing(tmp_path, command, remedy):
@@ -60,9 +66,19 @@ def test_bad_input_exits_2_with_the_remedy_and_changes_nothing(tmp_path, command
     assert remedy in str(run(*command.split(), "--debug").exception)
 
 
+def test_features_writes_the_table_that_python_gives_and_keeps_earlier_ones(tmp_path):
+    for name, features in ("pixels", "pixels:size=8"), ("texture", "texture"):
+        ran = run("features", "easy/scans.csv", "--features", features, "--out", f"out/{name}.csv")
+        assert ran.exit_code == 0
+        assert "16 rows" in ran.stdout
+    expected = braincad.extract_features("easy/scans.csv", "pixels:size=8", jobs=1)
+    pd.testing.assert_frame_equal(pd.read_csv("out/pixels.csv"), expected, check_dtype=False)
+    assert (tmp_path / "out/texture.csv").exists()
+
+
 def test_methods_lists_the_whole_catalogue():
     words = CliRunner().invoke(app, ["methods"]).stdout.split()
-    assert {*FEATURES, *REDUCERS, *CLASSIFIERS, *NAMED, *SUITES} <= set(words)
+    assert {*EXTRACTORS, *REDUCERS, *CLASSIFIERS, *NAMED, *SUITES} <= set(words)
 
 
 def test_help_imports_nothing_heavy():

@@ -1,20 +1,17 @@
 import pytest
-import typer
 from phantoms import head_with_lesion
 from scan_files import volume
 from typer.testing import CliRunner
 
-from braincad.cli.options import spread_groups
-from braincad.cli.segment import segment
+from braincad.cli.app import app
 
 
 @pytest.fixture
 def run(tmp_path):
     scan, _ = head_with_lesion()
     path = volume(tmp_path / "head.nii", scan.voxels[0], scan.affine)
-    app = typer.Typer()
-    app.command()(spread_groups(segment))
-    return lambda *more: CliRunner().invoke(app, [str(path), "--out", str(tmp_path / "out"), *more])
+    command = ["segment", str(path), "--out", str(tmp_path / "out")]
+    return lambda *more: CliRunner().invoke(app, [*command, *more])
 
 
 def test_writes_its_outputs_and_tells_the_volume(run, tmp_path):

@@ -23,7 +23,6 @@ from sklearn.metrics import balanced_accuracy_score
 
 import braincad
 from braincad.errors import InputError
-from braincad.study.classes import positive_class
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +31,7 @@ def easy(tmp_path_factory):
 
 
 def test_the_outputs_keep_the_contract_and_agree_with_each_other(simulated, tmp_path):
-    result = evaluate(simulated, [QUICK, "pixels:size=16+pca+nb"], repeats=2)
+    result = evaluate(simulated, [QUICK, "pixels:size=16+pca+nb"], repeats=2, pictures=True)
     result.save(tmp_path)
     scans, patients, comparison = (
         pd.read_csv(tmp_path / f"{name}.csv") for name in ("predictions", "patients", "comparison")
@@ -68,7 +67,7 @@ def test_the_outputs_keep_the_contract_and_agree_with_each_other(simulated, tmp_
     ],
 )
 def test_ways_to_split(easy, options, folds, repeats, tested):
-    result = evaluate(easy, **options)
+    result = evaluate(easy, pictures=True, **options)
     assert (result.record.design.folds, result.record.design.repeats) == (folds, repeats)
     assert len(result.patients) == tested * repeats
     assert balanced_accuracy(result).value > 0.9
@@ -96,7 +95,7 @@ def test_bad_options_are_refused_with_the_remedy(easy, options, message):
 
 @pytest.mark.parametrize("method", ["auto", "dwt+pca+svm"])
 def test_the_smallest_cohort_runs(tmp_path, method):
-    result = evaluate(easy_cohort(tmp_path, 4, slices=1), method)
+    result = evaluate(easy_cohort(tmp_path, 4, slices=1), method, pictures=True)
     assert balanced_accuracy(result).high - balanced_accuracy(result).low > 0.5
     assert result.save(tmp_path / "out").exists()
 
@@ -124,7 +123,7 @@ def test_an_external_set_unlike_the_training_set(tmp_path):
 
     def against(labels, **columns):
         test = write_cohort(tmp_path / "new", labels, first_seed=50, **columns)
-        return evaluate(training, test=test)
+        return evaluate(training, test=test, pictures=True)
 
     result = against(list("ab") * 4, patient=None)
     assert said(result, "no scan of 'c'")
@@ -142,7 +141,7 @@ def test_own_estimators_are_cloned_seeded_and_fitted_in_each_fold(easy):
         braincad.make_method("pixels:size=16", PCA(4), LogisticRegression()),
         braincad.make_method("pixels:size=16", "none", forest, name="mine"),
     ]
-    result = evaluate(easy, methods, repeats=1)
+    result = evaluate(easy, methods, repeats=1, pictures=True)
     assert list(result.comparison["method"]) == ["pixels:size=16+PCA+LogisticRegression", "mine"]
     assert (result.comparison["accuracy"] > 0.9).all()
     assert not hasattr(forest, "estimators_")
@@ -160,29 +159,11 @@ def test_own_estimators_are_cloned_seeded_and_fitted_in_each_fold(easy):
     ],
 )
 def test_a_suite_gives_its_table_and_charts(easy, tmp_path, suite, figures):
-    result = evaluate(easy, (), suite=suite, holdout=0.4, repeats=1)
+    result = evaluate(easy, (), suite=suite, holdout=0.4, repeats=1, pictures=True)
     assert "best of several: optimistic" in result.save(tmp_path).read_text("utf-8")
     assert result.comparison["accuracy"].max() > 0.9
     for name in ["comparison", *figures]:
         assert ElementTree.parse(tmp_path / f"figures/{name}.svg").getroot().tag.endswith("svg")
-
-
-@pytest.mark.parametrize(
-    ("classes", "positive"),
-    [
-        (["control", "dementia"], "dementia"),
-        (["AD", "CN"], "AD"),
-        (["glioma", "no_tumor"], "glioma"),
-        (["Demented", "NonDemented"], "Demented"),
-        (["abnormal", "normal"], "abnormal"),
-        (["no", "yes"], "yes"),
-        (["0", "1"], "1"),
-        (["+", "-"], "+"),
-        (["higher", "lower"], "higher"),
-    ],
-)
-def test_disease_is_the_positive_class(classes, positive):
-    assert positive_class(classes, None) == positive
 
 
 def test_users_text_stays_text_and_pages_need_no_network(tmp_path):
@@ -198,7 +179,8 @@ def test_users_text_stays_text_and_pages_need_no_network(tmp_path):
     columns = {"patient": [f"{nasty}{n}" for n in range(12)], nasty: [nasty, "x", "x"] * 4}
     table = write_cohort(tmp_path, [nasty, "=1+1"] * 6, **columns)
     model = braincad.train(table, QUICK, jobs=1)
-    for result in (evaluate(table), braincad.check(table, jobs=1), model.predict(table, jobs=1)):
+    evaluation = evaluate(table, pictures=True)
+    for result in (evaluation, braincad.check(table, jobs=1), model.predict(table, jobs=1)):
         folder = tmp_path / result.command
         page = result.save(folder).read_text("utf-8")
         Tags().feed(page)
@@ -221,7 +203,7 @@ def test_regressing_out_a_site_removes_its_score_and_spares_a_real_one(tmp_path)
     within = fooled.record.best.subgroups
     assert [(each.name, each.patients) for each in within] == [("north", 30), ("south", 30)]
     assert not any(each.per_scan.above_chance for each in within)
-    adjusted = evaluate(table, repeats=2, regress="site")
+    adjusted = evaluate(table, repeats=2, regress="site", pictures=True)
     assert balanced_accuracy(adjusted).value < 0.6
     assert "'site' regressed out" in repr(adjusted)
     assert "regressed site out" in adjusted.report()

@@ -1,4 +1,4 @@
-"""What the commands do around a method that outlines, shown with a very simple one."""
+"""What the commands do around a method that segments, shown with a very simple one."""
 
 from dataclasses import dataclass
 
@@ -12,43 +12,46 @@ from typer.testing import CliRunner
 import braincad
 from braincad.cli.app import app
 from braincad.errors import InputError
-from braincad.methods.method import Account, FittedMethod, Method, Output
+from braincad.io.scan import Mask
 from braincad.io.source import MaskSource
+from braincad.models import serialisation
+from braincad.models.method import FittedMethod, Method, Output
+from braincad.models.tasks import LabelTask
+from braincad.stats.diagnostics import Diagnostics
 
 
 @dataclass(frozen=True, eq=False)
-class Threshold(FittedMethod, kind="test-threshold"):
+class Threshold(FittedMethod):
     level: float
     classes: int
-    steps: tuple = ()
+    extractor = None
 
-    def predict(self, scans):
-        masks = [case.source.read().voxels[0] > self.level for case in scans.own_cases]
-        called = [int(mask.sum() > 50) * (self.classes - 1) for mask in masks]
-        return Output(np.eye(self.classes)[called], [np.packbits(mask) for mask in masks])
+    def predict(self, features):
+        scans = [source.read() for source in features.sources]
+        masks = tuple(Mask.of(scan.voxels[0] > self.level, scan.grid) for scan in scans)
+        called = [int(mask.count > 50) * (self.classes - 1) for mask in masks]
+        return Output(np.eye(self.classes)[called], masks)
 
-    def explain(self, view, label):
-        return view.slices(16)[:, 0]
+    def explain(self, scan, output):
+        return scan.slices(16)[:, 0]
 
-    def probe(self, view, saved):
+    def probe(self, scan, saved):
         return {"level": np.array([self.level])}
 
 
 class LearnThreshold(Method):
-    name, outlines = "threshold", True
-
-    def steps(self, frame):
-        return ()
+    name, extractor, segments = "threshold", None, True
 
     def describe(self):
         return ["a threshold"]
 
-    def fit(self, training):
+    def _fit(self, training):
         inside = []
-        for case, mask in zip(training.scans.own_cases, training.masks, strict=True):
-            scan = case.source.read()
+        for source, mask in zip(training.features.sources, training.masks, strict=True):
+            scan = source.read()
             inside += scan.voxels[0][mask.read(scan).voxels].tolist()
-        return Threshold(np.mean(inside) - 5, len(training.priors)), Account({})
+        classes = training.task.n_outputs if isinstance(training.task, LabelTask) else 1
+        return Threshold(float(np.mean(inside)) - 5, classes), Diagnostics({})
 
 
 @pytest.fixture
@@ -63,7 +66,7 @@ def cohort(tmp_path):
 
 
 def test_evaluate_writes_and_scores_out_of_fold_outlines(cohort, tmp_path):
-    result = evaluate(cohort, [LearnThreshold(), QUICK])
+    result = evaluate(cohort, [LearnThreshold(), QUICK], pictures=True)
     page = result.save(tmp_path / "out").read_text("utf-8")
     table = pd.read_csv(tmp_path / "out/outlines.csv")
     assert list(table["image"]) == [entry.image for entry in cohort.entries]
@@ -78,8 +81,10 @@ def test_a_test_scans_reference_mask_changes_its_dice_and_no_prediction(cohort, 
     wrong = MaskSource((tmp_path / "wrong.png",))
     altered = changed(cohort, mask=lambda entry: wrong if entry.fold == "1" else entry.mask)
     results = [evaluate(each, LearnThreshold()) for each in (cohort, altered)]
-    before, after = ([o for o in r.held_out[0].outlines if o.entry.fold == "1"] for r in results)
-    assert [each.file for each in before] == [each.file for each in after]
+    in_fold = np.flatnonzero(cohort["fold"] == "1")
+    before, after = ([result.measured_masks[at] for at in in_fold] for result in results)
+    for one, other in zip(before, after, strict=True):
+        assert np.array_equal(one.mask.voxels, other.mask.voxels)
     assert [each.dice for each in after] == [0] * 12
     assert (
         results[0]
@@ -96,7 +101,9 @@ def test_predict_outlines_too(cohort, tmp_path):
     assert pd.read_csv(tmp_path / "out/outlines.csv")["voxels"].tolist() == [144]
 
 
-def test_a_model_from_masks_alone_segments_and_does_not_classify(cohort, tmp_path):
+def test_a_model_from_masks_alone_segments_and_does_not_classify(cohort, tmp_path, monkeypatch):
+    monkeypatch.setitem(serialisation.KINDS, "test", serialisation.Kind(Threshold, "level classes"))
+    monkeypatch.setitem(serialisation._KIND_NAMES, Threshold, "test")
     model = braincad.train(changed(cohort, label=lambda entry: None), LearnThreshold(), jobs=1)
     model.save(tmp_path / "model")
     command = ["segment", tmp_path / "scans.csv", "--model", tmp_path / "model", "--jobs", 1]

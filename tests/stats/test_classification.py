@@ -3,9 +3,16 @@ import pytest
 from sklearn import metrics as reference
 from statsmodels.stats.proportion import proportion_confint
 
-from braincad.validation.curves import FALSE_POSITIVE_RATES, calibration_curve, roc_curve
-from braincad.validation.intervals import difference, interval
-from braincad.validation.metrics import confusion, measure, ranking_error
+from braincad.stats import classification
+from braincad.stats.classification import (
+    FALSE_POSITIVE_RATES,
+    calibration_curve,
+    ranking_error,
+    roc_curve,
+    score_classifier,
+    statistics,
+)
+from braincad.stats.intervals import interval, paired_difference
 
 
 def sample(seed, classes=3, patients=60):
@@ -20,12 +27,14 @@ def sample(seed, classes=3, patients=60):
 def test_measures_match_scikit_learn(seed):
     labels, scores, groups = sample(seed)
     predicted = scores.argmax(axis=1)
-    ours = {key: each.value for key, each in measure(labels, scores, groups).items()}
+    ours = {key: each.value for key, each in statistics(labels, scores, groups).items()}
     macro = reference.precision_recall_fscore_support(labels, predicted, average="macro")
     assert [ours[name, None] for name in ("precision", "recall", "f")] == pytest.approx(macro[:3])
     assert ours["accuracy", None] == pytest.approx(reference.accuracy_score(labels, predicted))
     assert ours["balanced_accuracy", None] == pytest.approx(macro[1])
-    assert (confusion(labels, scores) == reference.confusion_matrix(labels, predicted)).all()
+    tested = classification.Tested(labels, scores, groups)
+    confusion = score_classifier([tested], "abc", None, retrained=False).confusion
+    assert confusion == reference.confusion_matrix(labels, predicted).tolist()
     for label in range(3):
         own = labels == label
         assert ours["auc", label] == pytest.approx(reference.roc_auc_score(own, scores[:, label]))
@@ -35,7 +44,7 @@ def test_measures_match_scikit_learn(seed):
 def test_sensitivity_is_that_of_the_positive_class():
     labels, scores, groups = sample(0, classes=2)
     for positive in (0, 1):
-        ours = measure(labels, scores, groups, positive)["sensitivity", None].value
+        ours = statistics(labels, scores, groups, positive)["sensitivity", None].value
         assert ours == pytest.approx(np.mean(scores.argmax(axis=1)[labels == positive] == positive))
 
 
@@ -47,8 +56,8 @@ def test_influences_give_the_spread_of_a_bootstrap_of_patients(key):
     values = []
     for _ in range(400):
         scans = np.concatenate([members[group] for group in rng.integers(150, size=150)])
-        values.append(measure(labels[scans], scores[scans], groups[scans])[key].value)
-    influence = measure(labels, scores, groups)[key].influence
+        values.append(statistics(labels[scans], scores[scans], groups[scans])[key].value)
+    influence = statistics(labels, scores, groups)[key].influence
     assert np.linalg.norm(influence) == pytest.approx(np.std(values), rel=0.12)
 
 
@@ -56,7 +65,7 @@ def test_influences_give_the_spread_of_a_bootstrap_of_patients(key):
 def test_one_scan_a_patient_on_a_test_set_gives_wilsons_interval(right):
     labels = np.arange(200) % 2
     scores = np.eye(2)[np.where(np.arange(200) < right, labels, 1 - labels)]
-    accuracy = measure(labels, scores, np.arange(200))["accuracy", None]
+    accuracy = statistics(labels, scores, np.arange(200))["accuracy", None]
     ours, wider = interval([accuracy], retrained=False), interval([accuracy], retrained=True)
     wilson = proportion_confint(right, 200, method="wilson")
     assert (ours.low, ours.high) == pytest.approx(wilson, abs=1e-3)
@@ -67,7 +76,7 @@ def test_more_scans_of_the_same_patients_do_not_narrow_an_interval():
     few = sample(2)
     many = [np.repeat(part, 10, axis=0) for part in few]
     one, other = (
-        interval([measure(*each)["accuracy", None]], retrained=True) for each in (few, many)
+        interval([statistics(*each)["accuracy", None]], retrained=True) for each in (few, many)
     )
     assert (one.low, one.high) == pytest.approx((other.low, other.high))
 
@@ -75,10 +84,10 @@ def test_more_scans_of_the_same_patients_do_not_narrow_an_interval():
 def test_pairing_narrows_the_difference_of_like_methods():
     labels, scores, groups = sample(3)
     first, second = (
-        [measure(labels, each, groups)["accuracy", None]]
+        [statistics(labels, each, groups)["accuracy", None]]
         for each in (scores, scores + np.array([0.05, 0, 0]))
     )
-    gap, alone = difference(first, second, retrained=True), interval(first, retrained=True)
+    gap, alone = paired_difference(first, second, retrained=True), interval(first, retrained=True)
     assert gap.value == pytest.approx(first[0].value - second[0].value)
     assert 0 < gap.high - gap.low < 0.6 * (alone.high - alone.low)
 
@@ -93,6 +102,18 @@ def test_ranking_error_is_one_minus_auc_whatever_the_offsets():
     )
 
 
+def test_ranking_error_weighs_the_aucs_of_each_pair_of_classes_by_their_priors():
+    labels, scores, _ = sample(6)
+    priors, errors, weights = np.array([0.6, 0.3, 0.1]), [], []
+    for one, other in (0, 1), (0, 2), (1, 2):
+        pair = np.isin(labels, [one, other])
+        lead = scores[pair, one] - scores[pair, other]
+        errors.append(1 - reference.roc_auc_score(labels[pair] == one, lead))
+        weights.append(priors[one] * priors[other])
+    expected = np.average(errors, weights=weights)
+    assert ranking_error(labels, scores, priors) == pytest.approx(expected, abs=1e-12)
+
+
 def test_the_roc_curve_encloses_the_auc():
     labels, scores, _ = sample(5)
     area = np.trapezoid(roc_curve(labels == 0, scores[:, 0]), FALSE_POSITIVE_RATES)
@@ -101,7 +122,7 @@ def test_the_roc_curve_encloses_the_auc():
 
 def test_true_probabilities_lie_on_the_diagonal():
     rng = np.random.default_rng(0)
-    chance = rng.random(20_000)
-    labels = (rng.random(20_000) < chance).astype(int)
-    curve = calibration_curve(labels, np.c_[1 - chance, chance], np.ones(2), 5)
+    probability = rng.random(20_000)
+    labels = (rng.random(20_000) < probability).astype(int)
+    curve = calibration_curve(labels, np.c_[1 - probability, probability], np.ones(2), 5)
     assert curve[:, 0] == pytest.approx(curve[:, 1], abs=0.02)

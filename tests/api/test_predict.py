@@ -2,7 +2,7 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
-from cohorts import QUICK, easy_cohort, probabilities
+from cohorts import QUICK, easy_cohort, predict, probabilities
 from dicom_files import dicom_image, save_dicom
 from heads import head
 from PIL import Image
@@ -11,7 +11,6 @@ from scipy import ndimage
 import braincad
 from braincad.cohort.simulated import simulate_patient
 from braincad.errors import InputError
-from braincad.features.extraction import Case
 from braincad.io.source import ScanSource
 
 
@@ -35,7 +34,7 @@ def test_a_scan_gets_the_same_prediction_as_png_tiff_and_dicom(model, tmp_path):
     deep = pixels.astype(np.uint16) * 200
     files = [saved(pixels, tmp_path / "a.png"), saved(deep, tmp_path / "a.tif")]
     files.append(save_dicom(dicom_image(deep // 20), tmp_path / "a.dcm"))
-    found = probabilities(model.predict(files, jobs=1).predictions)
+    found = probabilities(predict(model, files))
     assert found == pytest.approx(found[[0, 0, 0]], abs=1e-5)
 
 
@@ -89,8 +88,8 @@ def test_unknown_columns_are_left_out_and_noise_is_unfamiliar(model, tmp_path):
 
 
 def test_a_scan_is_predicted_alike_alone_in_a_batch_and_when_examined(model, simulated):
-    batch = probabilities(model.predict(simulated, jobs=1).predictions)
-    examined = model.examine(Case(simulated.entries[7].source))
+    batch = probabilities(predict(model, simulated))
+    examined = model.examine(simulated.entries[7].source)
     assert list(examined.probabilities.values()) == pytest.approx(batch[7], abs=1e-12)
 
 
@@ -106,7 +105,7 @@ def test_other_contrasts_and_outlines_are_refused(model, tmp_path):
 def test_maps_peak_on_what_was_planted(tmp_path, method):
     trained = braincad.train(easy_cohort(tmp_path / "old", 20), method, jobs=1)
     easy_cohort(tmp_path / "new", 2, first_seed=70)
-    examined = trained.examine(Case(ScanSource((tmp_path / "new/71-0.png",))))
+    examined = trained.examine(ScanSource((tmp_path / "new/71-0.png",)))
     x, y, _ = np.unravel_index(examined.map.argmax(), examined.map.shape)
     assert examined.predicted == "ill"
     assert 20 <= y < 36
@@ -117,7 +116,7 @@ def test_maps_peak_on_simulated_tumours(model, tmp_path):
     hits = []
     for seed in range(20):
         pixels, lesion = new_slice("tumour", seed)
-        examined = model.examine(Case(ScanSource((saved(pixels, tmp_path / f"{seed}.png"),))))
+        examined = model.examine(ScanSource((saved(pixels, tmp_path / f"{seed}.png"),)))
         if examined.predicted == "tumour":
             near = ndimage.binary_dilation(lesion, iterations=3)
             hits.append(near.flat[examined.map[..., 0].T.argmax()])

@@ -9,7 +9,7 @@ from PIL import Image
 from scan_files import picture, volume
 
 from braincad import InputError, segment
-from braincad.validation.overlap import dice
+from braincad.segmentation.metrics import dice
 
 BOX = box_around(head_with_lesion(slices=1)[1]).numbers
 

@@ -2,9 +2,14 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from braincad.validation.calibration import calibrate
+from braincad.models.tasks import ClassificationTask
 
 EQUAL = np.array([0.5, 0.5])
+
+
+def calibrate(scores, labels, groups, priors):
+    task = ClassificationTask(tuple("abc"[: len(priors)]), tuple(priors))
+    return task.calibrate(labels, scores, groups)
 
 
 def scored(seed, lead, count=4000):
@@ -40,3 +45,33 @@ def test_a_class_that_was_never_held_out_can_still_be_predicted():
     scores, labels, groups = scored(2, 2)
     calibration = calibrate(np.c_[scores, -np.ones(len(labels))], labels, groups, np.ones(3) / 3)
     assert calibration(np.array([[-1.0, -1, 3]])).argmax() == 2
+
+
+def test_calibration_reaches_the_optimum_of_its_smoothed_likelihood():
+    rng = np.random.default_rng(0)
+    labels, priors = np.repeat([0, 1, 2], [30, 20, 10]), np.array([0.2, 0.3, 0.5])
+    scores = np.eye(3)[labels] + rng.normal(0, 0.7, (60, 3))
+    probabilities = calibrate(scores, labels, np.arange(60), priors)(scores)
+    sizes = np.bincount(labels)[labels, np.newaxis]
+    targets = np.where(np.eye(3)[labels], 1 - 1 / (sizes + 2), 0.5 / (sizes + 2))
+    residuals = (probabilities - targets) * priors[labels, np.newaxis] / sizes
+    # The gradients for the offsets and for the slope vanish.
+    assert [*residuals.sum(axis=0), np.sum(residuals * scores)] == pytest.approx([0] * 4, abs=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("classes", "positive"),
+    [
+        (["control", "dementia"], "dementia"),
+        (["AD", "CN"], "AD"),
+        (["glioma", "no_tumor"], "glioma"),
+        (["Demented", "NonDemented"], "Demented"),
+        (["abnormal", "normal"], "abnormal"),
+        (["no", "yes"], "yes"),
+        (["0", "1"], "1"),
+        (["+", "-"], "+"),
+        (["higher", "lower"], "higher"),
+    ],
+)
+def test_disease_is_the_positive_class(classes, positive):
+    assert ClassificationTask.of(classes).positive == positive

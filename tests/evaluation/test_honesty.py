@@ -1,7 +1,7 @@
 """The rules that make a score honest, each shown on made-up scans."""
 
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,17 +11,21 @@ from cohorts import (
     changed,
     easy_cohort,
     evaluate,
+    predict,
     probabilities,
     said,
     write_cohort,
 )
 from PIL import Image
+from stand_in_methods import NearestMean, Watched
 
 import braincad
 from braincad.cohort.simulated import simulated_files
 from braincad.errors import InputError
-from braincad.methods.catalogue import parse_method
-from braincad.methods.method import Method
+from braincad.evaluation.comparison import Comparison
+from braincad.evaluation.preparation import prepare
+from braincad.evaluation.protocol import Protocol
+from braincad.io.scan import Box
 from braincad.runtime.output import OutputFolder
 
 MEMORISER = "pixels:size=32+none+knn:k=1"
@@ -36,7 +40,7 @@ def test_shuffled_labels_score_at_chance_unless_split_by_image(tmp_path):
     assert balanced_accuracy(honest).low < 0.5 < balanced_accuracy(honest).high
     assert repr(honest).startswith("No evidence")
 
-    inflated = evaluate(table, MEMORISER, split_by="image")
+    inflated = evaluate(table, MEMORISER, split_by="image", pictures=True)
     assert balanced_accuracy(inflated).value > 0.9
     assert inflated.record.best.other_splits[0].per_scan == honest.record.best.per_scan
     inflated.save(tmp_path / "out")
@@ -46,16 +50,22 @@ def test_shuffled_labels_score_at_chance_unless_split_by_image(tmp_path):
 
 
 def test_p_values_without_signal_are_spread_evenly(tmp_path):
-    cohort, rng = braincad.load_cohort(easy_cohort(tmp_path, 16)), np.random.default_rng(0)
+    method, rng = NearestMean(), np.random.default_rng(0)
+    cohort = braincad.load_cohort(easy_cohort(tmp_path, 30, slices=4))
+    study = prepare(cohort, [method], skip_bad=False, seed=0, jobs=1)
     found = []
-    for seed in range(12):
-        labels = dict(
-            zip((f"p{n}" for n in range(16)), rng.permutation(["a", "b"] * 8), strict=True)
-        )
-        shuffled = changed(cohort, label=lambda entry, labels=labels: str(labels[entry.patient]))
-        result = evaluate(shuffled, folds=2, repeats=1, permutations=9, seed=seed)
-        found.append(result.record.best.permutation_p)
-    assert 0.35 < np.mean(found) < 0.8
+    for seed in range(100):
+        labels = rng.permutation(["healthy", "ill"] * 15)[study.groups].tolist()
+        null = replace(study, cohort=study.cohort.with_columns(label=labels), seed=seed)
+        protocol = Protocol(folds=2, repeats=1, seed=seed)
+        comparison = Comparison(null, protocol, protocol.plan(null), {}, (), 9, jobs=1)
+        [result], _ = comparison.run([method], keep_fitted=False)
+        found.append(result.permutation_p)
+    # With nine permutations, each tenth should be equally likely. Of 100 draws, the distribution
+    # function strays by 0.136 only once in 20 times (Kolmogorov). A constant strays by 0.5 or more.
+    levels = np.arange(1, 11) / 10
+    shares = np.mean(np.array(found)[:, np.newaxis] <= levels + 1e-9, axis=0)
+    assert shares == pytest.approx(levels, abs=0.136)
 
 
 def test_real_signal_beats_every_permutation(tmp_path):
@@ -78,43 +88,42 @@ def test_nothing_about_a_test_patient_reaches_the_model(tmp_path, method):
 def test_results_depend_on_neither_jobs_nor_order_nor_names(simulated, tmp_path, monkeypatch):
     expected = evaluate(simulated, "dwt+pca+svm", repeats=1).predictions
     order = np.random.default_rng(0).permutation(len(simulated))
-    shuffled = simulated.with_entries([simulated.entries[index] for index in order])
+    shuffled = braincad.Cohort.from_entries("shuffled", [simulated.entries[at] for at in order])
     renamed = changed(shuffled, patient=lambda e: e.patient[::-1], image=lambda e: e.image[::-1])
     monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path))  # or the folds would be remembered
-    found = braincad.evaluate(renamed, "dwt+pca+svm", repeats=1, jobs=2).predictions
+    found = braincad.evaluate(renamed, "dwt+pca+svm", repeats=1, pictures=False, jobs=2).predictions
     assert list(found["fold"]) == list(expected["fold"][order])
     assert (probabilities(found) == probabilities(expected)[order]).all()
     other = evaluate(simulated, "dwt+pca+svm", repeats=1, seed=1).predictions
     assert list(other["fold"]) != list(expected["fold"])
 
 
-@dataclass(frozen=True)
-class Spy(Method):
-    seen: list
-    name = "spy"
-
-    def steps(self, frame):
-        return parse_method(QUICK).steps(frame)
-
-    def fit(self, training):
-        files = [case.source.files[0].name for case in training.scans.own_cases]
-        self.seen.append(dict(zip(files, training.groups, strict=True)))
-        return parse_method(QUICK).fit(training)
-
-    def describe(self):
-        return []
-
-
 def test_a_copy_under_another_id_joins_both_patients_in_outer_and_inner_folds(tmp_path):
     table = easy_cohort(tmp_path)
     copy = Image.open(tmp_path / "0-0.png").transpose(Image.Transpose.FLIP_LEFT_RIGHT)
     copy.resize((128, 128), Image.Resampling.BICUBIC).save(tmp_path / "2-0.png")
-    spy = Spy([])
-    result = evaluate(table, spy)
+    seen = []
+    result = evaluate(table, Watched(seen.append))
     assert said(result, "share images with other ids")
     assert result.record.cohort.patients == 11
-    for groups in spy.seen:
+    joined = result.predictions.query("patient in ('p0', 'p2')")
+    assert (joined.groupby("repeat")["fold"].nunique() == 1).all()
+
+    # A method is not told the scans' names, so they are recognised by their features.
+    features = braincad.extract_features(table, "pixels:size=16", jobs=1)
+    names = {
+        row.tobytes(): name
+        for name, row in zip(
+            features["image"], features.filter(like="pixels_").to_numpy(), strict=True
+        )
+    }
+    trained_on_both = 0
+    for training in seen:
+        files = [names[row.tobytes()] for row in training.features.values()]
+        groups = dict(zip(files, training.groups, strict=True))
         assert groups.get("0-1.png") == groups.get("2-1.png")
+        trained_on_both += "0-1.png" in groups
+    assert trained_on_both == 4 / 5 * len(seen) > 0
 
 
 def test_copies_with_conflicting_labels_are_left_out(tmp_path):
@@ -127,7 +136,7 @@ def test_copies_with_conflicting_labels_are_left_out(tmp_path):
 
 def test_missing_ids_are_estimated_and_called_so_everywhere(tmp_path):
     table = write_cohort(tmp_path, ["a", "b"] * 20, slices=4, patient=None)
-    result = evaluate(table, MEMORISER)
+    result = evaluate(table, MEMORISER, pictures=True)
     assert balanced_accuracy(result).low < 0.5
     assert result.record.best.other_splits[0].split_by == "merged"
     result.save(tmp_path / "out")
@@ -185,7 +194,7 @@ def test_an_external_set_loses_its_overlap_counted_by_class(tmp_path):
     assert result.metrics["excluded_from_test"] == {"healthy": 2, "ill": 4}
     assert set(result.predictions["patient"]) == set("bdefg")
     # The very model that `train` makes, and the same predictors.
-    alone = braincad.train(training, QUICK, jobs=1).predict(test, jobs=1).predictions
+    alone = predict(braincad.train(training, QUICK, jobs=1), test)
     alone = alone.set_index("image").loc[result.predictions["image"]]
     assert probabilities(result.predictions) == pytest.approx(probabilities(alone), abs=1e-9)
     with pytest.raises(InputError, match="independent set"):
@@ -202,8 +211,22 @@ def test_classes_weigh_equally_unless_a_prevalence_is_given(tmp_path):
 def test_a_score_that_used_boxes_says_so_beside_what_they_achieve_alone(tmp_path):
     cohort = braincad.load_cohort(easy_cohort(tmp_path))
     boxes = {"ill": (20, 18, 40, 38), "healthy": (28, 30, 44, 44)}
-    boxed = cohort.with_entries([replace(e, box=boxes[e.label]) for e in cohort.entries])
+    boxed = changed(cohort, box=lambda entry: Box.of(boxes[entry.label]))
     result = evaluate(boxed, "otsu-texture+pca+lssvm", repeats=1)
     assert "given the lesion's location" in repr(result)
     assert "The boxes alone reach 100.0%" in repr(result)
     assert "location" not in repr(evaluate(boxed, repeats=1))
+
+
+def test_having_a_box_cannot_tell_the_class(tmp_path):
+    # Nothing in the scans tells the classes apart, and only the ill have a box.
+    plain = braincad.load_cohort(write_cohort(tmp_path, ["healthy", "ill"] * 10))
+    box, method = Box.of((20, 18, 40, 38)), "otsu-texture+pca+lssvm"
+    partly = changed(plain, box=lambda entry: box if entry.label == "ill" else None)
+    result = evaluate(partly, method, repeats=1)
+    [finding] = said(result, "no box is used")
+    assert finding.items == plain.names(plain["label"] == "healthy")
+    assert result.predictions.equals(evaluate(plain, method, repeats=1).predictions)
+    assert not result.record.best.per_scan.above_chance
+    assert "location" not in repr(result)
+    assert not said(evaluate(partly, repeats=1), "no box is used")  # This method needs none.

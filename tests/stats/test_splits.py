@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from braincad.errors import InputError
-from braincad.validation.folds import hold_out, inner_splits, k_fold, shuffle_labels
+from braincad.stats.splits import hold_out, inner_splits, k_fold, permute_labels
 
 cohorts = st.tuples(st.lists(st.integers(2, 9), min_size=2, max_size=5), st.integers(0, 999))
 quick = settings(derandomize=True, deadline=None, max_examples=60)
@@ -61,7 +61,18 @@ def test_impossible_folds_are_refused():
 
 def test_shuffling_moves_whole_patients():
     groups, labels, rng = cohort([10, 10], 0)
-    shuffled = shuffle_labels(groups, labels, rng)
+    shuffled = permute_labels(groups, labels, rng)
     assert (shuffled != labels).any()
     assert len(set(zip(groups, shuffled, strict=True))) == 20
     assert len(set(groups[shuffled == 1])) == 10
+
+
+def test_labels_that_cannot_be_permuted_are_refused_rather_than_returned_as_they_are():
+    class Sorting:
+        """A generator whose every draw gives each class to a single patient."""
+
+        permutation = staticmethod(np.sort)
+
+    groups, labels = np.array([0, 0, 1, 1]), np.array([0, 1, 0, 1])
+    with pytest.raises(InputError, match=r"cannot be shuffled.*--permutations"):
+        permute_labels(groups, labels, Sorting())

@@ -7,20 +7,18 @@ import subprocess
 import sys
 import threading
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from cohorts import QUICK, changed, easy_cohort, evaluate
 from distributed import Client, LocalCluster
 from PIL import Image
+from stand_in_methods import Watched
 from typer.testing import CliRunner
 
 import braincad
 from braincad.cli.app import app
-from braincad.methods.catalogue import parse_method
-from braincad.methods.method import Method
-from braincad.methods.pipeline import Pipeline
+from braincad.models.pipeline import Pipeline
 from braincad.runtime.cache import Cache
 from braincad.runtime.workers import map_tasks
 
@@ -57,12 +55,30 @@ def test_a_run_resumes_from_its_finished_folds_and_never_from_stale_ones(tmp_pat
     assert len(fits) == 21 + 5
 
 
+def test_folds_are_fitted_again_when_the_pretrained_weights_change(tmp_path, monkeypatch):
+    cohort = braincad.load_cohort(easy_cohort(tmp_path))
+    fit, fits, totals = Pipeline.fit, [], []
+
+    def counted(self, training):
+        fits.append(1)
+        return fit(self, training)
+
+    monkeypatch.setattr(Pipeline, "fit", counted)
+    for weights in ("old", "old", "new", "old"):
+        monkeypatch.setattr(Pipeline, "pretrained_hash", lambda self, weights=weights: weights)
+        evaluate(cohort, folds=2, repeats=1)
+        totals.append(len(fits))
+    assert totals == [2, 2, 4, 4]
+
+
 def test_features_too_large_for_memory_give_the_same_results(simulated, tmp_path, monkeypatch):
     expected = evaluate(simulated, repeats=1).predictions
     monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "another"))
-    monkeypatch.setattr("braincad.features.scanset._IN_MEMORY", 0)
+    monkeypatch.setattr("braincad.features.table._MAX_BYTES_IN_MEMORY", 0)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    assert braincad.evaluate(simulated, QUICK, repeats=1, jobs=2).predictions.equals(expected)
+    assert braincad.evaluate(
+        simulated, QUICK, repeats=1, pictures=False, jobs=2
+    ).predictions.equals(expected)
     gc.collect()
     assert not list(tmp_path.glob("braincad-*"))
 
@@ -84,13 +100,13 @@ def test_two_runs_share_a_cache_while_a_third_is_killed(simulated_table, tmp_pat
 
 def test_a_killed_run_leaves_no_workers_and_no_scratch_files(simulated_table, tmp_path):
     script = f"""
-import os, signal, braincad, braincad.features.scanset, braincad.study.comparison, psutil
+import os, signal, braincad, braincad.features.table, braincad.evaluation.comparison, psutil
 def die(*args, **options):
     print(*(child.pid for child in psutil.Process().children()), flush=True)
     print(*(name for name in os.listdir({str(tmp_path)!r}) if "braincad-" in name), flush=True)
     os.kill(os.getpid(), signal.SIGKILL)
-braincad.features.scanset._IN_MEMORY = 0
-braincad.study.comparison.cross_validate = die
+braincad.features.table._MAX_BYTES_IN_MEMORY = 0
+braincad.evaluation.comparison.cross_validate = die
 braincad.evaluate({str(simulated_table)!r}, {QUICK!r}, jobs=2)
 """
     # The pipe closes only when every process that inherited it has ended.
@@ -114,7 +130,7 @@ def test_a_worker_that_is_killed_gives_advice(simulated_table, tmp_path, monkeyp
     def die(*args, **options):
         return list(map_tasks(os._exit, [1, 1], jobs=2))
 
-    monkeypatch.setattr("braincad.study.comparison.cross_validate", die)
+    monkeypatch.setattr("braincad.evaluation.comparison.cross_validate", die)
     command = ["evaluate", str(simulated_table), "--method", QUICK, "--out", str(tmp_path / "out")]
     result = CliRunner().invoke(app, command)
     assert result.exit_code == 1
@@ -150,23 +166,14 @@ def test_a_cluster_gives_the_same_results_though_a_worker_is_killed(
     address, workers = scheduler
     victim, name = workers[0].pid, "dwt+pca+lssvm"
 
-    @dataclass(frozen=True)
-    class Fatal(Method):
-        name: str = "fatal"
-
-        def steps(self, frame):
-            return parse_method(name).steps(frame)
-
-        def describe(self):
-            return []
-
-        def fit(self, training):
-            if os.getpid() == victim:
-                os.kill(victim, signal.SIGKILL)
-            return parse_method(name).fit(training)
+    def kill_victim(training):
+        if os.getpid() == victim:
+            os.kill(victim, signal.SIGKILL)
 
     with braincad.use_scheduler(address):
-        survived = braincad.evaluate(simulated_table, Fatal(), repeats=2).predictions
+        survived = braincad.evaluate(
+            simulated_table, Watched(kill_victim, name), repeats=2
+        ).predictions
     assert [worker.poll() for worker in workers] == [-signal.SIGKILL, None]
     command = ["evaluate", str(simulated_table), "--method", name, "--repeats", "2", "--out"]
     runner = CliRunner()
