@@ -200,7 +200,7 @@ class Model(ModelParts):
 
     def examine(self, source: ScanSource, box: Box | None = None) -> Examination:
         """Give one scan's probabilities with its evidence map and mask, for the viewer."""
-        one = Cohort.from_entries("scan", [Entry(source.name, source, box=box)])
+        one = Cohort.from_entries("scan", [Entry(Path(source.name).name, source, box=box)])
         cohort, output = self._apply(one, skip_bad=False, jobs=1)
         best = int(output.values[0].argmax()) if self.classes else 0
         scan = self.preprocessor.read(*cohort.boxed_sources[0])
