@@ -21,7 +21,7 @@ from braincad.imaging import Prompt, lgdf_contour, outline_lesion
 from braincad.io.source import ScanSource
 from braincad.segmentation import regions
 from braincad.segmentation.metrics import dice
-from braincad.segmentation.regions import fill_holes, main_component
+from braincad.segmentation.regions import main_component
 
 
 def loose(lesion):
@@ -82,7 +82,7 @@ def chan_vese(patch, radius, steps):
 
 def bright_blob(lesion, _):
     smooth = ndimage.gaussian_filter(lesion.image, 2 / lesion.scan.spacing)
-    head = fill_holes(threshold_otsu(smooth.ravel()) / 2 < smooth.T).T
+    head = ndimage.binary_fill_holes(threshold_otsu(smooth.ravel()) / 2 < smooth, axes=(0, 1))
     inner = ndimage.minimum_filter(head, (31, 31, 1))
     bright = inner & (smooth > np.percentile(smooth[inner], 90))
     return main_component(ndimage.binary_opening(bright, iterations=3, axes=(0, 1)))

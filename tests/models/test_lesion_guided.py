@@ -153,7 +153,7 @@ def test_it_refuses_a_cohort_with_no_lesion_to_learn_from(training, cohort):
 
 def test_too_many_scans_are_refused_before_any_training(training, monkeypatch):
     monkeypatch.setitem(CLASSIFIERS, "lssvm", replace(CLASSIFIERS["lssvm"], max_rows=15))
-    monkeypatch.delattr("braincad.segmentation.learned.training.train_networks")
+    monkeypatch.delattr("braincad.segmentation.training.train_networks")
     with pytest.raises(InputError, match=r"holds 15 training scans .* there are 16"):
         BRIEF.fit(training)
 

@@ -3,13 +3,10 @@ import sys
 
 import numpy as np
 import pytest
-from scipy import ndimage
 
 from braincad.preprocessing.resampling import resize
 from braincad.segmentation import rays, regions
-from braincad.segmentation.histograms import CoarseGrid
-from braincad.segmentation.regions import fill_holes
-from braincad.segmentation.thresholds import fuzzy_centres
+from braincad.segmentation.histograms import CoarseGrid, fuzzy_centres
 
 
 def test_border_probabilities_match_exact_inference_on_the_circle():
@@ -30,11 +27,12 @@ def test_fuzzy_centres_are_a_fixed_point_of_the_update_on_every_value():
     np.testing.assert_allclose(centres, [0, 5, 12], atol=0.5)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_holes_are_filled_slice_by_slice(seed):
-    mask = np.random.default_rng(seed).random((3, 12, 15)) < 0.6
-    assert (fill_holes(mask) == [ndimage.binary_fill_holes(plane) for plane in mask]).all()
-    assert (fill_holes(mask[0]) == ndimage.binary_fill_holes(mask[0])).all()
+def test_holes_are_filled_slice_by_slice():
+    rod = np.pad(np.ones((3, 5, 5), bool), ((0, 0), (2, 2), (2, 2)))
+    tube = rod.copy()
+    tube[:, 4, 4] = False  # It is open at both ends, so in 3D it has no hole.
+    assert (regions.filled_component(tube) == rod).all()
+    assert (regions.filled_component(tube[0]) == rod[0]).all()
 
 
 @pytest.mark.parametrize("shape", [(13, 9, 7), (45, 4, 22)])

@@ -14,7 +14,7 @@ from braincad.errors import InputError
 from braincad.estimators.predictors import Predictor
 from braincad.features.table import FeatureTable
 from braincad.models.method import FittedMethod, Method, Output, TrainingSet
-from braincad.models.pipeline import describe_classifier, fit_classifier, parse_classifier
+from braincad.models.pipeline import fit_classifier, parse_classifier
 from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.runtime.cache import Arrays
@@ -22,7 +22,7 @@ from braincad.runtime.progress import track
 from braincad.stats.diagnostics import Details, Diagnostics
 
 if TYPE_CHECKING:
-    from braincad.segmentation.learned.inference import LesionNetworks
+    from braincad.segmentation.networks import LesionNetworks
 
 _CLASSIFIER = "lssvm:gamma=0.25,C=10"
 _MAP_SIZE = 128
@@ -30,26 +30,13 @@ _MAP_SIZE = 128
 
 @dataclass(frozen=True, eq=False)
 class FittedLesionGuided(FittedMethod):
-    """Two trained networks, and a classifier of the tokens that the detector pools.
+    """Two trained networks, and a classifier of the tokens that the detector pools."""
 
-    Attributes
-    ----------
-    backbone
-        The SHA-256 of the backbone's weights, which a model file does not hold.
-    detector, segmenter
-        The weights of the decoder that finds lesions, and of the one that segments them.
-    single_lesion
-        Whether to keep only the most probable lesion in each scan.
-    scorer, calibration
-        The maps from a scan's pooled tokens to raw scores, and from those to outputs. Both are None
-        if the method learned from masks alone.
-    """
-
-    backbone: str
+    backbone: str  # The SHA-256 of its weights, which a model file does not hold.
     detector: Arrays
     segmenter: Arrays
-    single_lesion: bool
-    scorer: Predictor | None
+    single_lesion: bool  # Whether to keep only the most probable lesion in each scan.
+    scorer: Predictor | None  # This and the calibration are None if there were no labels.
     calibration: Predictor | None
 
     extractor = None
@@ -97,28 +84,18 @@ class FittedLesionGuided(FittedMethod):
 
     def _networks(self, *, exact: bool = False) -> "LesionNetworks":
         weights = find_weights(self.backbone)
-        from braincad.segmentation.learned.inference import LesionNetworks
+        from braincad.segmentation.networks import LesionNetworks
 
-        return LesionNetworks.load(
-            weights, self.detector, self.segmenter, single_lesion=self.single_lesion, exact=exact
-        )
+        return LesionNetworks(weights, self.detector, self.segmenter, self.single_lesion, exact)
 
 
 @dataclass(frozen=True, kw_only=True)
 class LesionGuided(Method):
-    """The method ``lesion-guided``. It needs masks for some training scans, and none for new ones.
-
-    Attributes
-    ----------
-    epochs
-        How many times each decoder sees every training crop and its mirror image.
-    min_steps
-        The fewest batches that each decoder is trained on, so that a small cohort is learned too.
-    """
+    """The method ``lesion-guided``. It needs masks for some training scans, but not new ones."""
 
     name: str = "lesion-guided"
-    epochs: float = 3
-    min_steps: int = 300
+    epochs: float = 3  # How often each decoder sees every training crop and its mirror image.
+    min_steps: int = 300  # The fewest batches for each decoder, so that a small cohort is learned.
 
     extractor = None  # Tokens are too large for a table, and are streamed from the cache instead.
 
@@ -137,20 +114,20 @@ class LesionGuided(Method):
             "steps, whichever is more",
             "the mean token inside the lesion found and over the whole head",
             "standardisation",
-            describe_classifier(_CLASSIFIER),
+            parse_classifier(_CLASSIFIER).describe(),
         ]
 
     def _fit(self, training: TrainingSet) -> tuple[FittedLesionGuided, Diagnostics]:
         _check_training_set(training)
         weights = find_weights()
-        from braincad.segmentation.learned.training import Example, train_networks
+        from braincad.segmentation.training import Example, train_networks
 
         # Without classes, the networks take every lesion to be of the same one.
         n_classes, labels = 1, [0] * len(training.features)
         if isinstance(training.task, ClassificationTask):
             n_classes, labels = len(training.task.classes), training.targets.tolist()
         examples = zip(training.features.sources, training.masks, labels, strict=True)
-        networks = train_networks(
+        detector, segmenter, single_lesion, features = train_networks(
             [Example(source, mask, label) for source, mask, label in examples],
             weights,
             n_contrasts=training.n_contrasts,
@@ -161,18 +138,13 @@ class LesionGuided(Method):
         )
         scorer = calibration = None
         if isinstance(training.task, LabelTask):
-            pooled = replace(training, features=FeatureTable.of(networks.features))
+            pooled = replace(training, features=FeatureTable.of(features))
             scorer, calibration = fit_classifier(_CLASSIFIER, pooled)
 
         fitted = FittedLesionGuided(
-            weights.sha256,
-            networks.detector,
-            networks.segmenter,
-            networks.single_lesion,
-            scorer,
-            calibration,
+            weights.sha256, detector, segmenter, single_lesion, scorer, calibration
         )
-        chosen = {"lesions outlined": "one" if networks.single_lesion else "all"}
+        chosen = {"lesions outlined": "one" if single_lesion else "all"}
         n_masks = sum(mask is not None for mask in training.masks)
         details = Details(backbone_sha256=weights.sha256, masks=n_masks)
         return fitted, Diagnostics(chosen, details=details)

@@ -1,7 +1,8 @@
-"""Segment a lesion in a volume by the intensity histograms of the lesion and its surroundings.
+"""Segment a lesion by histograms of its intensities and those of its surroundings.
 
-The mask and the two histograms are estimated from each other in turn, on a coarse grid. A voxel's
-score adds up its intensity's evidence, its distance from the box's centre, and its neighbours.
+In a volume, the ``auto`` method estimates the mask and the two histograms from each other in turn,
+on a coarse grid. A voxel's score adds up its intensity's evidence, its distance from the box's
+centre, and its neighbours. The baselines ``otsu`` and ``fcm`` only threshold the box.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from braincad.preprocessing.filters import local_mean
 from braincad.preprocessing.head import find_head
 from braincad.preprocessing.resampling import along_axes, coarse_shape, resizing
 from braincad.segmentation import regions
-from braincad.segmentation.regions import Region, Subarray
+from braincad.segmentation.regions import Region
 
 _BINS = 32
 _BIN_SMOOTHING = ndimage.gaussian_filter1d(np.eye(_BINS), 1.0)
@@ -47,49 +48,50 @@ def histogram_evidence(values: np.ndarray, inside: np.ndarray, outside: np.ndarr
     return ((lesion - rest) / (lesion + rest + _RARE_FREQUENCY)).astype(np.float32)[bins]
 
 
-def segment_box(volume: np.ndarray, spacing: np.ndarray, region: Region) -> Subarray:
+def segment_box(volume: np.ndarray, spacing: np.ndarray, region: Region) -> np.ndarray:
     """Segment a lesion of any shape that roughly fills `region`. The mask is never empty."""
-    grid, coarse = _lesion_score(volume, spacing, region, None)
+    grid, coarse = _lesion_score(volume, spacing, region)
     score = grid.upsample(coarse, region)
-    return Subarray(regions.filled_component(score >= min(0, score.max())), region)
+    lesion = regions.filled_component(score >= min(0, score.max()))
+    return regions.paste(lesion, region, volume.shape)
 
 
 def segment_from_seed(
-    volume: np.ndarray, spacing: np.ndarray, region: Region, seed: Subarray, *, seed_weight: float
-) -> Subarray:
+    volume: np.ndarray, spacing: np.ndarray, region: Region, seed: np.ndarray, *, seed_weight: float
+) -> np.ndarray:
     """Segment the lesion in and around `region` of which the mask `seed` is a part.
 
     `seed_weight` is the extra weight of a seed voxel in the lesion's histogram. If nothing is found
     that overlaps the seed, the seed itself is returned.
     """
-    weights = Subarray(np.float32(seed_weight) * seed.values, seed.region)
-    grid, coarse = _lesion_score(volume, spacing, region, weights)
+    grid, coarse = _lesion_score(volume, spacing, region, seed, seed_weight)
     if not (coarse > 0).any():
         return seed
-    extent = regions.union(grid.footprint(coarse > 0), seed.region)
-    found, seeded = grid.upsample(coarse, extent) > 0, seed.padded(extent)
-    if not (found & seeded).any():
+    sides = zip(grid.footprint(coarse > 0), regions.bounding_box(seed), strict=True)
+    both = tuple(slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in sides)
+    found = grid.upsample(coarse, both) > 0
+    if not (found & seed[both]).any():
         return seed
-    return Subarray(regions.filled_component(found, seeded), extent)
+    return regions.paste(regions.filled_component(found, seed[both]), both, volume.shape)
 
 
-def grow_from_slice(volume: np.ndarray, spacing: np.ndarray, seed: Subarray) -> Subarray:
-    """Extend a cropped mask in one slice of the first axis through the neighbouring slices."""
-    widths = regions.lengths(seed.region)[1:]
+def grow_from_slice(volume: np.ndarray, spacing: np.ndarray, seed: np.ndarray) -> np.ndarray:
+    """Extend a mask in one slice of the first axis through the neighbouring slices."""
+    box = regions.bounding_box(seed)
+    widths = regions.lengths(box)[1:]
     depth = 0.4 * np.mean(widths * spacing[1:]) / spacing[0]  # Lesions are roughly round.
-    region = regions.widen(seed.region, np.r_[depth, _MARGIN * widths], volume.shape)
+    region = regions.widen(box, np.r_[depth, _MARGIN * widths], volume.shape)
     for _ in range(2):  # The second pass has a box that is fitted to the first mask.
         lesion = segment_from_seed(volume, spacing, region, seed, seed_weight=10)
-        seed_slice = seed.region[0], *lesion.region[1:]  # This slice stays as it was given.
-        lesion.values[regions.to_local(seed_slice, lesion.region)] = seed.padded(seed_slice)
-        region = regions.loosen(lesion.cropped().region, _MARGIN, volume.shape)
+        lesion[box[0]] = seed[box[0]]  # This slice stays as it was given.
+        region = regions.loosen(regions.bounding_box(lesion), _MARGIN, volume.shape)
     return lesion
 
 
 class CoarseGrid:
     """A grid of `shape` voxels that covers the region `area` of a volume.
 
-    It resamples as `resize` would, but touches far less memory, which is where the time goes.
+    It resamples as `resize` would, up to rounding, but holds only a slab of the area at a time.
     Every region is given in the whole volume's coordinates.
     """
 
@@ -129,7 +131,11 @@ class CoarseGrid:
 
 
 def _lesion_score(
-    volume: np.ndarray, spacing: np.ndarray, region: Region, seed_weights: Subarray | None
+    volume: np.ndarray,
+    spacing: np.ndarray,
+    region: Region,
+    seed: np.ndarray | None = None,
+    seed_weight: float = 0,
 ) -> tuple[CoarseGrid, np.ndarray]:
     """Lay a grid around `region`, and compute a score on it that is positive in the lesion."""
     area = regions.loosen(region, _MARGIN, volume.shape)
@@ -143,18 +149,17 @@ def _lesion_score(
     tissue = levels > _air_threshold(volume)
     levels = regions.unit_range(levels, levels[tissue] if tissue.any() else levels)
 
-    if seed_weights is None:
-        seed, inside = np.zeros_like(levels), np.maximum(1 - radius, 0)
+    if seed is None:
+        seeded, inside = np.zeros_like(levels), np.maximum(1 - radius, 0)
     else:
-        weights, seeded = seed_weights.values, seed_weights.region
-        seed = grid.downsample(lambda slab: weights[regions.to_local(slab, seeded)], seeded)
-        inside = seed > 0
+        seeded = grid.downsample(lambda slab: seed_weight * seed[slab], regions.bounding_box(seed))
+        inside = seeded > 0
     outside = (radius > 1.05).astype(np.float32)
     position = _POSITION_WEIGHT * (_TYPICAL_RADIUS - radius)
     sigmas = _NEIGHBOUR_SIGMA * step * shape / extent
     neighbours: np.ndarray | float = 0.0
     for _ in range(_ITERATIONS):
-        intensity = _intensity_score(levels, (inside + seed) * tissue, outside * tissue)
+        intensity = _intensity_score(levels, (inside + seeded) * tissue, outside * tissue)
         score = np.where(tissue, intensity, _AIR_SCORE) + position + neighbours
         inside = score > 0
         outside = ~inside * np.clip(2 * radius - 0.8, 0, 1)
@@ -174,3 +179,37 @@ def _air_threshold(volume: np.ndarray) -> float:
     """Estimate the intensity below which a voxel is air, from a subsample of the volume."""
     head = find_head(volume[tuple(slice(None, None, 1 + length // 48) for length in volume.shape)])
     return head.background + _AIR_LEVEL * (head.median - head.background)
+
+
+def threshold_box(image: np.ndarray, region: Region, method: str) -> np.ndarray:
+    """Split a 2D or 3D region into intensity classes, by the method ``otsu`` or ``fcm``.
+
+    The lesion consists of the classes that are more common in the region's core than overall.
+    """
+    levels = regions.unit_range(image[region], image[region]).clip(0, 1)
+    if method == "otsu":
+        from skimage.filters import threshold_otsu
+
+        thresholds = np.array([threshold_otsu(levels.ravel())])
+    else:
+        centres = fuzzy_centres(levels, n_clusters=3)
+        thresholds = (centres[1:] + centres[:-1]) / 2
+    classes = np.searchsorted(thresholds, levels)
+    core = regions.ellipse_radius(region, region) < regions.CORE_RADIUS[levels.ndim]
+    counts = np.bincount(classes.ravel())
+    is_central = np.bincount(classes[core], minlength=len(counts)) >= counts * core.mean() - 1e-6
+    return regions.paste(regions.filled_component(is_central[classes]), region, image.shape)
+
+
+def fuzzy_centres(values: np.ndarray, n_clusters: int) -> np.ndarray:
+    """Fit fuzzy c-means with exponent 2 to a 256-bin histogram, and give the sorted centres."""
+    counts, edges = np.histogram(values.astype(float), 256)
+    levels, span = (edges[1:] + edges[:-1]) / 2, edges[-1] - edges[0]
+    centres = edges[0] + span * (np.arange(n_clusters) + 0.5) / n_clusters
+    for _ in range(1000):  # It converges within tens of iterations.
+        closeness = 1 / ((levels - centres[:, np.newaxis]) ** 2 + (1e-6 * span) ** 2)
+        weights = (closeness / closeness.sum(0)) ** 2 * counts
+        previous, centres = centres, weights @ levels / weights.sum(1)
+        if np.abs(centres - previous).max() < 1e-4 * span:
+            break
+    return np.sort(centres)

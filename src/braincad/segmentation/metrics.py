@@ -11,16 +11,12 @@ from braincad.segmentation.prompts import Prompt
 from braincad.segmentation.regions import bounding_box, loosen
 
 POOR_DICE = 0.5  # Reports count the masks below this as failures.
-
 _SURROUND = 0.15  # A mask is compared with what lies this share of its length around it.
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """How well a mask matches its reference.
-
-    A measure that is not defined, such as Dice against an empty reference, is None.
-    """
+    """How well a mask matches its reference. A measure that is not defined is None."""
 
     dice: float | None
     hausdorff95: float | None  # In the units of the spacing.
@@ -31,34 +27,17 @@ class Overlap:
 
 @dataclass(frozen=True, eq=False)
 class MeasuredMask:
-    """The mask that was predicted for one scan, with its measurements.
+    """The mask that was predicted for one scan, with its measurements."""
 
-    Attributes
-    ----------
-    image, stem
-        The scan's name in tables, and the stem from which the mask's file is named.
-    prompt
-        The box or point that the user gave, if any.
-    size, unit
-        The area in ``mm2`` or the volume in ``mm3``. Where the spacing is not known, the number of
-        ``pixels`` or ``voxels``.
-    contrast
-        The contrast to show the mask on, counting from 0.
-    distinctness
-        How far the mask stands out in that contrast. See `distinctness`.
-    overlap
-        The comparison with the reference mask, if the scan has one.
-    """
-
-    image: str
-    stem: str
+    image: str  # The scan's name in tables.
+    stem: str  # The mask's file is named from it.
     prompt: Prompt | None
     mask: Mask
     size: float
-    unit: str
-    contrast: int
-    distinctness: float
-    overlap: Overlap | None
+    unit: str  # "mm2" or "mm3", or where the spacing is not known, "pixels" or "voxels".
+    contrast: int  # The one to show the mask on, counting from 0.
+    distinctness: float  # In that contrast.
+    overlap: Overlap | None  # None if the scan has no reference mask.
 
     @property
     def dice(self) -> float | None:
@@ -69,11 +48,6 @@ class MeasuredMask:
     def lesion_free(self) -> bool:
         """Whether there is a reference mask, and it is empty."""
         return self.overlap is not None and self.overlap.dice is None
-
-    @property
-    def distance_unit(self) -> str:
-        """The unit of the Hausdorff distance."""
-        return self.unit.rstrip("23")
 
     @property
     def size_text(self) -> str:
@@ -150,9 +124,10 @@ def averages(masks: Sequence[MeasuredMask]) -> list[Average]:
         overlap = measured.overlap
         if overlap is None or measured.lesion_free:
             continue
+        distance_unit = measured.unit.rstrip("23")
         measures = {
             "Dice": overlap.dice,
-            f"95% Hausdorff distance ({measured.distance_unit})": overlap.hausdorff95,
+            f"95% Hausdorff distance ({distance_unit})": overlap.hausdorff95,
             "Sensitivity": overlap.sensitivity,
             "Specificity": overlap.specificity,
             "Accuracy": overlap.accuracy,

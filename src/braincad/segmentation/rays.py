@@ -3,14 +3,18 @@
 The image is sampled in polar coordinates. A linear model of edge, region and shape features scores
 every radius on every ray as the border, and a hidden Markov model around the circle keeps
 neighbouring rays' borders close together. A second pass takes the first border as its estimate.
+Given only a point, boxes of every size are tried around it, and the most distinct border wins.
 
 Polar arrays are shaped (angles, radii). Radii count in half-widths of the box, so that 1 lies on
 its inscribed ellipse, and nothing here depends on the lesion's size or the scan's intensity scale.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import ndimage
 
+from braincad.preprocessing.head import find_head
 from braincad.runtime.compiled import kernel
 from braincad.segmentation import regions
 from braincad.segmentation.histograms import histogram_evidence
@@ -19,11 +23,11 @@ from braincad.segmentation.regions import Region
 ANGLES = ((np.arange(64) + 0.5) * (2 * np.pi / 64)).astype(np.float32)
 RADIAL_STEP = 1.5 / 48
 RADII = ((np.arange(48) + 0.5) * RADIAL_STEP).astype(np.float32)
-DIRECTIONS = np.array([np.sin(ANGLES), np.cos(ANGLES)])  # Each ray's step in rows and columns.
 TYPICAL_RADIUS = 0.8  # Where the border usually lies.
+_DIRECTIONS = np.array([np.sin(ANGLES), np.cos(ANGLES)])  # Each ray's step in rows and columns.
 
 # The weight of each feature in the first and the second pass, from benchmarks/fit_rays.py.
-WEIGHTS = {
+_WEIGHTS = {
     "falling edge": (1.57, 0.72),
     "rising edge": (0.73, 0.56),
     "tangential edge": (-1.03, -0.73),
@@ -66,9 +70,9 @@ _ENCLOSED = (np.tri(len(RADII), dtype=np.float32) - np.eye(len(RADII), dtype=np.
 # The distance between neighbouring rays at each radius, in radial steps.
 _RAY_GAPS = RADII * np.float32(2 * np.pi / len(ANGLES) / RADIAL_STEP) + 0.5
 _PLAUSIBLE_RADII = slice(12, 40)  # The edges at these radii set the scale for all edges.
-_BOX_RADII = 1 / np.abs(DIRECTIONS).max(0)[:, np.newaxis]  # Where each ray leaves the box.
+_BOX_RADII = 1 / np.abs(_DIRECTIONS).max(0)[:, np.newaxis]  # Where each ray leaves the box.
 _JUST_OUTSIDE_BOX = ((RADII > _BOX_RADII) & (RADII < _BOX_RADII + 0.25)).astype(np.float32)
-_TOWARDS_SIDES = np.concatenate([DIRECTIONS, -DIRECTIONS])  # Shaped (the box's 4 sides, angles).
+_TOWARDS_SIDES = np.concatenate([_DIRECTIONS, -_DIRECTIONS])  # Shaped (the box's 4 sides, angles).
 _SIDE_WEIGHTS = np.maximum(_TOWARDS_SIDES, 0) ** 2
 
 # The unnormalised probability that the border jumps between two radii from one ray to the next.
@@ -76,10 +80,35 @@ _JUMPS = np.abs(np.arange(len(RADII))[:, np.newaxis] - np.arange(len(RADII)))
 _TRANSITION = np.exp(-np.minimum((_JUMPS / 1.8) ** 1.3, 25)).astype(np.float32)
 _BURN_IN_RAYS = 16  # Messages start this many rays early, which stands in for closing the circle.
 
+# Of the first boxes around a point, in head widths.
+_HALF_WIDTHS = (0.04, 0.06, 0.09, 0.13, 0.19, 0.28, 0.42)
+_BOXES_PER_WIDTH = 4
+_TYPICAL_AREA = 0.025  # Of a lesion, as a share of the head's width squared.
+
 
 def segment_box(image: np.ndarray, region: Region) -> np.ndarray:
     """Segment the lesion that roughly fills `region`, as a mask shaped like the 2D `image`."""
     return fill_border(find_border(cast_rays(image, region)), region, image.shape)
+
+
+def segment_point(image: np.ndarray, point: Region) -> np.ndarray:
+    """Segment the lesion under a region of one pixel. If none is found, the mask is that pixel."""
+    head = find_head(image)
+    head_width = max(regions.lengths(head.box).mean(), 0.75 * min(image.shape))
+    tissue_level = head.median - head.background or 1
+    candidates = []
+    for half_width in _HALF_WIDTHS:
+        for region, samples, border in _refined_boxes(image, point, half_width * head_width):
+            area = np.pi / 4 * regions.lengths(region).prod() * np.mean(border**2) / head_width**2
+            # Without this penalty the whole head, which is very distinct, would win.
+            unusual_size = 2.2 * np.log(area / _TYPICAL_AREA) ** 2
+            score = _border_score(samples / tissue_level, border) - unusual_size
+            candidates.append((score, region, border))
+    for _, region, border in sorted(candidates, key=lambda candidate: -candidate[0]):
+        mask = fill_border(border, region, image.shape)
+        if mask[point].all():
+            return mask
+    return regions.paste(np.ones(1, bool), point, image.shape)
 
 
 def cast_rays(image: np.ndarray, region: Region) -> np.ndarray:
@@ -91,7 +120,7 @@ def cast_rays(image: np.ndarray, region: Region) -> np.ndarray:
     if widths.max() > 1:  # The samples lie pixels apart, and would alias the noise between them.
         crop = ndimage.uniform_filter(crop, widths)
     middle = regions.centre(regions.to_local(region, area))
-    points = np.multiply.outer(DIRECTIONS * half[:, np.newaxis], RADII) + middle.reshape(2, 1, 1)
+    points = np.multiply.outer(_DIRECTIONS * half[:, np.newaxis], RADII) + middle.reshape(2, 1, 1)
     return ndimage.map_coordinates(crop, points, order=1, mode="nearest")
 
 
@@ -101,7 +130,7 @@ def find_border(samples: np.ndarray) -> np.ndarray:
     border = np.full(len(ANGLES), TYPICAL_RADIUS, np.float32)
     for index in range(2):
         features = edges | region_features(levels, texture, border) | shape_features(border)
-        scores = sum(WEIGHTS[name][index] * feature for name, feature in features.items())
+        scores = sum(_WEIGHTS[name][index] * feature for name, feature in features.items())
         border = border_probabilities(np.asarray(scores, np.float32)) @ RADII
     return border
 
@@ -202,3 +231,38 @@ def _forward_messages(likelihoods: np.ndarray, transition: np.ndarray) -> np.nda
 def _saturate(values: np.ndarray) -> np.ndarray:
     """Compress values softly into the range from -2 to 2."""
     return values / (1 + np.abs(values) / 2)
+
+
+def _refined_boxes(
+    image: np.ndarray, point: Region, half_width: float
+) -> Iterator[tuple[Region, np.ndarray, np.ndarray]]:
+    """Yield boxes with their polar images and borders. Each is fitted around the last border."""
+    region = regions.widen(point, half_width, image.shape)
+    for _ in range(_BOXES_PER_WIDTH):
+        samples = cast_rays(image, region)
+        border = find_border(samples)
+        yield region, samples, border
+        offsets = np.clip(_DIRECTIONS * border, -1, 1).T * (regions.lengths(region) - 1) / 2
+        corners = regions.centre(region) + np.percentile(offsets, [0, 100], axis=0)
+        ends = np.rint(corners).astype(int).T.tolist()
+        tight = tuple(slice(first, last + 1) for first, last in ends)
+        region = regions.loosen(tight, 0.15, image.shape)
+
+
+def _border_score(samples: np.ndarray, border: np.ndarray) -> float:
+    """Score a border by the step in intensity across it, and by how its two sides differ.
+
+    The step counts if it has the same sign all round, and counts more for a bright lesion.
+    """
+    depth = border[:, np.newaxis] - RADII
+    just_inside, just_outside = (depth > 0) & (depth < 0.15), (depth < 0) & (depth > -0.15)
+    steps = _weighted_mean(samples, just_inside, 1) - _weighted_mean(samples, just_outside, 1)
+    step = np.tanh(5 * steps).mean()
+    inside, rim = (depth > 0) * RADII, (depth < 0) & (depth > -0.4)
+    evidence = histogram_evidence(regions.unit_range(samples, samples), inside, rim)
+    separation = _weighted_mean(evidence, inside) - _weighted_mean(evidence, rim)
+    return float(11 * abs(step) + 4 * step + 8 * separation)
+
+
+def _weighted_mean(values: np.ndarray, weights: np.ndarray, axis: int | None = None) -> np.ndarray:
+    return (values * weights).sum(axis) / (weights.sum(axis) + 1e-6)

@@ -4,21 +4,27 @@ A *region* is a tuple with a slice for each axis, so that ``array[region]`` crop
 dimension. A *stack* is a scan's contrast, or a mask, shaped (slices, rows, columns).
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
-
 import numpy as np
 
 from braincad.io.scan import Scan
 
 Region = tuple[slice, ...]
 
+# By the number of axes: the `ellipse_radius` that a lesion can be taken to fill within its box.
+CORE_RADIUS = {2: 0.75, 3: 0.6}
+
 
 def as_slices(voxels: np.ndarray, scan: Scan) -> np.ndarray:
     """View an array on the grid of `scan` as a stack. Writing to the view changes the array."""
     slices, _ = Scan(voxels[np.newaxis], scan.affine, scan.in_mm).slices()
     return slices[:, 0]
+
+
+def from_slices(stack: np.ndarray, scan: Scan) -> np.ndarray:
+    """Copy a stack to the grid of `scan`, which undoes `as_slices`."""
+    voxels = np.empty(scan.shape, stack.dtype, order="F")  # Usually the stack's order in memory.
+    as_slices(voxels, scan)[...] = stack
+    return voxels
 
 
 def bounding_box(mask: np.ndarray) -> Region:
@@ -54,13 +60,6 @@ def widen(region: Region, margins: np.ndarray | float, shape: tuple[int, ...]) -
 def loosen(region: Region, share: float, shape: tuple[int, ...]) -> Region:
     """Widen a region at both ends of each axis by a share of its length along that axis."""
     return widen(region, share * lengths(region), shape)
-
-
-def union(one: Region, other: Region) -> Region:
-    """Find the smallest region that holds two others."""
-    return tuple(
-        slice(min(a.start, b.start), max(a.stop, b.stop)) for a, b in zip(one, other, strict=True)
-    )
 
 
 def to_local(region: Region, outer: Region) -> Region:
@@ -100,38 +99,6 @@ def ellipse_radius(region: Region, area: Region) -> np.ndarray:
     return np.sqrt(sum(axis**2 for axis in normalised_coordinates(region, area)))
 
 
-@dataclass(frozen=True, eq=False)
-class Subarray:
-    """The `values` in one `region` of an array that is 0 elsewhere.
-
-    The algorithms pass these to each other, because whole volumes are slow to make and to search.
-    """
-
-    values: np.ndarray
-    region: Region
-
-    @classmethod
-    def of(cls, mask: np.ndarray) -> Self:
-        """Crop a whole mask to its bounding box."""
-        return cls(mask, tuple(slice(0, length) for length in mask.shape)).cropped()
-
-    def cropped(self) -> Self:
-        """Shrink the region to the bounding box of the values, unless all of them are 0."""
-        if not self.values.any():
-            return self
-        inner = bounding_box(self.values)
-        return replace(self, values=self.values[inner], region=to_global(inner, self.region))
-
-    def padded(self, outer: Region) -> np.ndarray:
-        """Give the values in a region that holds this one."""
-        return paste(self.values, to_local(self.region, outer), tuple(lengths(outer)))
-
-    def transposed(self, order: Sequence[int]) -> Self:
-        """Put the axes in another order."""
-        region = tuple(self.region[axis] for axis in order)
-        return replace(self, values=self.values.transpose(order), region=region)
-
-
 def main_component(mask: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
     """Keep the connected component that holds most of the mask `seed`, or else the largest."""
     from scipy import ndimage
@@ -143,25 +110,15 @@ def main_component(mask: np.ndarray, seed: np.ndarray | None = None) -> np.ndarr
     return labels == 1 + sizes.argmax()
 
 
-def fill_holes(mask: np.ndarray) -> np.ndarray:
-    """Fill the holes of a mask in each slice, which is the plane of its last two axes."""
+def filled_component(mask: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
+    """Keep the `main_component` of a mask, and fill its holes in each slice."""
     from scipy import ndimage
 
-    in_plane = np.zeros((3,) * mask.ndim, bool)
-    in_plane[(1,) * (mask.ndim - 2)] = ndimage.generate_binary_structure(2, 1)
-    # Labelling the background once is many times faster than ndimage.binary_fill_holes.
-    padding = [(0, 0)] * (mask.ndim - 2) + [(1, 1)] * 2  # This joins up each slice's outside.
-    labels, _ = ndimage.label(np.pad(~mask, padding, constant_values=True), in_plane)
-    return labels[..., 1:-1, 1:-1] != labels[..., :1, :1]
-
-
-def filled_component(mask: np.ndarray, seed: np.ndarray | None = None) -> np.ndarray:
-    """Keep the `main_component` of a mask, and fill its holes."""
     if not mask.any():
         return mask
     region = bounding_box(mask)
     component = main_component(mask[region], None if seed is None else seed[region])
-    return paste(fill_holes(component), region, mask.shape)
+    return paste(ndimage.binary_fill_holes(component, axes=(-2, -1)), region, mask.shape)
 
 
 def unit_range(values: np.ndarray, sample: np.ndarray) -> np.ndarray:

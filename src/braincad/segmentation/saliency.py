@@ -77,7 +77,7 @@ def _head_mask(levels: np.ndarray) -> np.ndarray:
     """Mask the head, with the gaps in its surface closed and its holes filled."""
     padded = np.pad(levels > _HEAD_THRESHOLD, ((0, 0), (4, 4), (4, 4)))
     closed = ndimage.binary_closing(padded, iterations=3, axes=(1, 2))
-    return regions.fill_holes(closed)[:, 4:-4, 4:-4]
+    return ndimage.binary_fill_holes(closed, axes=(1, 2))[:, 4:-4, 4:-4]
 
 
 def _brain_mask(levels: np.ndarray, head: np.ndarray, spacing: np.ndarray) -> np.ndarray:

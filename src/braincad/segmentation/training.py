@@ -10,6 +10,7 @@ from typing import IO
 
 import numpy as np
 import torch
+from torch.nn import functional
 
 from braincad.deep.backbone import PATCH_SIZE, Backbone, Device, deterministic, load_backbone
 from braincad.deep.weights import Weights
@@ -18,10 +19,8 @@ from braincad.io.source import MaskSource, ScanSource
 from braincad.runtime.cache import Arrays, Cache
 from braincad.runtime.output import writing_to
 from braincad.runtime.progress import track
-from braincad.segmentation.learned import inference, network
-from braincad.segmentation.learned.crops import NormalisedSlices, Window
-from braincad.segmentation.learned.inference import DETECTOR_PATCHES, SEGMENTER_PATCHES, Network
-from braincad.segmentation.learned.network import PIXELS_PER_PATCH, Decoder
+from braincad.segmentation import networks
+from braincad.segmentation.networks import Decoder, NormalisedSlices, Window
 from braincad.segmentation.regions import as_slices, main_component
 
 _MAX_SLICES = 24  # Of a volume with a lesion, and as many without. Neighbours add little.
@@ -30,8 +29,6 @@ _SINGLE_LESION_SHARE = 0.9
 
 _BATCH_SIZE = 16
 _LEARNING_RATE = 3e-3
-_WEIGHT_DECAY = 0.05
-_WARM_UP_SHARE = 0.11
 _CLASS_LOSS_WEIGHT = 0.3
 
 
@@ -50,27 +47,6 @@ class Example:
         return NormalisedSlices.of(scan), mask
 
 
-@dataclass(frozen=True, eq=False)
-class TrainedNetworks:
-    """The result of `train_networks`.
-
-    Attributes
-    ----------
-    detector, segmenter
-        The weights of the two decoders.
-    single_lesion
-        Whether nearly every training mask holds just one lesion.
-    features
-        Each example's `Detection.features`. They come from the detector and not from the mask, as
-        those of new scans will.
-    """
-
-    detector: Arrays
-    segmenter: Arrays
-    single_lesion: bool
-    features: np.ndarray
-
-
 def train_networks(
     examples: Sequence[Example],
     weights: Weights,
@@ -80,8 +56,13 @@ def train_networks(
     epochs: float,
     min_steps: int,
     seed: int,
-) -> TrainedNetworks:
-    """Train each of the two decoders for `epochs`, or for `min_steps` batches if that is more."""
+) -> tuple[Arrays, Arrays, bool, np.ndarray]:
+    """Train each of the two decoders for `epochs`, or for `min_steps` batches if that is more.
+
+    The results are the detector's and the segmenter's weights, whether nearly every mask holds just
+    one lesion, and each example's `Detection.features`. Those come from the detector and not from
+    the mask, as the features of new scans will.
+    """
     backbone = load_backbone(weights, Device.fastest())
     fit = partial(
         _fit_decoder,
@@ -92,24 +73,23 @@ def train_networks(
         rng=np.random.default_rng(seed),
     )
     with deterministic(seed), tempfile.TemporaryFile() as file:
-        crops = _CropStore(file, DETECTOR_PATCHES, n_contrasts)
+        crops = _CropStore(file, networks.DETECTOR_PATCHES, n_contrasts)
         single_lesion = _add_whole_slices(crops, examples)
         detector = fit(crops, title="Learning to find", sees_pixels=False)
 
-    detector_network, features = Network(backbone, detector, DETECTOR_PATCHES, Cache()), []
+    detector_network = networks.Network(backbone, detector, networks.DETECTOR_PATCHES, Cache())
+    features = []
     with deterministic(seed), tempfile.TemporaryFile() as file:
-        crops = _CropStore(file, SEGMENTER_PATCHES, n_contrasts)
+        crops = _CropStore(file, networks.SEGMENTER_PATCHES, n_contrasts)
         for example in track(examples, "Finding lesions", len(examples)):
             slices, mask = example.read()
-            detection = inference.detect(detector_network, slices)
+            detection = networks.detect(detector_network, slices)
             features.append(detection.features)
             if mask is not None:
-                proposals = inference.propose(detection.probabilities, single_lesion=False)
+                proposals = networks.propose(detection.probabilities, single_lesion=False)
                 _add_rois(crops, slices, mask, proposals, example.label, single_lesion)
         segmenter = fit(crops, title="Learning to outline", sees_pixels=True)
-    return TrainedNetworks(
-        detector.to_arrays(), segmenter.to_arrays(), single_lesion, np.array(features)
-    )
+    return detector.to_arrays(), segmenter.to_arrays(), single_lesion, np.array(features)
 
 
 class _CropStore:
@@ -117,7 +97,8 @@ class _CropStore:
 
     def __init__(self, file: IO[bytes], n_patches: int, n_contrasts: int) -> None:
         self._file = file
-        self._image_size, self._mask_size = PATCH_SIZE * n_patches, PIXELS_PER_PATCH * n_patches
+        self._image_size = PATCH_SIZE * n_patches
+        self._mask_size = networks.PIXELS_PER_PATCH * n_patches
         self._record = np.dtype(
             [
                 ("image", np.uint8, (n_contrasts, self._image_size, self._image_size)),
@@ -187,11 +168,11 @@ def _add_rois(
         planes, lesion = slices.pixels[index], mask[index]
         # The mask is the seed, so that every fold crops the same windows and shares their tokens.
         jitter = np.random.default_rng(zlib.crc32(lesion.tobytes()))
-        for region in inference.roi_regions(lesion, single_lesion=single_lesion):
+        for region in networks.roi_regions(lesion, single_lesion=single_lesion):
             for mirror in (False, True):
                 crops.add(slices.roi_window(region, jitter), planes, lesion, label, mirror=mirror)
         if not lesion.any():
-            for region in inference.roi_regions(proposals[index], single_lesion=False)[:1]:
+            for region in networks.roi_regions(proposals[index], single_lesion=False)[:1]:
                 crops.add(slices.roi_window(region), planes, lesion, label, mirror=False)
 
 
@@ -223,15 +204,16 @@ def _fit_decoder(
     device, cache = backbone.device, Cache()
     [first] = crops.take(np.arange(1))["image"]
     decoder = Decoder(backbone.tokens(first, cache).shape[-1], len(first) if sees_pixels else 0)
-    head = network.class_head(n_classes)
+    # An auxiliary head classifies the patches, which teaches how each kind of lesion looks.
+    head = torch.nn.Conv2d(networks.CHANNELS, n_classes, 1)
     modules = torch.nn.ModuleList([decoder, head]).to(device.name)
     torch.nn.utils.convert_conv2d_weight_memory_format(modules, torch.channels_last)
     n_steps = max(min_steps, round(epochs * len(crops) / _BATCH_SIZE))
     optimiser = torch.optim.AdamW(
-        modules.parameters(), _LEARNING_RATE, weight_decay=_WEIGHT_DECAY, fused=True
+        modules.parameters(), _LEARNING_RATE, weight_decay=0.05, fused=True
     )
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimiser, _LEARNING_RATE, n_steps, pct_start=_WARM_UP_SHARE
+        optimiser, _LEARNING_RATE, n_steps, pct_start=0.11
     )
     for batch in track(map(crops.take, _batch_indices(len(crops), n_steps, rng)), title, n_steps):
         tokens = torch.stack([backbone.tokens(image, cache) for image in batch["image"]])
@@ -242,8 +224,8 @@ def _fit_decoder(
         with device.autocast():
             logits, hidden = decoder(tokens, images)
             scores = head(hidden).float()
-        loss = network.segmentation_loss(logits, masks)
-        loss = loss + _CLASS_LOSS_WEIGHT * network.class_loss(scores, masks, labels)
+        loss = _segmentation_loss(logits, masks)
+        loss = loss + _CLASS_LOSS_WEIGHT * _class_loss(scores, masks, labels)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
@@ -259,3 +241,20 @@ def _batch_indices(count: int, n_steps: int, rng: np.random.Generator) -> Iterat
             waiting = np.r_[waiting, rng.permutation(count)]
         yield waiting[:_BATCH_SIZE]
         waiting = waiting[_BATCH_SIZE:]
+
+
+def _segmentation_loss(logits: torch.Tensor, masks: torch.Tensor) -> torch.Tensor:
+    """Add cross-entropy to a Dice loss for each image, by which small lesions count in full."""
+    predicted, axes = logits.sigmoid(), (1, 2, 3)
+    dice = (2 * (predicted * masks).sum(axes) + 1) / ((predicted + masks).sum(axes) + 1)
+    # On an empty mask, Dice would reward silence so richly that faint lesions were given up.
+    dice_loss = (1 - dice) * (masks.amax(axes) > 0)
+    return dice_loss.mean() + 2 * functional.binary_cross_entropy_with_logits(logits, masks)
+
+
+def _class_loss(scores: torch.Tensor, masks: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    """Average the auxiliary head's cross-entropy over patches, weighted by the lesion in each."""
+    shares = functional.avg_pool2d(masks, networks.PIXELS_PER_PATCH)[:, 0]
+    targets = labels[:, None, None].expand_as(shares)
+    losses = functional.cross_entropy(scores, targets, reduction="none", label_smoothing=0.05)
+    return ((losses * shares).sum((1, 2)) / (shares.sum((1, 2)) + 1e-3)).mean()

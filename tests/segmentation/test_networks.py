@@ -3,9 +3,8 @@ import pytest
 
 pytest.importorskip("torch")
 
-from braincad.segmentation.learned.crops import NormalisedSlices
-from braincad.segmentation.learned.inference import propose, roi_regions
 from braincad.segmentation.metrics import dice
+from braincad.segmentation.networks import NormalisedSlices, propose, roi_regions
 
 
 @pytest.mark.parametrize("seed", range(10))
