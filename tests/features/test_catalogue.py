@@ -11,7 +11,7 @@ from heads import head, volume
 from braincad.errors import InputError
 from braincad.features.catalogue import EXTRACTORS, parse_extractor
 from braincad.io.scan import Scan
-from braincad.preprocessing.preprocessor import PreprocessedScan
+from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
 
 
 @pytest.fixture(scope="module")
@@ -95,3 +95,15 @@ def test_vectors_of_several_lengths_are_refused(two_contrasts):
     lengths = iter([2, 3])
     with pytest.raises(InputError, match="of 2 and of 3 numbers"):
         parse_extractor(lambda image: np.ones(next(lengths)))(two_contrasts)
+
+
+@pytest.mark.parametrize("name", ["texture", "dwpt", "ripplet"])
+def test_a_row_describes_each_contrast_in_turn(name):
+    image = np.pad(np.random.default_rng(0).uniform(50, 200, (40, 30)), 12)
+    one, two = (
+        EXTRACTORS[name](PreprocessedScan(Scan.from_picture(pixels), Preprocessor()))
+        for pixels in (image, np.dstack([image, image]))
+    )
+    assert len(one) == 1
+    assert np.isfinite(one).all()
+    np.testing.assert_allclose(two, np.hstack([one, one]), rtol=1e-4, atol=1e-6)

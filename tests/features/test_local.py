@@ -3,9 +3,18 @@ import pytest
 from heads import head
 from scipy import ndimage
 
-from braincad.features.hog import MIRRORED, gradient_maps
-from braincad.features.local import MAPS, SHAPES, SIDE, channels, local_features, shape_maps
-from braincad.features.tissue import TISSUES, tissue_maps
+from braincad.features.local import (
+    MAPS,
+    MIRRORED,
+    SHAPES,
+    SIDE,
+    TISSUES,
+    channels,
+    gradient_maps,
+    local_features,
+    shape_maps,
+    tissue_maps,
+)
 from braincad.io.scan import Scan
 from braincad.preprocessing.filters import block_means
 from braincad.preprocessing.preprocessor import PreprocessedScan

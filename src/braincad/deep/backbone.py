@@ -17,7 +17,7 @@ from torch.nn import functional
 from transformers import Dinov2Model
 from transformers.utils import logging
 
-from braincad.deep.weights import HUB_NAME, Weights, find_weights
+from braincad.deep.weights import HUB_NAME, Weights
 from braincad.errors import InputError
 from braincad.runtime.cache import Arrays, Cache
 
@@ -134,14 +134,6 @@ class Backbone:
         channels = np.arange(3 * n_images).reshape(n_images, 3) % len(image)
         rgb = torch.from_numpy((image[channels] - _IMAGENET_MEAN) / _IMAGENET_STD)
         return rgb.to(self.device.name, self.device.dtype)
-
-
-def describe_slices(weights_hash: str, slices: np.ndarray) -> np.ndarray:
-    """Give a row of features for each of `slices`, shaped (slices, contrasts, size, size)."""
-    # Any classifier may follow, and the rounding of bfloat16 could tip a tree's branch.
-    backbone = load_backbone(find_weights(weights_hash), Device.fastest().in_float32())
-    with deterministic():
-        return np.stack([backbone.embedding(image) for image in slices])
 
 
 @lru_cache(maxsize=2)

@@ -10,51 +10,44 @@ import numpy as np
 from braincad.errors import InputError
 from braincad.features.dinov2 import DINOV2
 from braincad.features.extractor import Extractor
-from braincad.features.hog import HOG
-from braincad.features.lesion import LESION_TEXTURES
-from braincad.features.local import LOCAL
-from braincad.features.pixels import PIXELS
-from braincad.features.ripplet import RIPPLET
-from braincad.features.texture import TEXTURE
-from braincad.features.tissue import TISSUE
-from braincad.features.wavelets import DWPT, DWT
+from braincad.features.local import HOG, LOCAL, TISSUE
+from braincad.features.texture import LESION_TEXTURES, TEXTURE
+from braincad.features.wavelets import DWPT, DWT, RIPPLET
 from braincad.preprocessing.preprocessor import PreprocessedScan
-from braincad.stages import parse_stage
+from braincad.stages import Parameter, Settings, parse_stage
+
+
+def _pixel_features(scan: PreprocessedScan, *, size: int) -> np.ndarray:
+    """Flatten each standard slice, of `size` pixels a side, into a row."""
+    slices = scan.slices(size)
+    return slices.reshape(len(slices), -1)
+
+
+def _image_side(settings: Settings) -> int:
+    return settings["size"]
+
+
+_PIXELS = Extractor(
+    name="pixels",
+    summary="the pixels of the slice",
+    paper="pca-vs-svm",
+    parameters={"size": Parameter("of the slice's side", (64,), limits=(4, 512))},
+    function=_pixel_features,
+    image_side=_image_side,
+)
 
 EXTRACTORS: dict[str, Extractor] = {
     extractor.name: extractor
     for extractor in (
-        *(DWT, PIXELS, HOG, TISSUE, LOCAL, TEXTURE, DWPT, RIPPLET),
+        *(DWT, _PIXELS, HOG, TISSUE, LOCAL, TEXTURE, DWPT, RIPPLET),
         *LESION_TEXTURES,
         DINOV2,
     )
 }
 
-_USER_SLICE_SIZE = 256
-
 
 def parse_extractor(spec: str | Callable[[np.ndarray], Any] | Extractor) -> Extractor:
-    """Make an extractor from its name or from a function.
-
-    Parameters
-    ----------
-    spec
-        A name from `EXTRACTORS`, perhaps with settings, such as ``"dwt:level=2"``; or a function
-        from a preprocessed 2D array to a vector of numbers. The function gets its own copy of each
-        standard slice of each contrast (256 x 256, float32, from 0 to 1), and the vectors of a
-        slice's contrasts are joined. An `Extractor` is returned as it is.
-
-    Returns
-    -------
-    Extractor
-        The extractor, not yet `Extractor.resolved`.
-
-    Raises
-    ------
-    InputError
-        If the name or a setting is unknown, a setting has several values, or `spec` is neither
-        text nor a function.
-    """
+    """Make an extractor from text such as ``"dwt:level=2"``, or from a user's function."""
     if isinstance(spec, Extractor):
         return spec
     if isinstance(spec, str):
@@ -79,7 +72,10 @@ def parse_extractor(spec: str | Callable[[np.ndarray], Any] | Extractor) -> Extr
 
 @dataclass(frozen=True)
 class _UserFunction:
-    """Applies a user's function to each standard slice, and checks what it returns."""
+    """Applies a user's function to each standard slice, and checks what it returns.
+
+    The function gets its own copy of each contrast, whose vectors are joined into the slice's row.
+    """
 
     describe: Callable[[np.ndarray], Any] = field(hash=False)  # It need not be hashable.
 
@@ -89,7 +85,7 @@ class _UserFunction:
         return getattr(named, "__name__", type(named).__name__).strip("<>")
 
     def __call__(self, scan: PreprocessedScan) -> np.ndarray:
-        slices = scan.slices(_USER_SLICE_SIZE)
+        slices = scan.slices(256)
         vectors = [self._vector(image) for contrasts in slices for image in contrasts]
         lengths = sorted({len(vector) for vector in vectors})
         if len(lengths) > 1:

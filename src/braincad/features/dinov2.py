@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from braincad.deep.weights import find_weights
+from braincad.deep.weights import Weights, find_weights
 from braincad.features.extractor import Extractor
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.stages import Parameter
@@ -27,20 +27,23 @@ class _NetworkExtractor(Extractor):
 
     def resolved(self) -> Self:
         """Put the weights' hash in the settings, so that it keys the cache and is saved."""
-        return self.with_candidates({"weights": (_weights_hash(self.settings["weights"]),)})
+        return self.with_candidates({"weights": (_find(self.settings["weights"]).sha256,)})
 
 
-def _weights_hash(weights: str) -> str:
-    """Hash the installed weights. If `weights` is a hash already, check that it is theirs."""
-    return find_weights(None if weights == _INSTALLED else weights).sha256
+def _find(weights: str) -> Weights:
+    """Find the installed weights. If `weights` is a hash, check that it is theirs."""
+    return find_weights(None if weights == _INSTALLED else weights)
 
 
 def dinov2_features(scan: PreprocessedScan, *, weights: str) -> np.ndarray:
     """Describe each slice by the network's class token and its mean patch token."""
-    weights_hash = _weights_hash(weights)  # Comes first, as it explains a missing extra.
-    from braincad.deep.backbone import describe_slices
+    found = _find(weights)  # This comes first, as it explains a missing extra.
+    from braincad.deep.backbone import Device, deterministic, load_backbone
 
-    return describe_slices(weights_hash, scan.slices(_SIZE))
+    # Any classifier may follow, and the rounding of bfloat16 could tip a tree's branch.
+    backbone = load_backbone(found, Device.fastest().in_float32())
+    with deterministic():
+        return np.stack([backbone.embedding(image) for image in scan.slices(_SIZE)])
 
 
 DINOV2 = _NetworkExtractor(

@@ -12,30 +12,18 @@ from braincad.stages import Settings, Stage
 
 @dataclass(frozen=True, kw_only=True)
 class Extractor(Stage):
-    """A stage that turns a scan into features. It learns nothing, so all folds share its rows.
+    """A stage that turns a scan into features. It learns nothing, so all folds share its rows."""
 
-    Attributes
-    ----------
-    function
-        ``function(scan, **settings)`` gives an array shaped (rows, features), with a row for each
-        slice that it describes. Integers of one or two bytes are kept as they are, to save memory.
-    version
-        Raise it whenever `function` comes to give other numbers. It keys the cache, and a model
-        file that names another version is refused. It is None for a user's own function, whose
-        rows are never cached.
-    image_side
-        If a row is a stack of square images, a function from the settings to their side.
-    costly
-        Whether `function` is too slow to be run many times for one evidence map.
-    region
-        If the rows describe a lesion that is segmented from the scan's box, a function that maps
-        that region on the standard slices.
-    """
-
+    # `function(scan, **settings)` gives a row for each slice that it describes.
     function: Callable[..., np.ndarray]
+    # Raise it whenever `function` comes to give other numbers. It keys the cache, and a model file
+    # that names another is refused. It is None for a user's function, whose rows are never cached.
     version: int | None = 1
+    # If a row is a stack of square images, this gives their side.
     image_side: Callable[[Settings], int] | None = None
-    costly: bool = False
+    costly: bool = False  # Whether `function` is too slow to run many times for one evidence map.
+    # If the rows describe a lesion that is segmented from the scan's box, this maps that region on
+    # the standard slices.
     region: Callable[[PreprocessedScan], np.ndarray] | None = None
 
     @property
@@ -53,6 +41,14 @@ class Extractor(Stage):
         return self
 
     def __call__(self, scan: PreprocessedScan) -> np.ndarray:
-        """Extract the rows of one scan."""
+        """Extract the rows of one scan. Small integers are kept as they are, to save memory."""
         rows = np.asarray(self.function(scan, **self.settings))
         return rows.astype(np.float32) if rows.itemsize > 4 else rows
+
+
+def rows_from_images(
+    slices: np.ndarray, describe: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Describe each contrast of each slice by a vector, and join the vectors of each slice."""
+    rows = [np.concatenate([describe(image) for image in contrasts]) for contrasts in slices]
+    return np.array(rows, dtype=np.float32)

@@ -15,8 +15,7 @@ from braincad.estimators import encoders
 from braincad.estimators.encoders import Encoder, PatchSampler, SalientSampler
 from braincad.estimators.predictors import Kernel, Predictor
 from braincad.features.extractor import Extractor
-from braincad.features.hog import MIRRORED
-from braincad.features.local import GRADIENTS, LOCAL, MAPS, SHAPES, SIDE, channels
+from braincad.features.local import GRADIENTS, LOCAL, MAPS, MIRRORED, SHAPES, SIDE, channels
 from braincad.features.table import POOLED_SLICES, FeatureTable
 from braincad.models.method import FittedPipeline, Method, TrainingSet
 from braincad.models.tasks import LabelTask
