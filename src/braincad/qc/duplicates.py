@@ -51,7 +51,10 @@ def find_duplicates(fingerprints: np.ndarray) -> np.ndarray:
         scans = np.flatnonzero((originals == np.arange(count)) & (fingerprints[:, 0] == n_axes))
         if len(scans) > 1:
             thumbnails = fingerprints[scans, 1:].reshape(-1, *shape)
-            links += [(scans[i], scans[j]) for i, j in _duplicate_pairs(thumbnails)]
+            blocks = np.split(thumbnails, range(_BLOCK_ROWS, len(scans), _BLOCK_ROWS))
+            for i, j in _close_pairs(np.concatenate([_keys(block) for block in blocks])):
+                if _are_duplicates(thumbnails[i], thumbnails[j]):
+                    links.append((scans[i], scans[j]))
     return connected_groups(count, *np.array(links, dtype=int).reshape(-1, 2).T)
 
 
@@ -66,23 +69,13 @@ def connected_groups(count: int, first: np.ndarray, second: np.ndarray) -> np.nd
     from scipy.sparse.csgraph import connected_components
 
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
-    components = connected_components(graph, directed=False)[1]
-    first_members = np.unique(components, return_index=True)[1]
-    return np.unique(first_members[components], return_inverse=True)[1]
+    return connected_components(graph, directed=False)[1].astype(int)
 
 
 def first_equal(rows: np.ndarray) -> np.ndarray:
     """Find, for each row, the index of the first row that is equal to it."""
     seen: dict[bytes, int] = {}
     return np.array([seen.setdefault(row.tobytes(), i) for i, row in enumerate(rows)], dtype=int)
-
-
-def _duplicate_pairs(thumbnails: np.ndarray) -> Iterator[tuple[int, int]]:
-    starts = range(0, len(thumbnails), _BLOCK_ROWS)
-    keys = np.concatenate([_keys(thumbnails[start : start + _BLOCK_ROWS]) for start in starts])
-    for i, j in _close_pairs(keys):
-        if _are_duplicates(thumbnails[i], thumbnails[j]):
-            yield i, j
 
 
 def _keys(thumbnails: np.ndarray) -> np.ndarray:

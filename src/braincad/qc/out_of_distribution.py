@@ -58,21 +58,11 @@ def appearance_descriptor(scan: Scan) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class OutOfDistributionDetector:
-    """Measures the Mahalanobis distance from a scan's descriptor to the nearest training scan's.
+    """Measures the Mahalanobis distance from a scan's descriptor to the nearest training scan's."""
 
-    Attributes
-    ----------
-    whitening
-        The map under which Euclidean distances between descriptors are Mahalanobis distances.
-    examples
-        The whitened descriptors of the training scans, or of an even sample of them.
-    limit
-        The distance beyond which a scan is unfamiliar.
-    """
-
-    whitening: Affine
-    examples: np.ndarray
-    limit: float
+    whitening: Affine  # After it, Euclidean distances are Mahalanobis distances.
+    examples: np.ndarray  # The whitened descriptors of the training scans, or of an even sample.
+    limit: float  # Beyond this distance, a scan is unfamiliar.
 
     @classmethod
     def fit(cls, descriptors: np.ndarray, groups: np.ndarray) -> Self:

@@ -45,22 +45,17 @@ def descriptor(scan: Scan) -> np.ndarray:
     volume, they are of four axial and of four coronal slabs of the head.
     """
     grey = grey_image(scan)
-    images = _image_and_head(grey) if scan.is_picture else _slab_mosaics(grey)
+    if scan.is_picture:
+        whole = Image.fromarray(grey).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+        images = [np.asarray(whole), thumbnail(grey, (_SIDE, _SIDE), blur=1 / 250)]
+    else:
+        side = _SIDE // 2
+        head = thumbnail(grey, (side,) * 3, blur=1 / 100)
+        slabs = [head.take(np.arange(3, 7) * side // 9, axis).swapaxes(0, axis) for axis in (0, 1)]
+        images = [np.block([[a, b], [c, d]]) for a, b, c, d in slabs]
     cells = gradient_histograms(np.array(images), cell=_CELL, bins=_BINS)
     cells *= 255 / (cells.sum(axis=-1, keepdims=True) + _WEAK_GRADIENT)
     return cells.round().astype(np.uint8).reshape(2, -1)
-
-
-def _image_and_head(pixels: np.ndarray) -> list[np.ndarray]:
-    whole = Image.fromarray(pixels).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
-    return [np.asarray(whole), thumbnail(pixels, (_SIDE, _SIDE), blur=1 / 250)]
-
-
-def _slab_mosaics(voxels: np.ndarray) -> list[np.ndarray]:
-    side = _SIDE // 2
-    head = thumbnail(voxels, (side,) * 3, blur=1 / 100)
-    slabs = [head.take(np.arange(3, 7) * side // 9, axis).swapaxes(0, axis) for axis in (0, 1)]
-    return [np.block([[a, b], [c, d]]) for a, b, c, d in slabs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,17 +101,34 @@ def group_by_patient(descriptors: np.ndarray, known: np.ndarray) -> tuple[np.nda
     scans = _drop_near_duplicates(descriptors[:, -1], groups)
     if len(scans) < 2:
         return groups, groups
+
+    # Chain the slices of each series.
     rankings = _rank_neighbours(descriptors, scans)
     chance = float(np.sqrt(2 * np.log(len(scans))))
     mutual_links = _link_neighbours(rankings, scans, mutual=2).above(chance + _CHAIN_MARGIN)
     groups = _merge(groups, groups[_match_greedily(mutual_links, max_links=2)])
+
     # In a large cohort, even a scan's last neighbour is more similar than chance predicts.
     last_score = max(float(np.median(ranking.scores[:, -1])) for ranking in rankings)
     strong = max(chance + _STRONG_MARGIN, 2 * last_score)
     links = _link_neighbours(rankings, scans)
-    groups = _merge_dense(groups, links.above(strong), _DENSE_RATIO * strong)
-    groups = _chain_small(groups, links.above(_VERY_STRONG_RATIO * strong))
-    return groups, _merge_in_pairs(groups, links)
+
+    # Merge groups for as long as two of them are densely linked.
+    while True:
+        dense = _pool(links.above(strong), groups).above(_DENSE_RATIO * strong)
+        if not len(dense.scores):
+            break
+        groups = _merge(groups, _match_greedily(dense, max_links=1))
+
+    # Chain small groups. In an augmented set, each slice's variants crowd out its neighbours.
+    best = links.above(_VERY_STRONG_RATIO * strong)
+    between = _unique_links(groups[best.first], groups[best.second], best.scores, np.maximum)
+    small = between.up_to_size(groups, _MAX_SMALL_GROUPS)
+    groups = _merge(groups, _match_greedily(small, max_links=2))
+
+    # Pair each group with the most similar one that is still free, up to a third of all scans.
+    pooled = _pool(links, groups).up_to_size(groups, count / 3)
+    return groups, _merge(groups, _match_greedily(pooled, max_links=1))
 
 
 def _drop_near_duplicates(rows: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -171,26 +183,6 @@ def _link_neighbours(
     return _unique_links(first, second, scores, np.maximum)
 
 
-def _merge_dense(groups: np.ndarray, links: _Links, threshold: float) -> np.ndarray:
-    """Merge groups for as long as the pooled links between two of them exceed `threshold`."""
-    while (pairs := _match_greedily(_pool(links, groups).above(threshold), max_links=1)).size:
-        groups = _merge(groups, pairs)
-    return groups
-
-
-def _chain_small(groups: np.ndarray, links: _Links) -> np.ndarray:
-    """Chain small groups. In an augmented set, each slice's variants crowd out its neighbours."""
-    between = _unique_links(groups[links.first], groups[links.second], links.scores, np.maximum)
-    small = between.up_to_size(groups, _MAX_SMALL_GROUPS)
-    return _merge(groups, _match_greedily(small, max_links=2))
-
-
-def _merge_in_pairs(groups: np.ndarray, links: _Links) -> np.ndarray:
-    """Merge each group with the most similar one that is still free, up to a third of all scans."""
-    between = _pool(links, groups).up_to_size(groups, len(groups) / 3)
-    return _merge(groups, _match_greedily(between, max_links=1))
-
-
 def _pool(links: _Links, groups: np.ndarray) -> _Links:
     """Sum the links between groups. Dividing by their sizes keeps a large one from taking all."""
     sizes = np.bincount(groups)
@@ -230,15 +222,19 @@ def _merge(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 
 def find_neighbours(rows: np.ndarray, *, max_neighbours: int) -> Neighbours:
     """Find the nearest neighbours of each of two or more `rows`, by partial correlation."""
-    factors = partial_correlation_factors(rows)
+    factors = _partial_correlation_factors(rows)
     scans, correlations = _largest_products(factors, min(max_neighbours, len(rows) - 1))
-    typical, spread = _typical_product(factors)
+    # The median and its absolute deviation describe a typical pair, and ignore the true pairs.
+    sample = factors[:: len(factors) // 600 + 1]
+    products = (sample @ sample.T)[np.triu_indices(len(sample), 1)]
+    typical = float(np.median(products))
+    spread = _MAD_TO_SD * float(np.median(np.abs(products - typical)))
     # With few scans the spread is itself uncertain, and with two it is 0.
     spread = max(spread, 0.3 / len(rows))
     return Neighbours(scans, (correlations - typical) / spread)
 
 
-def partial_correlation_factors(rows: np.ndarray) -> np.ndarray:
+def _partial_correlation_factors(rows: np.ndarray) -> np.ndarray:
     """Compute vectors whose inner products are the partial correlations between `rows`.
 
     These are -P[i, j] / sqrt(P[i, i] P[j, j]) with P = inv(cosines + ridge + 4 / n), where the
@@ -263,16 +259,11 @@ def partial_correlation_factors(rows: np.ndarray) -> np.ndarray:
     return factors
 
 
-def _typical_product(factors: np.ndarray) -> tuple[float, float]:
-    """Estimate the median product of two rows, and a standard deviation that ignores true pairs."""
-    sample = factors[:: len(factors) // 600 + 1]
-    products = (sample @ sample.T)[np.triu_indices(len(sample), 1)]
-    median = float(np.median(products))
-    return median, _MAD_TO_SD * float(np.median(np.abs(products - median)))
-
-
 def _largest_products(factors: np.ndarray, kept: int) -> tuple[np.ndarray, np.ndarray]:
-    """Find, for each row, the `kept` others with the largest products, and those products."""
+    """Find, for each row, the `kept` others with the largest products, and those products.
+
+    The matrix of products is symmetric, so only half of it is computed, a block at a time.
+    """
     scans = np.zeros((len(factors), kept), dtype=np.intp)
     best = np.full(scans.shape, -np.inf, dtype=np.float32)
 
