@@ -1,6 +1,9 @@
 import os
 import warnings
 
+import numpy as np
+
+from braincad.runtime import workers
 from braincad.runtime.cache import Cache
 from braincad.runtime.workers import map_tasks, map_threads
 
@@ -25,3 +28,11 @@ def test_a_map_leaves_only_the_callers_warning_filters():
         warnings.filterwarnings("ignore", "the caller's own")
     assert warnings.filters[1:] == before
     assert warnings.filters[0][1].pattern == "the caller's own"
+
+
+def test_a_large_array_reaches_a_cluster_as_one_file_for_all_its_tasks(tmp_path):
+    shared = np.ones(2**18)
+    jobs = ((sum, [shared, np.full(2**18, number)]) for number in range(3))
+    payloads = list(workers._pickle_jobs(jobs, tmp_path))
+    assert len(list(tmp_path.glob("*.npy"))) == 4 and max(map(len, payloads)) < 1000
+    assert [workers._run_pickled(payload, tmp_path)[0] for payload in payloads] == [1, 2, 3]
