@@ -61,7 +61,9 @@ def margins(data):
             changed = [Path(folder, file.name) for file in files]
             for file, target in zip(files, changed, strict=True):
                 Image.fromarray(change(np.asarray(Image.open(file)), rng)).save(target)
-            after = [model.predict(changed, pictures=False).predictions.predicted for model in models]
+            after = [
+                model.predict(changed, pictures=False).predictions.predicted for model in models
+            ]
         shares = [f"{(old == new).mean():.1%}" for old, new in zip(before, after, strict=True)]
         yield f"figshare fold 5, predictions unchanged when {change.__name__}", shares
 

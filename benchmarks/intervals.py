@@ -8,18 +8,18 @@ and intervals are braincad's. The truth is what the model trained on the whole c
 """
 
 import sys
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from braincad.features.scanset import FeatureRows, ScanSet
-from braincad.methods.catalogue import parse_method
-from braincad.methods.training import Training
+from braincad.features.table import FeatureTable
+from braincad.models.catalogue import parse_method
+from braincad.models.method import TrainingSet
+from braincad.models.tasks import ClassificationTask
 from braincad.runtime.workers import map_batches
-from braincad.validation.folds import k_fold
-from braincad.validation.intervals import interval
-from braincad.validation.metrics import measure
+from braincad.stats.classification import statistics
+from braincad.stats.intervals import interval
+from braincad.stats.splits import k_fold
 
 METHOD = parse_method("pixels:size=6+pca:components=5/20+svm:gamma=0.5,C=1/10")
 KEYS = [
@@ -37,22 +37,19 @@ def draw(patients, classes, signal, rng):
     labels = (np.arange(patients) % (classes + 1) % classes)[groups]  # class 0 is twice as common
     rows = rng.normal(size=(patients, 36))[groups] + 0.5 * rng.normal(size=(len(groups), 36))
     rows += signal * np.repeat(np.eye(classes, 9), 4, axis=1)[labels] / 2**1.5
-    every = np.arange(len(rows))
-    table = {METHOD.steps(None)[0]: FeatureRows(rows.astype(np.float32), every)}
-    shapes = np.c_[np.ones((len(rows), 3), int), every]  # all different, so no common frame
-    scans = ScanSet([], shapes, np.zeros((len(rows), 3)), every, table)
-    return Training(scans, labels, groups, np.ones(classes) / classes, 0)
+    task = ClassificationTask.of([str(label) for label in range(classes)])
+    return TrainingSet(FeatureTable.of(rows.astype(np.float32)), labels, groups, task)
 
 
 def trial(case, seed):
     rng = np.random.default_rng([seed, *map(int, case)])
     cohort, new = draw(*case, rng), draw(3000, *case[1:], rng)
-    scores = np.empty((len(cohort.labels), case[1]))
-    for split in k_fold(cohort.groups, cohort.labels, 5, rng):
+    scores = np.empty((len(cohort.targets), case[1]))
+    for split in k_fold(cohort.groups, cohort.targets, 5, rng):
         fitted = METHOD.fit(cohort.take(split.train))[0]
-        scores[split.test] = fitted.predict(replace(cohort.scans, indices=split.test)).probabilities
-    found = measure(cohort.labels, scores, cohort.groups)
-    truth = measure(new.labels, METHOD.fit(cohort)[0].predict(new.scans).probabilities, new.groups)
+        scores[split.test] = fitted.predict(cohort.features.take(split.test)).values
+    found = statistics(cohort.targets, scores, cohort.groups)
+    truth = statistics(new.targets, METHOD.fit(cohort)[0].predict(new.features).values, new.groups)
     ours = [interval([found[key]], retrained=True) for key in KEYS]
     covered = [
         each.low <= truth[key].value <= each.high for each, key in zip(ours, KEYS, strict=True)

@@ -4,7 +4,6 @@ python benchmarks/leakage.py DATA
 """
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ def shuffled(cohort):
     drawn = dict(
         zip(labels, np.random.default_rng(0).permutation([*labels.values()]).tolist(), strict=True)
     )
-    return cohort.with_entries([replace(e, label=drawn[e.patient]) for e in cohort.entries])
+    return cohort.with_columns(label=[drawn[patient] for patient in cohort["patient"]])
 
 
 def main(data):
@@ -32,11 +31,11 @@ def main(data):
     }
     print("| Accuracy per scan | By image | By patient | By estimated patient |\n|---|---|---|---|")
     for name, cohort in cohorts.items():
-        known = braincad.evaluate(cohort, METHOD, repeats=3, split_by="image").record.best
-        nameless = cohort.with_entries(
-            [replace(e, patient=None, fold=None) for e in cohort.entries]
-        )
-        estimated = braincad.evaluate(nameless, METHOD, repeats=3).record.best
+        known = braincad.evaluate(
+            cohort, METHOD, repeats=3, pictures=False, split_by="image"
+        ).record.best
+        nameless = cohort.with_columns(patient=None, fold=None)
+        estimated = braincad.evaluate(nameless, METHOD, repeats=3, pictures=False).record.best
         scores = (known, known.other_splits[0], estimated)
         print(
             f"| {name} | {' | '.join(with_interval(s.per_scan.accuracy) for s in scores)} |",

@@ -18,7 +18,7 @@ from unittest.mock import patch
 import numpy as np
 
 import braincad
-from braincad.imaging.outlining.regions import as_slices
+from braincad.segmentation.regions import as_slices
 
 METHOD = "lesion-guided"
 DESIGN_FOLDS = ("1", "2")
@@ -28,12 +28,21 @@ def cohort_in(data, name, table="scans.csv"):
     return braincad.load_cohort(data / name / table)
 
 
+def evaluate(cohort, **options):
+    """Evaluate the method, and pair each scan's entry with its out-of-fold mask."""
+    result = braincad.evaluate(cohort, METHOD, pictures=False, **options)
+    entries = {entry.image: entry for entry in cohort.entries}
+    return result, [(entries[mask.image], mask) for mask in result.measured_masks]
+
+
 def figshare(data, jobs):
-    result = braincad.evaluate(cohort_in(data, "figshare-tumours"), METHOD, jobs=jobs)
-    yield from by_fold(result, {"folds 1 and 2": "12", "folds 3 to 5": "345", "all": "12345"})
-    outlines = result.held_out[0].outlines
-    for label in sorted({outline.entry.label for outline in outlines}):
-        yield f"Dice, {label}", mean_dice(o for o in outlines if o.entry.label == label)
+    cohort = cohort_in(data, "figshare-tumours")
+    result, masks = evaluate(cohort, jobs=jobs)
+    yield from by_fold(
+        result, masks, {"folds 1 and 2": "12", "folds 3 to 5": "345", "all": "12345"}
+    )
+    for label in cohort.classes:
+        yield f"Dice, {label}", mean_dice(mask for entry, mask in masks if entry.label == label)
     table = result.predictions
     surest = table.filter(regex="^p_").max(axis=1)
     yield "mean probability of the predicted class", f"{surest.mean():.1%}"
@@ -41,7 +50,7 @@ def figshare(data, jobs):
 
 def published(data, jobs):
     cohort = cohort_in(data, "figshare-tumours", "scans-published-folds.csv")
-    yield from by_fold(braincad.evaluate(cohort, METHOD, jobs=jobs), {"all": "12345"})
+    yield from by_fold(*evaluate(cohort, jobs=jobs), {"all": "12345"})
 
 
 def dinov2(data, jobs):
@@ -52,11 +61,10 @@ def dinov2(data, jobs):
 
 
 def lgg(data, jobs):
-    result = braincad.evaluate(cohort_in(data, "lgg"), METHOD, folds=5, repeats=1, jobs=jobs)
-    outlines = result.held_out[0].outlines
-    yield "mean Dice per volume", mean_dice(outlines)
-    yield "median", f"{np.median([outline.dice for outline in outlines]):.3f}"
-    drawn, lesion = np.hstack([filled_slices(outline) for outline in outlines])
+    result, masks = evaluate(cohort_in(data, "lgg"), folds=5, repeats=1, jobs=jobs)
+    yield "mean Dice per volume", mean_dice(result.measured_masks)
+    yield "median", f"{np.median([mask.dice for mask in result.measured_masks]):.3f}"
+    drawn, lesion = np.hstack([filled_slices(entry, mask) for entry, mask in masks])
     yield "lesion-free slices with an outline", f"{drawn[~lesion].sum()} of {(~lesion).sum()}"
     yield "slices with a lesion and no outline", f"{(~drawn[lesion]).sum()} of {lesion.sum()}"
     yield "grade, accuracy", accuracy(result.predictions)
@@ -64,25 +72,25 @@ def lgg(data, jobs):
 
 def latency(data, jobs):
     cohort = cohort_in(data, "figshare-tumours")
-    few = [entry for entry in cohort.entries if entry.fold in DESIGN_FOLDS][::10]
-    model = braincad.train(cohort.with_entries(few), METHOD, jobs=jobs)
+    few = np.flatnonzero(cohort.table["fold"].isin(DESIGN_FOLDS))[::10]
+    model = braincad.train(cohort.take(few), METHOD, jobs=jobs)
     unseen = [entry for entry in cohort.entries if entry.fold not in DESIGN_FOLDS][::60]
     seconds = []
     with TemporaryDirectory() as empty, patch.dict(os.environ, BRAINCAD_CACHE=empty):
         for entry in unseen:
             started = time.process_time()
-            model.predict(entry.source.files[0], jobs=1)
+            model.predict(entry.source.files[0], pictures=False, jobs=1)
             seconds.append(time.process_time() - started)
     yield "CPU time to predict and outline a new slice, median", f"{np.median(seconds):.3f} s"
 
 
-def by_fold(result, groups):
+def by_fold(result, masks, groups):
     for name, folds in groups.items():
         slices, patients = (
             accuracy(table[table.fold.astype(str).isin(list(folds))])
             for table in (result.predictions, result.patients)
         )
-        dice = mean_dice(o for o in result.held_out[0].outlines if o.entry.fold in folds)
+        dice = mean_dice(mask for entry, mask in masks if entry.fold in folds)
         yield f"{name}: slices; patients; Dice", f"{slices}; {patients}; {dice}"
 
 
@@ -91,14 +99,14 @@ def accuracy(rows):
     return f"{right.mean():.1%} ({right.sum()} of {len(right)})"
 
 
-def mean_dice(outlines):
-    return f"{np.mean([outline.dice for outline in outlines]):.3f}"
+def mean_dice(masks):
+    return f"{np.mean([mask.dice for mask in masks]):.3f}"
 
 
-def filled_slices(outline):
+def filled_slices(entry, measured):
     """Which slices were drawn on, and which hold a lesion."""
-    scan = outline.entry.source.read()
-    masks = outline.mask.unpack(), outline.entry.mask.read(scan)
+    scan = entry.source.read()
+    masks = measured.mask, entry.mask.read(scan)
     return [as_slices(mask.voxels, scan).any(axis=(1, 2)) for mask in masks]
 
 

@@ -14,23 +14,22 @@ from scipy import ndimage
 
 import braincad
 from braincad.cohort.simulated import simulated_files
-from braincad.features.extraction import Case
-from braincad.imaging.head import find_head
+from braincad.preprocessing.head import find_head
 from braincad.runtime.output import OutputFolder
 
 
 def peak_hits(cohort, held_out, method):
-    training = cohort.with_entries([entry for entry in cohort.entries if not held_out(entry)])
+    training = cohort.take(np.array([not held_out(entry) for entry in cohort.entries]))
     model = braincad.train(training, method)
-    hits, chances = [], []
+    hits, head_shares = [], []
     for entry in filter(held_out, cohort.entries):
         scan = entry.source.read()
         lesion, pixels = entry.mask.read(scan).voxels[..., 0], scan.voxels[0, ..., 0]
         if lesion.any():
-            hits.append(lesion.flat[model.examine(Case(entry.source)).map.argmax()])
+            hits.append(lesion.flat[model.examine(entry.source).map.argmax()])
             head = ndimage.binary_fill_holes(pixels > find_head(pixels).threshold)
-            chances.append(lesion.sum() / head.sum())
-    return f"{np.mean(hits):.0%} of {len(hits)} (chance {np.mean(chances):.0%})"
+            head_shares.append(lesion.sum() / head.sum())
+    return f"{np.mean(hits):.0%} of {len(hits)} (chance {np.mean(head_shares):.0%})"
 
 
 def main(data, methods):

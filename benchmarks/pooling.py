@@ -4,21 +4,25 @@ import numpy as np
 from scipy import ndimage
 from sklearn.metrics import roc_auc_score
 
-from braincad.features.scanset import FeatureRows, ScanSet
-from braincad.features.view import View
-from braincad.imaging.alignment.bias import bias_field
-from braincad.imaging.alignment.record import Alignment, Outcome
-from braincad.imaging.alignment.template import template
-from braincad.imaging.resampling import grid
-from braincad.methods.catalogue import parse_method
-from braincad.methods.training import Training
+from braincad.features.table import FeatureTable
 from braincad.io.scan import Scan
+from braincad.models.catalogue import parse_method
+from braincad.models.method import TrainingSet
+from braincad.models.tasks import ClassificationTask
+from braincad.preprocessing.preprocessor import PreprocessedScan
+from braincad.preprocessing.registration import (
+    Registration,
+    RegistrationStatus,
+    bias_field,
+    template,
+)
+from braincad.preprocessing.resampling import grid
 
 EACH, FOLDS = 60, 3
 METHODS = {name: parse_method(name) for name in ("auto", "dwt+pca+svm")}
 
 
-def simulate(kind: str, rng: np.random.Generator) -> View:
+def simulate(kind: str, rng: np.random.Generator) -> PreprocessedScan:
     """A brain in MNI space, with a lesion 12 to 16 mm across or with thinner grey matter."""
     atlas = template()
     knots = rng.normal(0, 0.6, (3, 6, 6, 6)).astype(np.float32)
@@ -37,33 +41,31 @@ def simulate(kind: str, rng: np.random.Generator) -> View:
     # The search is skipped to save time; these brains lie in place by construction.
     inverse = np.linalg.inv(atlas.affine)
     bias = bias_field(voxels / 0.7, inverse)[None]
-    known = Alignment(Outcome.IN_PLACE, upright @ inverse, bias=bias)
-    return View(Scan(voxels[None], atlas.affine, in_mm=True), remember=lambda _: known.arrays())
+    known = Registration(RegistrationStatus.IN_PLACE, upright @ inverse, bias=bias)
+    return PreprocessedScan(Scan(voxels[None], atlas.affine, in_mm=True), known_registration=known)
 
 
 def features(kind: str, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """For each method, rows shaped (volumes, slices, features)."""
-    steps = {name: method.steps(None)[0] for name, method in METHODS.items()}
-    rows: dict[str, list[np.ndarray]] = {name: [] for name in steps}
+    rows: dict[str, list[np.ndarray]] = {name: [] for name in METHODS}
     for _ in range(EACH):
-        view = simulate(kind, rng)
-        for name, step in steps.items():
-            rows[name].append(step.compute(view, **dict(step.settings)))
+        scan = simulate(kind, rng)
+        for name, method in METHODS.items():
+            rows[name].append(method.extractor(scan))
     return {name: np.array(each) for name, each in rows.items()}
 
 
 def areas(name: str, rows: np.ndarray) -> np.ndarray:
     """The mean AUC over the folds, by the mean of the slices and by braincad's rule."""
     method, volumes, labels = METHODS[name], np.arange(len(rows)), np.repeat([0, 1], EACH)
-    table = FeatureRows(np.concatenate(rows), np.repeat(volumes, rows.shape[1]))
-    shapes = np.tile([rows.shape[1], 1, 1, 1], (len(rows), 1))
-    scans = ScanSet([], shapes, np.zeros((len(rows), 3)), volumes, {method.steps(None)[0]: table})
-    training, results = Training(scans, labels, volumes, np.full(2, 0.5), 0), []
+    table = FeatureTable.of(np.concatenate(rows), np.repeat(volumes, rows.shape[1]))
+    task = ClassificationTask.of(["healthy", "ill"])
+    training, results = TrainingSet(table, labels, volumes, task), []
     for fold in range(FOLDS):
         tested = volumes[fold::FOLDS]
-        fitted, _ = training.take(np.setdiff1d(volumes, tested)).fit(method)
+        fitted, _ = method.fit(training.take(np.setdiff1d(volumes, tested)))
         held = table.take(tested)
-        scores = fitted.scores(held.values)
+        scores = fitted.scores(held.values())
         pooled = scores.reshape(len(tested), -1, 2).mean(axis=1), held.pool(scores)
         results.append([roc_auc_score(labels[tested], each @ [-1, 1]) for each in pooled])
     return np.mean(results, axis=0)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pandas as pd
 from processes import cold_cache, run_braincad
 
-from braincad.methods.suites import SUITES
+from braincad.models.catalogue import SUITES
 
 
 def main(data, suite, cohort="oasis/scans.csv", *options):
