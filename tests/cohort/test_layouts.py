@@ -1,6 +1,7 @@
 import os
 import sys
 import tempfile
+from dataclasses import replace
 from itertools import permutations
 from pathlib import Path
 
@@ -284,8 +285,8 @@ def test_figshare_mat_files(tmp_path):
 
 
 def test_a_listed_adapter_combines_with_the_others(tmp_path, monkeypatch):
-    def label_by_initial(manifest, findings):
-        return manifest.with_rows(row._replace(label=row.stem[0]) for row in manifest.rows)
+    def label_by_initial(rows, root, findings):
+        return [replace(row, label=row.stem[0]) for row in rows]
 
     monkeypatch.setattr(catalogue, "LAYOUTS", (label_by_initial, *catalogue.LAYOUTS))
     cohort = load_cohort(tree(tmp_path, "a1.png", "a1_mask.png", "b1.png"))

@@ -120,3 +120,8 @@ def test_ids_of_headers_and_folders_are_joined(tmp_path):
     for folder, patient in [("x/p1/one", "A"), ("x/p1/two", "B"), ("y/p2", "B"), ("y/p3", "C")]:
         write_series(tmp_path / folder, VOXELS[:2], patient=patient)
     assert column(load_cohort(tmp_path), "patient") == ["A", "A", "A", "C"]
+
+
+def test_rows_that_name_one_folder_keep_their_own_labels(root):
+    cohort = load_cohort(table(root / "t.csv", "image,label", "b,x", "b,y"), series="FLAIR")
+    assert column(cohort, "label") == ["x", "y"]

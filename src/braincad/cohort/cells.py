@@ -11,20 +11,27 @@ seg.nii.gz?labels=1,4      the values of a mask that are lesion
 
 import os
 import re
-import sys
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
+from typing import TypeVar
 
 from braincad.cohort.layouts import naming
 from braincad.cohort.layouts.catalogue import image_files, read_folder, with_header
 from braincad.cohort.layouts.generic import series_source
-from braincad.cohort.manifest import MAX_SCANS, Row, as_mask, file_row, folder_names, within_folder
-from braincad.cohort.memory import memory_row
-from braincad.cohort.options import parse_mask_labels
+from braincad.cohort.manifest import (
+    MAX_SCANS,
+    Row,
+    as_mask,
+    file_row,
+    folder_names,
+    memory_row,
+    within_folder,
+)
 from braincad.cohort.tables import Table
 from braincad.errors import Finding, InputError, listing
 from braincad.io.dicom import Series, find_series
@@ -32,9 +39,11 @@ from braincad.io.formats import PICTURES, format_of, is_file, is_folder, split_n
 from braincad.io.source import MaskSource, ScanSource
 from braincad.io.volumes import check_orientation
 
+_Found = TypeVar("_Found")
+
 _QUERY = re.compile(r"\?(series|orientation|labels)=([^?|]*)")
 _BLANK_MASKS = {"", "na", "n/a", "nan", "none"}
-_MAX_MISSING_SHARE = 0.25  # if more scans are missing, the paths are wrong and not the files
+_MAX_MISSING_SHARE = 0.25  # If more scans are missing, the paths are wrong and not the files.
 
 
 def source_cell(source: ScanSource | MaskSource, folder: Path) -> str:
@@ -57,7 +66,7 @@ def _relative(name: str, folder: Path) -> str:
     path, marker, uid = name.partition("?series=")
     try:
         path = os.path.relpath(path, folder).replace(os.sep, "/")
-    except ValueError:  # it is on another drive
+    except ValueError:  # It is on another drive.
         return name
     # Cells are trimmed when they are read, and may lose a leading apostrophe.
     if path[0].isspace() or path[0] == "'":
@@ -67,91 +76,93 @@ def _relative(name: str, folder: Path) -> str:
     return path + marker + uid
 
 
+def parse_mask_labels(text: str) -> tuple[int, ...]:
+    """Parse whole numbers separated by commas, such as 1,4."""
+    if not re.fullmatch(r"\s*[0-9]{1,9}(\s*,\s*[0-9]{1,9})*\s*", text):
+        raise InputError(f"The mask labels {text!r} are not understood. Write them like 1,4.")
+    return tuple(sorted({int(value) for value in text.split(",")}))
+
+
 class CellReader:
     """Finds the scans and masks that a table's cells name. Relative paths start at `folder`."""
 
-    def __init__(self, folder: Path, findings: list[Finding]) -> None:
+    def __init__(self, table: Table, folder: Path, findings: list[Finding]) -> None:
+        self._table = table
         self._folder = str(folder)
-        self._findings = findings
+        self._n_scans_in_folders = 0
         # Many rows may name one folder, or files, series or stacks in it.
         self._parent = cache(lambda cell: Path(self._path(cell)))
-        self._scans_in = cache(self._read_folder)
-        self._names_in = cache(_FileNames)
+        self._scans_in = cache(lambda folder: read_folder(folder, findings))
+        self._names_in = cache(lambda folder: sorted(file.name for file in image_files(folder)))
         self._series_in = cache(_series_by_uid)
 
-    def scans(self, table: Table, heading: str) -> tuple[list[Row], list[int]]:
-        """Find the scans that a column names, and the line of the table that names each.
+    def scans(self, heading: str) -> list[list[Row]]:
+        """Find the scans that each cell of a column names.
 
         A few missing files are kept, to be listed or skipped with the other unreadable scans.
         """
-        cells, images = table.columns[heading], table.images.get(heading, {})
-        if "" in cells:
-            raise InputError(
-                f"{table.place(cells.index(''))}: the image is blank. Fill it in or delete the row."
-            )
-        rows: list[Row] = []
-        lines, missing, count = [], [], 0
-        for line, cell in enumerate(cells):
-            try:
-                found = [memory_row(images[cell], cell)] if cell in images else self._scans(cell)
-            except FileNotFoundError:
-                missing.append(line)
-                found = [file_row(Path(self._path(cell)), cell)]
-            except InputError as error:
-                raise InputError(f"{table.place(line)}: {error}") from error
-            count += len(found)
-            if count <= MAX_SCANS:
-                rows += found
-                lines += [line] * len(found)
-        if len(missing) > _MAX_MISSING_SHARE * len(cells):
-            raise self._not_found(table, heading, missing)
-        if count > MAX_SCANS:
-            raise InputError(
-                f"The folders in {table.name} hold {count:,} scans together, and the limit is "
-                f"{MAX_SCANS:,}. Name each row's own folder."
-            )
-        return rows, lines
+        found = self._read_column(heading, self._scans, _MAX_MISSING_SHARE)
+        return [
+            rows or [file_row(Path(self._path(cell)), cell)]
+            for cell, rows in zip(self._table.columns[heading], found, strict=True)
+        ]
 
-    def masks(self, table: Table, heading: str) -> list[MaskSource | None]:
+    def masks(self, heading: str) -> list[MaskSource | None]:
         """Find the mask that each cell of a column names. None of them may be missing."""
-        masks, missing, images = [], [], table.images.get(heading, {})
+        return self._read_column(heading, self._mask, 0)
+
+    def _read_column(
+        self, heading: str, read: Callable[[str], _Found], max_missing_share: float
+    ) -> list[_Found | None]:
+        """Apply `read` to each cell, and give None for one whose file is missing."""
+        table, missing = self._table, []
+        found: list[_Found | None] = []
         for line, cell in enumerate(table.columns[heading]):
             try:
-                masks.append(self._mask(cell, images))
+                found.append(read(cell))
             except FileNotFoundError:
-                missing.append(line)
+                found.append(None)
+                missing.append(f"{cell} (row {table.row_numbers[line]})")
             except InputError as error:
                 raise InputError(f"{table.place(line)}: {error}") from error
-        if missing:
-            raise self._not_found(table, heading, missing)
-        return masks
-
-    def _not_found(self, table: Table, heading: str, lines: Sequence[int]) -> InputError:
-        cells = (f"{table.columns[heading][n]} (row {table.row_numbers[n]})" for n in lines)
-        return InputError(
-            f"{table.name}: files not found ({len(lines):,} of {len(table):,}): "
-            f"{listing(cells)}. Correct the paths, which are absolute or relative to "
-            f"{self._folder}, or delete the rows."
-        )
+        if len(missing) > max_missing_share * len(table):
+            raise InputError(
+                f"{table.name}: files not found ({len(missing):,} of {len(table):,}): "
+                f"{listing(missing)}. Correct the paths, which are absolute or relative to "
+                f"{self._folder}, or delete the rows."
+            )
+        return found
 
     def _scans(self, cell: str) -> list[Row]:
-        """Find the scans of one cell, or raise FileNotFoundError."""
-        if file := self._file(cell):  # a real name wins, whatever characters it has
+        if not cell:
+            raise InputError("the image is blank. Fill it in or delete the row.")
+        if cell in self._table.images:
+            return [memory_row(self._table.images[cell], cell)]
+        if file := self._file(cell):  # A real name wins, whatever characters it has.
             return [with_header(file_row(file, cell))]
         plain = _QUERY.sub("", cell)
         is_compound = ("|" in cell or "*" in cell) and not is_folder(self._path(plain))
         if is_compound or "?series=" in cell or self._file(plain):
             parts = [self._single(part.strip()) for part in cell.split("|")]
             source = ScanSource.of_contrasts([part.source for part in parts])
-            return [parts[0]._replace(image=cell, source=source)]
-        return self._scans_in(plain, _orientation(cell))
+            return [replace(parts[0], image=cell, source=source)]
+        orientation, rows = _orientation(cell), self._scans_in(self._directory(plain))
+        if not rows:
+            raise InputError(f"the folder {plain} holds no scan. Correct the path.")
+        self._n_scans_in_folders += len(rows)
+        if self._n_scans_in_folders > MAX_SCANS:
+            raise InputError(
+                f"the folders up to here hold {self._n_scans_in_folders:,} scans together, and the "
+                f"limit is {MAX_SCANS:,}. Name each row's own folder."
+            )
+        alone = len(rows) == 1
+        return [within_folder(row, plain, orientation=orientation, alone=alone) for row in rows]
 
-    def _mask(self, cell: str, images: Mapping[str, object]) -> MaskSource | None:
-        """Find the mask of one cell, among files or `images`, or raise FileNotFoundError."""
+    def _mask(self, cell: str) -> MaskSource | None:
         if cell.casefold() in _BLANK_MASKS:
             return None
-        if cell in images:
-            return MaskSource.from_memory(images[cell], name=cell)
+        if cell in self._table.images:
+            return MaskSource.from_memory(self._table.images[cell], name=cell)
         if file := self._file(cell):
             return as_mask(file_row(file, cell).source)
         mask, labels = as_mask(self._single(cell).source), _query(cell, "labels")
@@ -164,7 +175,7 @@ class CellReader:
         """Find the file that a cell names, taking backslashes for separators if need be."""
         for spelling in (cell, cell.replace("\\", "/")):
             parent, slash, name = spelling.rstrip("/").rpartition("/")
-            folder = self._parent(parent + slash)  # much faster than parsing each whole path
+            folder = self._parent(parent + slash)  # Much faster than parsing each whole path.
             if is_file(f"{folder}/{name}"):
                 return folder / name
         return None
@@ -175,13 +186,6 @@ class CellReader:
                 return Path(path)
         raise FileNotFoundError(cell)
 
-    def _read_folder(self, cell: str, orientation: str | None) -> list[Row]:
-        rows = read_folder(self._directory(cell), self._findings).rows
-        if not rows:
-            raise InputError(f"the folder {cell} holds no scan. Correct the path.")
-        alone = len(rows) == 1
-        return [within_folder(row, cell, orientation=orientation, alone=alone) for row in rows]
-
     def _single(self, cell: str) -> Row:
         """Find the one file, stack or DICOM series that a contrast or a mask must be."""
         plain = _QUERY.sub("", cell)
@@ -191,7 +195,7 @@ class CellReader:
             row = self._stack(plain)
         else:
             row = self._series(plain, _query(cell, "series"))
-        return row._replace(source=replace(row.source, orientation=_orientation(cell)))
+        return replace(row, source=replace(row.source, orientation=_orientation(cell)))
 
     def _stack(self, cell: str) -> Row:
         """Stack the 2D images that fit a wildcard. Masks fit only a pattern named like a mask."""
@@ -199,19 +203,22 @@ class CellReader:
         folder = self._directory(parent)
         start, _, end = pattern.partition("*")
         wants_masks = naming.is_mask_name(split_name(pattern)[0])
+        every = self._names_in(folder)
+        later = (every[index] for index in range(bisect_left(every, start), len(every)))
         names = [
             name
-            for name in self._names_in(folder).matching(start, end)
-            if naming.is_mask_name(split_name(name)[0]) == wants_masks
+            for name in takewhile(lambda name: name.startswith(start), later)
+            if name.endswith(end, len(start))
+            and naming.is_mask_name(split_name(name)[0]) == wants_masks
         ]
         if not names:
             raise FileNotFoundError(cell)
         names = [name for name in names if name[len(start) :].removesuffix(end).isdigit()] or names
         if any(split_name(name)[1] not in PICTURES for name in names):
             raise InputError(f"{cell} matches files that are no pictures. Name their folder.")
-        files = tuple(folder / name for name in names)
+        files = tuple(folder / name for name in sorted(names, key=naming.natural_key))
         source = ScanSource(files, spellings=(str(folder / pattern),))
-        return file_row(files[0], cell)._replace(source=source)
+        return replace(file_row(files[0], cell), source=source)
 
     def _series(self, cell: str, uid: str | None) -> Row:
         """Find a folder's series with the given UID, or else its only one."""
@@ -222,8 +229,7 @@ class CellReader:
                 f"{cell} holds {len(series)} DICOM series{f' with the UID {uid}' if uid else ''}, "
                 "where one is needed. Name the folder alone, and pick with --series."
             )
-        source = series_source(series[0])
-        return Row(cell, source, folder_names(cell), "", source.format, header_id=series[0].patient)
+        return Row(cell, series_source(series[0]), folder_names(cell), header_id=series[0].patient)
 
 
 def _query(cell: str, name: str) -> str | None:
@@ -243,27 +249,3 @@ def _series_by_uid(folder: Path) -> dict[str | None, list[Series]]:
     for series in every:
         by_uid[series.uid].append(series)
     return by_uid
-
-
-class _FileNames:
-    """The names of a folder's image files, sorted from each end so that wildcards match quickly."""
-
-    def __init__(self, folder: Path) -> None:
-        self._forwards = sorted(file.name for file in image_files(folder))
-        self._backwards = sorted(name[::-1] for name in self._forwards)
-
-    def matching(self, start: str, end: str) -> list[str]:
-        """List the names that fit `start*end`, in the order of their numbers."""
-        starts = _with_prefix(self._forwards, start)
-        ends = _with_prefix(self._backwards, end[::-1])
-        if len(starts) <= len(ends):
-            names = [self._forwards[index] for index in starts]
-        else:
-            names = [self._backwards[index][::-1] for index in ends]
-        fit = (name for name in names if name.startswith(start) and name.endswith(end, len(start)))
-        return sorted(fit, key=naming.natural_key)
-
-
-def _with_prefix(names: list[str], prefix: str) -> range:
-    """Return the positions of the sorted `names` that start with `prefix`."""
-    return range(bisect_left(names, prefix), bisect_left(names, prefix + chr(sys.maxunicode)))

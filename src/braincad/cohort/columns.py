@@ -1,15 +1,16 @@
-"""What the text in a table's columns means: names, categories, numbers and boxes."""
+"""What the text in a table's columns means, and which cells `where` and `merge` match."""
 
 import math
+import operator
 import re
 import unicodedata
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from braincad.cohort.cohort import CovariateKind
 from braincad.cohort.tables import Table
-from braincad.errors import Finding, InputError
+from braincad.errors import Finding, InputError, listing
 from braincad.io.scan import Box
 
 BOX_COLUMNS = ("x0", "y0", "x1", "y1", "z0", "z1")
@@ -21,8 +22,12 @@ _INVISIBLE = re.compile(r"[\0\u00ad\u200b\u200e\u200f\ufeff]")
 
 # A digit can match in only one place in these, or a long run of digits would take quadratic time.
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
-_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be 1234 or 1.234
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be 1234 or 1.234.
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?P<mark>[ ,.])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?")
+
+_CONDITION = re.compile(r"(.+?)(==|!=|>=|<=|=|>|<)(.*)", re.DOTALL)
+_INEQUALITIES = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+_MAX_EXACT_INTEGER = 2**53  # Longer ids would collide as floats.
 
 
 @lru_cache(1024)
@@ -49,17 +54,15 @@ def read_categories(cells: Sequence[str]) -> list[str | None]:
     """Read cells as names, but in a column of numbers spell each one way: 1.0 is 1, 0,50 is 0.5."""
     distinct = set(cells)
     numeric = {cell for cell in distinct if to_number(cell) is not None}
-    blanks = _BLANK_NUMBERS - {"none"}  # "none" beside 1, 2 and 3 is a grade
+    blanks = _BLANK_NUMBERS - {"none"}  # "none" beside 1, 2 and 3 is a grade.
     if not numeric or any(name_key(cell) not in blanks for cell in distinct - numeric):
         return read_names(cells)
-    spellings = {to_number(cell): _plain_number(cell) for cell in sorted(numeric)}
+    spellings = {  # A whole number keeps its leading zeros.
+        to_number(cell): cell if cell.isascii() and cell.isdigit() else f"{to_number(cell):.15g}"
+        for cell in sorted(numeric)
+    }
     categories = {cell: spellings[to_number(cell)] for cell in numeric}
     return [categories.get(cell) for cell in cells]
-
-
-def _plain_number(cell: str) -> str:
-    """Spell a number in the usual way, but keep the leading zeros of a whole one."""
-    return cell if cell.isascii() and cell.isdigit() else f"{to_number(cell):.15g}"
 
 
 def to_number(cell: str) -> float | None:
@@ -123,8 +126,14 @@ class NumberReader:
 
     def _parse(self, heading: str) -> dict[str, float | None]:
         """Map each distinct cell of a column to its number, or to None."""
-        plain = _without_thousands_marks(set(self._table.whole.columns[heading]))
-        return {cell: to_number(plain[cell]) for cell in set(self._table.columns[heading])}
+        cells = set(self._table.whole.columns[heading])
+        marks = {cell: match["mark"] for cell in cells if (match := _GROUPED.fullmatch(cell))}
+        # A cell such as 1,234.5 proves which mark sets off thousands.
+        proven = {mark for cell, mark in marks.items() if not _NUMBER.fullmatch(cell)} - {" "}
+        return {
+            cell: to_number(cell.replace(marks[cell], "") if proven == {marks.get(cell)} else cell)
+            for cell in set(self._table.columns[heading])
+        }
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
@@ -152,16 +161,6 @@ class NumberReader:
                 "table without thousands separators and with decimal points, or leave the column "
                 "out with --covariates."
             )
-
-
-def _without_thousands_marks(cells: Collection[str]) -> dict[str, str]:
-    """Strip the thousands marks from cells, if one such as 1,234.5 shows which mark that is."""
-    marks = {cell: match["mark"] for cell in cells if (match := _GROUPED.fullmatch(cell))}
-    proven = {mark for cell, mark in marks.items() if not _NUMBER.fullmatch(cell)} - {" "}
-    return {
-        cell: cell.replace(marks[cell], "") if proven == {marks.get(cell)} else cell
-        for cell in cells
-    }
 
 
 def _text_cells(values: Mapping[str, float | None]) -> set[str]:
@@ -193,3 +192,102 @@ def _box(cells: Sequence[float | None], table: Table, row: int) -> Box | None:
         f"{table.place(row)}: the box is {found}. Give x0, y0, x1, y1 from 0, each upper end "
         "above its lower one, or leave all blank."
     )
+
+
+def rows_where(table: Table, conditions: Sequence[str], findings: list[Finding]) -> list[int]:
+    """List the rows that meet every condition, such as Age>=60, site=CS,DU or sex!=M."""
+    rows = list(range(len(table)))
+    for condition in conditions:
+        heading, meets = _evaluate(table, condition, findings)
+        kept = [row for row in rows if meets[row]]
+        if not kept:
+            values = listing(sorted({table.columns[heading][row] or "blank" for row in rows}))
+            raise InputError(
+                f"No row of {table.name} is left after --where {condition!r}: {heading} is "
+                f"{values}. Change the condition."
+            )
+        text = f"The condition {condition} keeps {len(kept):,} of {len(rows):,} rows."
+        findings.append(Finding("note", text))
+        rows = kept
+    return rows
+
+
+def _evaluate(table: Table, condition: str, findings: list[Finding]) -> tuple[str, list[bool]]:
+    """Return the heading that a condition names, and whether each row meets it."""
+    match = _CONDITION.fullmatch(condition)
+    if not match or match[3].startswith(("<", ">", "=")):
+        raise InputError(
+            f"--where {condition!r} is not understood. Write a column, one of = != < <= > >=, "
+            "and a value, in quotes: 'Age>=60'."
+        )
+    heading = table.require(match[1], "Name one of them in --where.")
+    sign, value = match[2], match[3].strip()
+    if compare := _INEQUALITIES.get(sign):
+        bound = to_number(value)
+        if bound is None:
+            raise InputError(
+                f"--where {condition!r} compares with {value!r}, which is no number. Give one "
+                "number, and repeat --where for each further condition."
+            )
+        numbers = NumberReader(table).numbers(heading)
+        return heading, [number is not None and compare(number, bound) for number in numbers]
+    cells = table.columns[heading]
+    matched, absent = _match_values(value, set(cells))
+    if absent := list(filter(None, absent)):
+        text = f"No row has the {heading} {listing(absent)}, which --where names."
+        findings.append(Finding("warning", text))
+    return heading, [(cell in matched) == (sign != "!=") for cell in cells]
+
+
+def merge_labels(
+    labels: Sequence[str | None], rules: Sequence[str], findings: list[Finding]
+) -> list[str | None]:
+    """Rename labels by rules such as dementia=0.5,1,2. No rule sees the result of another."""
+    known = sorted(filter(None, set(labels)))
+    renamed: dict[str, str] = {}
+    new_names: dict[str, str] = {}  # By `name_key`, so that Ill and ill are one class.
+    for rule in rules:
+        name, _, old = map(str.strip, rule.partition("="))
+        matched, absent = _match_values(old, known)
+        if not name_key(name) or not matched:
+            raise InputError(
+                f"--merge {rule!r} joins no labels. Write NEW=OLD,OLD with some of "
+                f"{listing(known, 30)}."
+            )
+        if absent:
+            text = f"No scan has the label {listing(absent)}, which --merge names."
+            findings.append(Finding("warning", text))
+        name = new_names.setdefault(name_key(name), " ".join(name.split()))
+        for label in sorted(matched):
+            if renamed.setdefault(label, name) != name:
+                raise InputError(
+                    f"--merge puts {label} in both {renamed[label]} and {name}. Keep one."
+                )
+    renamed = {label: new_names.get(name_key(label), label) for label in known} | renamed
+    return [label and renamed[label] for label in labels]
+
+
+def _match_values(text: str, cells: Collection[str]) -> tuple[set[str], list[str]]:
+    """Return the cells that a list such as 0.5,1 matches, and its values that match none.
+
+    1 matches 1.0. It also matches 01, unless some cell is 1: the ids 506 and 0506 are different.
+    """
+    by_key = defaultdict(set)
+    for cell in cells:
+        by_key[_value_key(cell)].add(cell)
+    whole = text.strip("'\"")  # A cell may itself hold a comma.
+    is_one_value = any(name_key(cell) == name_key(whole) for cell in by_key[_value_key(whole)])
+    values = [whole] if is_one_value else [part.strip().strip("'\"") for part in text.split(",")]
+    matched = set()
+    for value in values:
+        equal = by_key[_value_key(value)]
+        if value in equal and value.isdigit():
+            equal = {cell for cell in equal if cell == value or not cell.isdigit()}
+        matched |= equal
+    return matched, [value for value in values if not by_key[_value_key(value)]]
+
+
+def _value_key(cell: str) -> float | str:
+    """Return a key that is equal for cells that mean the same, such as 1 and 1.0."""
+    number = to_number(cell)
+    return name_key(cell) if number is None or abs(number) >= _MAX_EXACT_INTEGER else number

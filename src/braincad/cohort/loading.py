@@ -1,29 +1,40 @@
-"""Load tables, folders, files and images in memory as a cohort."""
+"""Load tables, folders, files and images in memory as a cohort, and write one as a table again."""
 
+import math
 import os
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 import pandas as pd
 
-from braincad.cohort.cohort import Cohort
-from braincad.cohort.entries import build_cohort, cohort_rows
-from braincad.cohort.inputs import InputReader
-from braincad.cohort.manifest import check_name
-from braincad.cohort.options import ReadingOptions, checked_options
-from braincad.cohort.tables import TABLE_SUFFIXES
-from braincad.errors import InputError
+from braincad.cohort.cells import CellReader, source_cell
+from braincad.cohort.cohort import Cohort, Entry, Schema
+from braincad.cohort.columns import (
+    BOX_COLUMNS,
+    NumberReader,
+    has_boxes,
+    read_categories,
+    read_names,
+)
+from braincad.cohort.inputs import InputReader, ReadingOptions, checked_options
+from braincad.cohort.layouts.naming import SPLITS
+from braincad.cohort.layouts.published import with_tcga_channels
+from braincad.cohort.manifest import Manifest, Row, check_name
+from braincad.cohort.series import select_series
+from braincad.cohort.tables import TABLE_SUFFIXES, Table, heading_key
+from braincad.errors import Finding, InputError, listing
 from braincad.io.formats import split_name
 from braincad.io.scan import Scan
-from braincad.io.source import is_image
+from braincad.io.source import MaskSource, ScanSource, is_image
+from braincad.io.volumes import lacks_orientation
 
 if TYPE_CHECKING:
     from nibabel.spatialimages import SpatialImage
     from PIL.Image import Image
-
-__all__ = ["CohortLike", "ReadingOptions", "ScansLike", "cohort_rows", "load_cohort", "load_scans"]
 
 CohortLike: TypeAlias = str | os.PathLike[str] | pd.DataFrame | Cohort
 _ScanLike: TypeAlias = (
@@ -31,11 +42,33 @@ _ScanLike: TypeAlias = (
 )
 ScansLike: TypeAlias = "_ScanLike | Iterable[_ScanLike] | Cohort"
 
-_UNNAMED = "scans"  # the name of a cohort that comes from no single file or folder
+_UNNAMED = "scans"  # This names a cohort that comes from no single file or folder.
 _ACCEPTED_SCANS = (
     "Give the path of a file, folder or table, a NumPy array, a nibabel image, a Scan or a "
     "DataFrame, or a list of these."
 )
+
+_SERIES_COLUMN = "series_pattern"
+_STANDARD_COLUMNS = ("image", "patient", "patient_source", "fold", "mask", _SERIES_COLUMN)
+_RESERVED = {heading_key(name) for name in (*_STANDARD_COLUMNS, "label", "split", *BOX_COLUMNS)}
+_COVARIATE_PREFIX = "covariate:"  # This marks a covariate whose name is reserved.
+
+# These warn of a volume that does not say where its axes point, by its format.
+_AXES_ASSUMED = {
+    "Analyze": (
+        "Analyze headers do not tell how the head lies, so the axes are taken to point left, "
+        "anterior and superior (LAS). If the previews are not axial slices with the nose up, "
+        "set --orientation."
+    ),
+    "nibabel": (
+        "These nibabel images do not tell how the head lies, so the axes are taken to point left, "
+        "anterior and superior (LAS). Give NIfTI images with an affine, or set orientation."
+    ),
+    "array": (
+        "A 3D array has no affine, so its axes are taken to point right, anterior and superior "
+        "(RAS), and its voxels to be cubes. Give a nibabel image instead, or set orientation."
+    ),
+}
 
 
 def load_cohort(
@@ -86,11 +119,11 @@ def load_cohort(
     >>> load_cohort("scans.csv", label="CDR", where="Age>=60")  # doctest: +SKIP
     >>> load_cohort(pd.DataFrame({"image": arrays, "label": labels}))  # doctest: +SKIP
     """
-    reader = InputReader(checked_options(options, "load_cohort"), labelled)
+    reader = InputReader(checked_options(options, "load_cohort"), labelled=labelled)
     if isinstance(data, Cohort):
         return _already_loaded(data, reader.options)
     if isinstance(data, pd.DataFrame):
-        return build_cohort(_UNNAMED, [reader.table(data)], reader.options, reader.findings)
+        return _build_cohort(_UNNAMED, [reader.table(data)], reader)
     if not isinstance(data, str | os.PathLike):
         raise InputError(
             f"A cohort cannot be loaded from {_described(data)}. Give the path of a table or "
@@ -103,7 +136,7 @@ def load_cohort(
         raise InputError(f"{path} is one scan. Give a table or a folder of scans.")
     else:
         manifest = reader.table(path)
-    return build_cohort(path.resolve().name, [manifest], reader.options, reader.findings)
+    return _build_cohort(path.resolve().name, [manifest], reader)
 
 
 def load_scans(scans: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
@@ -155,9 +188,10 @@ def load_scans(scans: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
     items = _items(scans)
     singles, manifests = [], []
     for item in items:
+        is_table_file = isinstance(item, Path) and item.suffix.lower() in TABLE_SUFFIXES
         if isinstance(item, Path) and item.is_dir():
             manifests.append(reader.scan_folder(item, alone=len(items) == 1))
-        elif _is_table(item):
+        elif is_table_file or isinstance(item, pd.DataFrame):
             manifests.append(reader.table(item))
         else:
             singles.append(item)
@@ -165,7 +199,7 @@ def load_scans(scans: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
         manifests.insert(0, reader.single_scans(singles))
     is_one_path = len(items) == 1 and isinstance(items[0], Path)
     name = items[0].resolve().name if is_one_path else _UNNAMED
-    return build_cohort(name, manifests, reader.options, reader.findings)
+    return _build_cohort(name, manifests, reader)
 
 
 def _already_loaded(cohort: Cohort, options: ReadingOptions) -> Cohort:
@@ -205,12 +239,6 @@ def _is_sequence(value: Iterable[object]) -> bool:
     return not isinstance(value, str | bytes | os.PathLike | Mapping | pd.DataFrame)
 
 
-def _is_table(item: object) -> bool:
-    if isinstance(item, Path):
-        return item.suffix.lower() in TABLE_SUFFIXES
-    return isinstance(item, pd.DataFrame)
-
-
 def _described(value: object) -> str:
     return "None" if value is None else f"an object of type {type(value).__name__}"
 
@@ -225,3 +253,173 @@ def _existing(name: "str | os.PathLike[str]") -> Path:
         ) from error
     check_name(path.resolve().name)
     return path
+
+
+def _build_cohort(name: str, manifests: Sequence[Manifest], reader: InputReader) -> Cohort:
+    """Select series among the scans of `manifests`, and gather those that remain as a cohort."""
+    options, findings = reader.options, reader.findings
+    rows = [row for manifest in manifests for row in manifest.rows]
+    if len(manifests) > 1:  # A patient who appears in several inputs gets one spelling.
+        for row, patient in zip(rows, read_names([row.patient or "" for row in rows]), strict=True):
+            row.patient = patient
+    dropped, series = select_series(rows, options.get("series"), findings)
+    assumed_axes = _orient([row for row in rows if row not in dropped], options.get("orientation"))
+
+    entries, schema, covariates, kinds = [], Schema(), {}, {}
+    for manifest in manifests:
+        kept = [row for row in manifest.rows if row not in dropped]
+        table = manifest.table.take([row.line for row in kept])
+        entries += _entries(kept, table, reader)
+        if len(manifests) == 1:  # Several inputs would not share their columns.
+            schema, numbers = manifest.schema, NumberReader(table)
+            headings = _covariate_headings(table, manifest.other_headings, options)
+            for covariate, heading in headings.items():
+                kinds[covariate], covariates[covariate] = numbers.covariate(heading, findings)
+    if not entries:
+        causes = (f"{each.text} ({listing(each.items, 3)})" for each in findings if each.items)
+        raise InputError(
+            f"No scan of {name} is left. {' '.join(causes)} Check --series and --where."
+        )
+    first = manifests[0].table
+    recorded = next(filter(None, first.cells(first.find(_SERIES_COLUMN))), None)
+    return Cohort.from_entries(
+        name,
+        entries,
+        covariates=covariates,
+        schema=replace(schema, covariates=kinds, series=series or recorded),
+        findings=list(dict.fromkeys(findings + assumed_axes)),
+    )
+
+
+def _entries(rows: Sequence[Row], table: Table, reader: InputReader) -> list[Entry]:
+    """Make an entry for each scan, from its row and the standard columns of `table`, in step."""
+    folds = read_categories(table.cells(table.find("fold")))
+    splits = [SPLITS.get(cell.casefold()) for cell in table.cells(_split_column(table))]
+    masks = _masks(rows, table, reader)
+    boxes = NumberReader(table).boxes()
+    sources = [cell.casefold() for cell in table.cells(table.find("patient_source"))]
+    if unknown := set(sources) - {"", "given", "estimated"}:
+        raise InputError(
+            f"{table.place(sources.index(min(unknown)))}: patient_source is {min(unknown)!r}. "
+            "Write given or estimated."
+        )
+    return [
+        Entry(
+            row.image,
+            with_tcga_channels(row.source),
+            row.label,
+            row.patient,
+            sources[index] == "estimated" and row.patient is not None,
+            folds[index],
+            splits[index],
+            masks[index],
+            boxes[index],
+        )
+        for index, row in enumerate(rows)
+    ]
+
+
+def _split_column(table: Table) -> str | None:
+    """Find the column `split`, unless it holds other values than train and test: a covariate."""
+    heading = table.find("split")
+    values = {cell.casefold() for cell in set(table.cells(heading))}
+    return heading if values <= {"", *SPLITS} else None
+
+
+def _masks(rows: Sequence[Row], table: Table, reader: InputReader) -> list[MaskSource | None]:
+    """Take each scan's mask from the column `mask`, or else the one that was found beside it."""
+    masks = [row.mask for row in rows]
+    if heading := table.find("mask"):
+        named = CellReader(table, table.folder, reader.findings).masks(heading)
+        for index, mask in enumerate(named):
+            if mask and index and rows[index].line == rows[index - 1].line:
+                raise InputError(
+                    f"{table.place(index)} names several scans and one mask, "
+                    f"{table.columns[heading][index]}. Give each scan a row of its own."
+                )
+            masks[index] = mask or masks[index]
+    if labels := reader.options.get("mask_labels"):
+        return [mask and replace(mask, labels=tuple(map(int, labels))) for mask in masks]
+    return masks
+
+
+def _covariate_headings(table: Table, others: list[str], options: ReadingOptions) -> dict[str, str]:
+    """Map each covariate's name to its heading: those asked for, or else the unused `others`."""
+    if (wanted := options.get("covariates")) is not None:
+        remedy = "Name some of them in --covariates."
+        headings = [
+            table.find(_COVARIATE_PREFIX + name) or table.require(name, remedy) for name in wanted
+        ]
+    else:
+        standard = _STANDARD_COLUMNS + BOX_COLUMNS if has_boxes(table) else _STANDARD_COLUMNS
+        used = {*map(table.find, standard), _split_column(table)}
+        headings = [heading for heading in others if heading not in used]
+    by_name = {each.removeprefix(_COVARIATE_PREFIX).strip() or each: each for each in headings}
+    if clashes := set(headings) - set(by_name.values()):
+        raise InputError(f"{table.name} has two covariates called {min(clashes)}. Rename one.")
+    return by_name
+
+
+def _orient(rows: Sequence[Row], orientation: str | None) -> list[Finding]:
+    """Give `orientation` to the volumes that lack one, or to all if none does.
+
+    Without an `orientation`, return warnings of the volumes whose axes had to be assumed.
+    """
+    lacking = [row for row in rows if _lacks_orientation(row.source)]
+    if orientation:
+        for row in lacking or [row for row in rows if row.source.takes_orientation]:
+            row.source = replace(row.source, orientation=orientation)
+    assumed = defaultdict(list)
+    for row in lacking:
+        if not row.source.orientation:
+            assumed[row.source.format].append(row.image)
+    return [Finding("warning", _AXES_ASSUMED[kind], tuple(assumed[kind])) for kind in assumed]
+
+
+def _lacks_orientation(source: ScanSource) -> bool:
+    """Tell whether a source is a volume that does not say where its axes point."""
+    if image := source.image:
+        if isinstance(image.content, Scan):
+            return image.is_volume and not image.content.placed
+        return image.is_volume and source.format == "array"
+    return source.format == "Analyze" and lacks_orientation(source.files[0])
+
+
+def cohort_rows(cohort: Cohort, folder: Path) -> list[dict[str, str]]:
+    """Write a cohort as the rows of a table that, saved in `folder`, loads as the same cohort.
+
+    All rows have the same columns. Images in memory are written by name, and do not load back.
+    """
+    folder = folder.resolve()
+    rows = [_standard_cells(entry, folder, cohort.schema.series) for entry in cohort.entries]
+    for name in ("fold", "split", "mask", *BOX_COLUMNS, _SERIES_COLUMN):
+        if not any(row[name] for row in rows):
+            for row in rows:
+                del row[name]
+    for name, values in cohort.covariates.items():
+        heading = _COVARIATE_PREFIX + name if heading_key(name) in _RESERVED else name
+        for row, value in zip(rows, values, strict=True):
+            row[heading] = _covariate_cell(value)
+    return rows
+
+
+def _standard_cells(entry: Entry, folder: Path, series: str | None) -> dict[str, str]:
+    box = dict(zip(BOX_COLUMNS, entry.box.numbers, strict=False)) if entry.box else {}
+    given = "given" if entry.patient else ""
+    return {
+        "image": source_cell(entry.source, folder),
+        "label": entry.label or "",
+        "patient": entry.patient or "",
+        "patient_source": "estimated" if entry.estimated else given,
+        "fold": entry.fold or "",
+        "split": entry.split or "",
+        "mask": source_cell(entry.mask, folder) if entry.mask else "",
+        **{name: str(box.get(name, "")) for name in BOX_COLUMNS},
+        _SERIES_COLUMN: series or "",
+    }
+
+
+def _covariate_cell(value: float | str | None) -> str:
+    if isinstance(value, str):
+        return value
+    return "" if value is None or math.isnan(value) else repr(float(value)).removesuffix(".0")

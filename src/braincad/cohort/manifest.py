@@ -1,19 +1,33 @@
-"""The manifest: the table of scans that every input becomes on its way to a cohort."""
+"""The manifest: a row for each scan of one input, in files or in memory, on its way to a cohort."""
 
+import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import NamedTuple
 
-from braincad.cohort.tables import Table
-from braincad.errors import InputError
+import numpy as np
+import pandas as pd
+
+from braincad.cohort.cohort import Schema
+from braincad.cohort.tables import (
+    FRAME_NAME,
+    Table,
+    cell_text,
+    frame_row_numbers,
+    heading_key,
+    heading_text,
+)
+from braincad.errors import Finding, InputError
 from braincad.io.dicom import Series
 from braincad.io.formats import split_name, with_companions
-from braincad.io.source import MaskSource, ScanSource
+from braincad.io.scan import Scan
+from braincad.io.source import MaskSource, ScanSource, is_image
 
-MAX_SCANS = 5_000_000  # below a folder or named by a table: well above real use
+MAX_SCANS = 5_000_000  # This limits a folder, or those that a table names, far above real use.
 
 Folders = tuple[str, ...]
 
@@ -21,47 +35,34 @@ Folders = tuple[str, ...]
 _UNWRITABLE = re.compile(r"[\r\ud800-\udfff]")
 
 
-class Row(NamedTuple):
-    """One scan of a manifest, with what is known about it so far.
+@dataclass(eq=False, slots=True)
+class Row:
+    """One scan. The steps of loading fill in its fields as they learn about it."""
 
-    Attributes
-    ----------
-    image
-        The scan's name in results.
-    source, mask
-        Where the scan and its reference mask lie.
-    folders
-        The folders on the way to the scan from the one that the user gave.
-    stem
-        Its file's name without suffix, contrast or slice number. A DICOM series has none.
-    format
-        The format of its files, kept here because every adapter asks for it.
-    label, patient, split
-        Its class, its patient, and its half of a published split.
-    header_id
-        The patient id in its file's header.
-    patient_folders
-        Those of its folders that may be named after its patient.
-    contrast
-        The contrast of a single volume, if its layout declares it.
-    series, contrasts
-        What series selection chooses among: the scan's DICOM series, or a row for each contrast.
-    """
-
-    image: str
+    image: str  # Its name in results.
     source: ScanSource
-    folders: Folders
-    stem: str
-    format: str
+    folders: Folders = ()  # Those on the way to it from the one that the user gave.
+    stem: str = ""  # Its file's name without suffix, contrast or slice number; "" for a series.
+    format: str = field(init=False)
+
+    # Layout adapters set these.
     mask: MaskSource | None = None
     label: str | None = None
-    patient: str | None = None
     split: str | None = None
-    header_id: str | None = None
-    patient_folders: Folders = ()
-    contrast: str | None = None
+    header_id: str | None = None  # The patient id in its file's header.
+    patient_folders: Folders = ()  # Those of its folders that may be named after its patient.
+    contrast: str | None = None  # That of a single volume, if its layout declares it.
     series: Series | None = None
-    contrasts: Mapping[str, "Row"] | None = None
+    contrasts: Mapping[str, "Row"] | None = None  # The volumes among which `series` selects.
+
+    # `InputReader` sets these.
+    patient: str | None = None
+    line: int = 0  # The position of its row in the manifest's table.
+    case: Hashable = None  # Equal for scans that are alternatives to one another.
+    origin: Hashable = None  # The folder or file that the user named, if there were several.
+
+    def __post_init__(self) -> None:
+        self.format = self.source.format  # Every adapter asks for it, so it is looked up once.
 
     @property
     def file(self) -> Path:
@@ -69,40 +70,13 @@ class Row(NamedTuple):
         return self.source.files[0]
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """The scans of one input, and the user's columns for each.
+class Manifest(NamedTuple):
+    """The scans of one input, and its table: the user's, or else one made from the scans' paths."""
 
-    Attributes
-    ----------
-    kind
-        What the input was: a folder, scans given one by one, a table whose rows name their own
-        scans, or a sheet of ids that was joined to a folder.
-    folder
-        Where the input's relative paths start.
-    rows
-        A row for each scan.
-    table
-        The user's columns, in step with `rows`: a line that names several scans is repeated. It is
-        empty while layout adapters are at work.
-    headings
-        The columns of `table` that gave the "label", the "patient" and the "id", where any did.
-    """
-
-    kind: Literal["folder", "files", "table", "sheet"]
-    folder: Path
-    rows: Sequence[Row]
-    table: Table = field(default_factory=lambda: Table("", {}, ()))
-    headings: Mapping[str, str | None] = field(default_factory=dict)
-
-    def with_rows(self, rows: Iterable[Row]) -> Self:
-        """Replace the rows. Once there is a table, their number and order must stay the same."""
-        return replace(self, rows=list(rows))
-
-    def take(self, positions: Sequence[int]) -> Self:
-        """Keep the scans at `positions`, and their lines of the table."""
-        rows = [self.rows[position] for position in positions]
-        return replace(self, rows=rows, table=self.table.take(positions))
+    rows: list[Row]
+    table: Table
+    schema: Schema  # The headings that gave the labels and the patients.
+    other_headings: list[str]  # The user's columns that gave no label, patient or id.
 
 
 def file_row(path: Path, image: str, folders: Folders | None = None) -> Row:
@@ -111,7 +85,7 @@ def file_row(path: Path, image: str, folders: Folders | None = None) -> Row:
     if folders is None:
         folders = folder_names(image.replace("\\", "/").rpartition("/")[0])
     source = ScanSource(with_companions(path))
-    return Row(image, source, folders, split_name(path.name)[0], source.format)
+    return Row(image, source, folders, split_name(path.name)[0])
 
 
 def within_folder(
@@ -130,7 +104,8 @@ def within_folder(
         name: within_folder(volume, folder, orientation=orientation)
         for name, volume in row.contrasts.items()
     }
-    return row._replace(
+    return replace(
+        row,
         image=image,
         folders=(*folder_names(folder), *row.folders),
         source=replace(row.source, orientation=orientation) if orientation else row.source,
@@ -156,3 +131,82 @@ def check_name(name: str) -> None:
             f"The name {name!a} is not UTF-8 text, or holds a carriage return, so no table of "
             "results could hold it. Rename the file or folder."
         )
+
+
+def memory_row(image: object, name: str) -> Row:
+    """Make the row of a scan in memory. The path of its file, if any, may tell whose it is."""
+    source = ScanSource.from_memory(image, name=name)
+    if file := _file_of(image):
+        return Row(name, source, folder_names(str(file.parent)), split_name(file.name)[0])
+    return Row(name, source)
+
+
+def _file_of(image: object) -> Path | None:
+    """Return the file from which a nibabel image was loaded, or to which it was saved."""
+    name = image.get_filename() if hasattr(image, "get_filename") else None
+    return Path(name) if name else None
+
+
+class ImageNamer:
+    """Gives images in memory distinct names, by which tables and results can refer to them."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._counts: Counter[str] = Counter()
+
+    def reserve(self, names: Iterable[str]) -> None:
+        """Keep the names of files from being given to images in memory."""
+        self._taken.update(names)
+
+    def name(self, image: object, *, is_mask: bool = False) -> str:
+        """Return a new name for an image: that of its file, or one such as array-1."""
+        if file := _file_of(image):
+            base = file.name.strip()
+            check_name(base)
+        elif is_mask:
+            base = "mask"
+        elif isinstance(image, np.ndarray):
+            base = "array"
+        else:
+            base = "scan" if isinstance(image, Scan) else "image"
+        while True:
+            self._counts[base] += 1
+            count = self._counts[base]
+            name = f"{base} ({count})" if file else f"{base}-{count}"
+            if file and count == 1:
+                name = base
+            if name not in self._taken:
+                self._taken.add(name)
+                return name
+
+    def name_cells(
+        self, frame: pd.DataFrame, findings: list[Finding]
+    ) -> tuple[pd.DataFrame, dict[str, object]]:
+        """Replace the images in the columns `image` and `mask` with names, and return them by name.
+
+        Any other column that holds images is dropped.
+        """
+        keys = [heading_key(heading_text(heading)) for heading in frame.columns]
+        cells = frame.loc[:, [key in ("image", "mask") for key in keys]].to_numpy(object).flat
+        self.reserve(cell_text(cell).strip() for cell in cells if not is_image(cell))
+        named, images, kept = frame.copy(deep=False), {}, []
+        for position, (heading, values) in enumerate(frame.items()):
+            if (key := keys[position]) in ("image", "mask"):
+                names = list(values.array)
+                for row, item in enumerate(values.array):
+                    if is_image(item):
+                        names[row] = self.name(item, is_mask=key == "mask")
+                        images[names[row]] = item
+                    elif not (pd.api.types.is_scalar(item) or isinstance(item, os.PathLike)):
+                        raise InputError(
+                            f"{FRAME_NAME}, row {frame_row_numbers(frame)[row]}: the {key} is of "
+                            f"type {type(item).__name__}. Give a path, a NumPy array or a nibabel "
+                            "image."
+                        )
+                named.isetitem(position, np.array(names, object))
+            elif values.dtype == object and any(map(is_image, values)):
+                text = f"The column {heading} holds arrays or images, so it is not a covariate."
+                findings.append(Finding("note", text))
+                continue
+            kept.append(position)
+        return named.iloc[:, kept], images

@@ -1,127 +1,84 @@
 """Series selection: which of a patient's DICOM series, and which contrasts, make up the scans."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from braincad.cohort.layouts import naming
-from braincad.cohort.manifest import Manifest, Row
+from braincad.cohort.manifest import Row
 from braincad.errors import Finding, InputError, listing
-from braincad.io.dicom import Series
 from braincad.io.source import ScanSource
-
-Position = tuple[int, int]  # of a manifest among the inputs, and of a row within it
-
-
-class _Candidate(NamedTuple):
-    """A DICOM series that may or may not be kept."""
-
-    position: Position
-    image: str
-    series: Series
-    patient: str  # as messages name them
-    case: Hashable  # equal for series that are alternatives to one another
-    origin: Hashable  # the folder or file that the user named, if there were several; else None
-
-    @property
-    def description(self) -> str:
-        return self.series.description or "unnamed"
 
 
 def select_series(
-    manifests: Sequence[Manifest], pattern: str | None, findings: list[Finding]
-) -> tuple[list[Manifest], str | None]:
-    """Keep the DICOM series and contrasts that `pattern` names, or else the commonest.
+    rows: Sequence[Row], pattern: str | None, findings: list[Finding]
+) -> tuple[set[Row], str | None]:
+    """Select the DICOM series and contrasts that `pattern` names, or else the commonest.
 
-    Without a pattern, nothing is selected unless some case has a choice. Also returns a pattern
-    that makes the same selection among other scans, or None if none was made.
+    Without a pattern, nothing is selected unless some case has a choice. Returns the rows to drop,
+    and a pattern that makes the same selection among other scans, or None if none was made.
     """
-    candidates, volumes = [], {}
-    for number, manifest in enumerate(manifests):
-        for index, row in enumerate(manifest.rows):
-            if row.contrasts:
-                volumes[number, index] = row, _case(manifests, number, index)
-            elif row.series and row.series.description is not None:  # None if it is damaged
-                case, origin = _case(manifests, number, index), _origin(manifests, number, row)
-                patient = row.patient or row.image
-                candidates.append(
-                    _Candidate((number, index), row.image, row.series, patient, case, origin)
-                )
-    dropped, series_pattern = _select_dicom(candidates, pattern, findings)
-    changes, contrast_pattern = _select_contrasts(volumes, pattern, findings)
-    changes |= dict.fromkeys(dropped)
-    selected = list(manifests)
-    for number in {number for number, _ in changes}:
-        manifest = manifests[number]
-        rows = [changes.get((number, index), row) for index, row in enumerate(manifest.rows)]
-        kept = [index for index, row in enumerate(rows) if row]
-        selected[number] = manifest.take(kept).with_rows(filter(None, rows))
-    return selected, series_pattern or contrast_pattern
+    # A damaged file has no description. It is kept, to be listed as unreadable.
+    dicom = [row for row in rows if row.series and row.series.description is not None]
+    kept, series_pattern = _select_dicom(dicom, pattern, findings)
+    dropped = set(dicom) - set(kept)
+    patients, cases = set(map(_patient, kept)), {row.case for row in kept}
+    if absent := sorted(set(map(_patient, dropped)) - patients):
+        text = f"Patients left out for lack of the series: {len(absent):,}."
+        findings.append(Finding("warning", text, tuple(absent)))
+    if lost := [row.image for row in dicom if _patient(row) in patients and row.case not in cases]:
+        text = f"Scans left out because their row or folder lacks the series: {len(lost):,}."
+        findings.append(Finding("warning", text, tuple(lost)))
+
+    volumes = [row for row in rows if row.contrasts]
+    if wanted := _wanted_contrasts(volumes, pattern, findings):
+        dropped |= set(volumes) - set(_keep_contrasts(volumes, wanted, findings))
+    return dropped, series_pattern or "|".join(wanted) or None
 
 
-def _origin(manifests: Sequence[Manifest], number: int, row: Row) -> Hashable:
-    """Identify which of several folders or files that the user named a scan came from."""
-    kind = manifests[number].kind
-    if kind == "files":  # the files of a series stand for their folder
-        return row.file.parent if len(row.source.files) > 1 else row.image
-    return number if kind == "folder" and len(manifests) > 1 else None
+def _description(row: Row) -> str:
+    return (row.series and row.series.description) or "unnamed"
 
 
-def _case(manifests: Sequence[Manifest], number: int, index: int) -> Hashable:
-    """Identify a set of alternatives: the scans of a table's line, or of a patient in a folder."""
-    manifest = manifests[number]
-    if manifest.kind == "table":
-        return number, manifest.table.row_numbers[index]
-    row = manifest.rows[index]
-    return _origin(manifests, number, row), number, row.patient or row.image
+def _patient(row: Row) -> str:
+    return row.patient or row.image
 
 
 def _select_dicom(
-    candidates: Sequence[_Candidate], pattern: str | None, findings: list[Finding]
-) -> tuple[list[Position], str | None]:
-    """Return the positions of the series to drop, and the pattern that the others match."""
-    if localisers := [each.image for each in candidates if each.series.localiser]:
+    rows: Sequence[Row], pattern: str | None, findings: list[Finding]
+) -> tuple[list[Row], str | None]:
+    """Return the series to keep, and the pattern that they match."""
+    if localisers := [row.image for row in rows if row.series and row.series.localiser]:
         text = f"Localisers left out: {len(localisers):,}."
         findings.append(Finding("note", text, tuple(localisers)))
-    kept = usable = [each for each in candidates if not each.series.localiser]
-    if usable and pattern:
-        kept, pattern = _keep_matching(usable, pattern, findings)
-    elif _with_alternatives(usable, lambda each: each.case):
+    rows = [row for row in rows if row.series and not row.series.localiser]
+    if rows and pattern:
+        return _keep_matching(rows, pattern, findings)
+    by_case, by_origin = defaultdict(set), defaultdict(set)
+    for row in rows:
+        by_case[row.case].add(_description(row).casefold())
+        by_origin[row.origin].add(_description(row).casefold())
+    if any(len(descriptions) > 1 for descriptions in by_case.values()):
         # A user who names a folder that holds one series wants that series.
-        mixed = _with_alternatives(usable, lambda each: each.origin)
-        rivals = [each for each in usable if each.origin is None or each.origin in mixed]
-        kept, pattern = _keep_matching(rivals, None, findings)
-        kept += [each for each in usable if each.origin is not None and each.origin not in mixed]
-    elif len(_patients_by_description(usable)) > 1:
-        findings.append(Finding("note", "The DICOM series differ by name.", _overview(usable)))
-    positions = {each.position for each in kept}
-    dropped = [each for each in candidates if each.position not in positions]
-    _report_dropped(dropped, kept, findings)
-    return [each.position for each in dropped], pattern if usable else None
+        named = {row for row in rows if row.origin and len(by_origin[row.origin]) == 1}
+        kept, pattern = _keep_matching([row for row in rows if row not in named], None, findings)
+        return [*kept, *named], pattern
+    if len(_patients_by_description(rows)) > 1:
+        findings.append(Finding("note", "The DICOM series differ by name.", _overview(rows)))
+    return rows, None
 
 
-def _with_alternatives(
-    candidates: Iterable[_Candidate], group: Callable[[_Candidate], Hashable]
-) -> set[Hashable]:
-    """Return the groups that hold series of more than one description."""
-    descriptions = defaultdict(set)
-    for each in candidates:
-        descriptions[group(each)].add(each.description.casefold())
-    return {key for key, names in descriptions.items() if len(names) > 1}
-
-
-def _patients_by_description(candidates: Iterable[_Candidate]) -> dict[str, set[str]]:
+def _patients_by_description(rows: Iterable[Row]) -> dict[str, set[str]]:
     patients = defaultdict(set)
-    for each in candidates:
-        patients[each.description].add(each.patient)
+    for row in rows:
+        patients[_description(row)].add(_patient(row))
     return patients
 
 
-def _overview(candidates: Sequence[_Candidate]) -> tuple[str, ...]:
+def _overview(rows: Sequence[Row]) -> tuple[str, ...]:
     """Say how many patients have each series, starting with the commonest."""
-    patients = _patients_by_description(candidates)
-    total = len({each.patient for each in candidates})
+    patients = _patients_by_description(rows)
+    total = len({_patient(row) for row in rows})
     lines = []
     for description, ids in sorted(patients.items(), key=lambda item: (-len(item[1]), item[0])):
         examples = f" ({listing(sorted(ids), 5)})" if len(ids) < total else ""
@@ -129,48 +86,40 @@ def _overview(candidates: Sequence[_Candidate]) -> tuple[str, ...]:
     return tuple(lines)
 
 
-def _report_dropped(
-    dropped: Sequence[_Candidate], kept: Sequence[_Candidate], findings: list[Finding]
-) -> None:
-    """List the patients, and the lines or folders, that are left without any series."""
-    patients, cases = {each.patient for each in kept}, {each.case for each in kept}
-    if lost := sorted({each.patient for each in dropped} - patients):
-        text = f"Patients left out for lack of the series: {len(lost):,}."
-        findings.append(Finding("warning", text, tuple(lost)))
-    if lost := [e.image for e in dropped if e.patient in patients and e.case not in cases]:
-        text = f"Scans left out because their row or folder lacks the series: {len(lost):,}."
-        findings.append(Finding("warning", text, tuple(lost)))
-
-
 def _keep_matching(
-    candidates: Sequence[_Candidate], asked: str | None, findings: list[Finding]
-) -> tuple[list[_Candidate], str]:
+    rows: Sequence[Row], asked: str | None, findings: list[Finding]
+) -> tuple[list[Row], str]:
     """Keep the series that were `asked` for or else the commonest, and return their pattern."""
-    pattern = asked or _commonest_series(candidates)
-    positions = _matching(candidates, pattern)
-    if not positions:
+    pattern = asked or _commonest_series(rows)
+    kept = _matching(rows, pattern)
+    if not kept:
         raise InputError(
             f"No DICOM series matches {pattern!r}. There are "
-            f"{listing(_overview(candidates), 30, '; ')}. Pick one with --series."
+            f"{listing(_overview(rows), 30, '; ')}. Pick one with --series."
         )
-    kept = [each for each in candidates if each.position in positions]
-    descriptions = sorted({each.description for each in kept})
+    descriptions = sorted({_description(row) for row in kept})
     text = f"The DICOM series used: {listing(descriptions)}."
     if not asked:
         text += " There are several, and no other is commoner; --series picks another."
     certain = asked and len(descriptions) == 1
-    findings.append(Finding("note" if certain else "warning", text, _overview(candidates)))
-    others = {each.description.casefold() for each in candidates if each.position not in positions}
-    return kept, _quoted_where_needed(pattern, others)
+    findings.append(Finding("note" if certain else "warning", text, _overview(rows)))
+    others = {_description(row).casefold() for row in rows if row not in kept}
+    # Without quotation marks, T1 would later select "T1 post" for a patient who has no "T1".
+    alternatives = _alternatives(pattern)
+    quoted = [
+        f'"{wanted}"' if any(wanted in description for description in others) else wanted
+        for wanted in alternatives
+    ]
+    return list(kept), pattern if quoted == alternatives else "|".join(quoted)
 
 
-def _commonest_series(candidates: Sequence[_Candidate]) -> str:
+def _commonest_series(rows: Sequence[Row]) -> str:
     """Name the structural series that most patients have. Ties go to a T1, then to more slices."""
-    patients = _patients_by_description(candidates)
+    patients = _patients_by_description(rows)
     slices: Counter[str] = Counter()
-    for each in candidates:
-        if not each.series.repeats:
-            slices[each.description] += len(each.series.files)
+    for row in rows:
+        if row.series and not row.series.repeats:
+            slices[_description(row)] += len(row.series.files)
 
     def rank(description: str) -> tuple[bool, int, bool, int]:
         is_t1 = naming.split_contrast(description)[1] == "t1"
@@ -180,18 +129,22 @@ def _commonest_series(candidates: Sequence[_Candidate]) -> str:
     return f'"{best}"' if "|" in best else best
 
 
-def _matching(candidates: Sequence[_Candidate], pattern: str) -> set[Position]:
+def _matching(rows: Sequence[Row], pattern: str) -> set[Row]:
     """Match each alternative as a whole description or number, or failing that as a part."""
-    positions = set()
+    matched = set()
     for wanted in _alternatives(pattern):
         exact = wanted.strip('"')
-        found = [e for e in candidates if exact in (e.description.casefold(), e.series.number)]
+        found = [
+            row
+            for row in rows
+            if row.series and exact in (_description(row).casefold(), row.series.number)
+        ]
         if not found and exact == wanted:
             glob = wanted.replace("[", "[[]")
             glob = glob if "*" in wanted else f"*{glob}*"
-            found = [each for each in candidates if fnmatchcase(each.description.casefold(), glob)]
-        positions |= {each.position for each in found}
-    return positions
+            found = [row for row in rows if fnmatchcase(_description(row).casefold(), glob)]
+        matched.update(found)
+    return matched
 
 
 def _alternatives(pattern: str) -> list[str]:
@@ -202,52 +155,33 @@ def _alternatives(pattern: str) -> list[str]:
     return [each.strip() for each in pattern.split("|") if each.strip()]
 
 
-def _quoted_where_needed(pattern: str, others: Collection[str]) -> str:
-    """Quote each alternative that is part of another description.
-
-    Otherwise "T1 post" would be selected later, for a patient who has no "T1".
-    """
-    alternatives = _alternatives(pattern)
-    quoted = [
-        f'"{each}"' if any(each in description for description in others) else each
-        for each in alternatives
-    ]
-    return pattern if quoted == alternatives else "|".join(quoted)
-
-
-def _select_contrasts(
-    scans: dict[Position, tuple[Row, Hashable]], pattern: str | None, findings: list[Finding]
-) -> tuple[dict[Position, Row | None], str | None]:
-    """Rebuild each scan, given with its case, from the wanted contrasts. None means to drop it."""
-    available = [list(row.contrasts or ()) for row, _ in scans.values()]
-    wanted = _wanted_contrasts(available, pattern, findings)
-    if not wanted:
-        return {}, None
-    changes: dict[Position, Row | None] = dict.fromkeys(scans)
-    lacking, seen = [], set()
-    for position, (row, case) in scans.items():
+def _keep_contrasts(rows: Sequence[Row], wanted: list[str], findings: list[Finding]) -> list[Row]:
+    """Make each scan of the `wanted` contrasts, and return those that have them all."""
+    kept: dict[object, Row] = {}
+    lacking = []
+    for row in rows:
         if not row.contrasts or not row.contrasts.keys() >= set(wanted):
             lacking.append(row.image)
             continue
         volumes = [row.contrasts[name] for name in wanted]
-        image = "|".join(volume.image for volume in volumes)
-        if (case, image) not in seen:  # runs that differ only in an unwanted contrast are one scan
-            seen.add((case, image))
-            source = ScanSource.of_contrasts([volume.source for volume in volumes])
-            changes[position] = row._replace(image=image, source=source)
+        row.image = "|".join(volume.image for volume in volumes)
+        row.source = ScanSource.of_contrasts([volume.source for volume in volumes])
+        # Runs that differ only in an unwanted contrast are one scan.
+        kept.setdefault((row.case, row.image), row)
     if lacking:
         text = f"Scans left out for lack of one of {', '.join(wanted)}: {len(lacking):,}."
         findings.append(Finding("warning", text, tuple(lacking)))
-    return changes, "|".join(wanted)
+    return list(kept.values())
 
 
 def _wanted_contrasts(
-    available: Sequence[Collection[str]], pattern: str | None, findings: list[Finding]
+    rows: Sequence[Row], pattern: str | None, findings: list[Finding]
 ) -> list[str]:
     """List the contrasts that `pattern` names, or else the commonest and all that come with it.
 
     The list is empty if there is nothing to select, because each scan has a single contrast.
     """
+    available = [list(row.contrasts or ()) for row in rows]
     counts = Counter(contrast for contrasts in available for contrast in contrasts)
     total = len(available)
     overview = tuple(f"{name}: {n:,} of {total:,} scans" for name, n in counts.most_common())
@@ -264,10 +198,10 @@ def _wanted_contrasts(
                 f"No contrast matches {pattern!r}. There are {listing(overview, 30, '; ')}. "
                 "Pick some with --series, such as 't1|flair'."
             )
-        commonest = max(sorted(counts, key=naming.contrast_rank), key=counts.__getitem__)
+        commonest = max(sorted(counts, key=naming.CONTRASTS.index), key=counts.__getitem__)
         having = [set(contrasts) for contrasts in available if commonest in contrasts]
         wanted = list(set.intersection(*having))
-    wanted.sort(key=naming.contrast_rank)
+    wanted.sort(key=naming.CONTRASTS.index)
     text = f"Each scan is made of the contrasts {', '.join(wanted)}; --series picks others."
     findings.append(Finding("note", text, overview))
     return wanted

@@ -18,8 +18,8 @@ from braincad.runtime.output import Content, csv_text
 
 CLASSES = ("healthy", "atrophy", "tumour")
 _SIZE, _PIXEL_MM = 144, 1.6
-_LEVELS = range(80, 104)  # of the template's axial slices: those through the lateral ventricles
-_CENTRE = np.array([116.0, 98.0])  # row and column of the template's middle, in mm
+_LEVELS = range(80, 104)  # These axial slices of the template cut the lateral ventricles.
+_CENTRE = np.array([116.0, 98.0])  # Row and column of the template's middle, in mm.
 _GRID = (np.indices((_SIZE, _SIZE)) - (_SIZE - 1) / 2) * _PIXEL_MM
 
 
@@ -72,7 +72,7 @@ def simulate_patient(
         lesion = (depth > 0) & (outside < 1)
         oedema = 1 - 0.25 * np.exp(-((depth / 0.5) ** 2))
         pixels = np.where(lesion, brightness, pixels * oedema) * bias
-        real, imaginary = rng.normal(0, noise, (2, _SIZE, _SIZE))  # magnitude noise is Rician
+        real, imaginary = rng.normal(0, noise, (2, _SIZE, _SIZE))  # Magnitude noise is Rician.
         yield (gain * np.hypot(pixels + real, imaginary)).clip(0, 255), lesion
 
 

@@ -1,61 +1,50 @@
-"""The table reader: a CSV or TSV file or a workbook becomes columns of trimmed text."""
+"""The table reader: a text file, a workbook or a data frame becomes columns of trimmed text."""
 
 import csv
 import io
+import os
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice, zip_longest
 from pathlib import Path
-from typing import IO, TYPE_CHECKING
+from typing import IO
 from xml.etree import ElementTree
+
+import numpy as np
+import pandas as pd
 
 from braincad.errors import InputError, listing
 
-if TYPE_CHECKING:
-    from python_calamine import CalamineWorkbook
-
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOK_SUFFIXES)
+FRAME_NAME = "the data frame"
 
 # These limits keep a wrong file from filling the memory. Each lies well above real use.
 _MAX_ROWS = 1_000_000
 _MAX_CELLS = 100_000_000
-_MAX_BYTES = 2**30  # of a text file, or of a workbook once unpacked
-_MAX_SPARSE_CELLS = 4_000_000  # a sheet that spans more must not be nearly empty
+_MAX_BYTES = 2**30  # A workbook is measured once it is unpacked.
+_MAX_SPARSE_CELLS = 4_000_000  # A sheet that spans more must not be nearly empty.
 _MIN_FILLED_SHARE = 0.01
 
-_MAX_HEADER_ROW = 100  # titles and notes may stand above the header
+_MAX_HEADER_ROW = 100  # Titles and notes may stand above the header.
 _DELIMITERS = ",;\t|"
-_ESCAPED_FORMULA = ("'=", "'+", "'-", "'@", "'\t", "'\r")
-_SIGNED_NUMBER = re.compile(r"[+-](\d+(\.\d*)?|\.\d+)([eE][+-]?\d+)?")
+# The apostrophe that keeps text from running as a formula. Signed numbers never get one.
+_FORMULA_GUARD = re.compile(r"^'(?=[-+=@\t\r])(?![-+](\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?\Z)")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
-    """A user's table, as text. A blank cell is the empty string.
-
-    Attributes
-    ----------
-    name
-        What messages call the table.
-    columns
-        The cells under each heading.
-    row_numbers
-        What the user sees beside each row: a spreadsheet's row number, or a data frame's index.
-    images
-        For a data frame, the images in memory that some cells stand for, by heading and cell.
-    original
-        The table as it was read, if this one holds only some of its rows.
-    """
+    """A user's table, as text. A blank cell is the empty string."""
 
     name: str
     columns: Mapping[str, Sequence[str]]
-    row_numbers: Sequence[object]
-    images: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
+    row_numbers: Sequence[object]  # A spreadsheet's row numbers, or a data frame's index.
+    folder: Path = Path()  # Where its relative paths start.
+    images: Mapping[str, object] = field(default_factory=dict)  # In memory, by their cells' text.
     original: "Table | None" = None
 
     def __len__(self) -> int:
@@ -72,10 +61,7 @@ class Table:
 
     def find(self, *names: str) -> str | None:
         """Return the heading of the first of `names` that the table has, in any case or spacing."""
-        for name in names:
-            if heading := self._headings.get(heading_key(name)):
-                return heading
-        return None
+        return next(filter(None, (self._headings.get(heading_key(name)) for name in names)), None)
 
     def require(self, name: str, remedy: str) -> str:
         """Return the heading for `name`, or raise an InputError that ends with `remedy`."""
@@ -100,7 +86,7 @@ class Table:
             return self
         columns = {heading: [cells[row] for row in rows] for heading, cells in self.columns.items()}
         row_numbers = [self.row_numbers[row] for row in rows]
-        return Table(self.name, columns, row_numbers, self.images, self.whole)
+        return replace(self, columns=columns, row_numbers=row_numbers, original=self.whole)
 
 
 def heading_key(heading: str) -> str:
@@ -108,41 +94,37 @@ def heading_key(heading: str) -> str:
     return re.sub(r"[\s_]+", "", heading).casefold()
 
 
-def read_table(path: Path, keys: Sequence[str], *, remedy: str, sheet: str | None = None) -> Table:
+def read_table(
+    data: Path | pd.DataFrame, keys: Sequence[str], *, remedy: str, sheet: str | None = None
+) -> Table:
     """Read the table whose header holds one of `keys`, skipping titles and empty rows.
 
     `remedy` ends the message if there is no such header. `sheet` picks among a workbook's sheets.
+    A data frame is read as its CSV file in the working directory would be.
     """
     wanted = {heading_key(key) for key in keys}
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"{path} is over the limit of 1 GiB for a table. Split it.")
-        if path.suffix.lower() in _WORKBOOK_SUFFIXES:
-            rows = _workbook_rows(path, wanted, sheet)
-        else:
-            rows = _text_rows(path, wanted)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    if isinstance(data, pd.DataFrame):
+        name, folder = FRAME_NAME, Path.cwd()
+        rows: Sequence[Sequence[str]] = list(zip(*_frame_columns(data), strict=True))
+        numbers: Sequence[object] = [None, *frame_row_numbers(data)]
+    else:
+        name, folder = str(data), data.parent.resolve()
+        rows = _file_rows(data, wanted, sheet)
+        numbers = range(1, len(rows) + 1)
     width, start = _find_header(rows, wanted)
     if not width:
         widest = max(rows[:_MAX_HEADER_ROW], key=_width, default=[])
         found = listing(filter(None, map(str.strip, widest)), 30)
         if not found:
-            raise InputError(f"{path} is empty. Add a header, and a row for each scan.")
-        raise InputError(f"{path} has no column {keys[0]!r}. Its columns are {found}. {remedy}")
-    return make_table(str(path), rows[start], enumerate(rows[start + 1 :], start + 2))
+            raise InputError(f"{name} is empty. Add a header, and a row for each scan.")
+        raise InputError(f"{name} has no column {keys[0]!r}. Its columns are {found}. {remedy}")
 
-
-def make_table(
-    name: str, header: Sequence[str], rows: Iterable[tuple[object, Sequence[str]]]
-) -> Table:
-    """Make a table from numbered rows, leaving out empty ones and repeats of the header."""
-    headings = _trimmed(header)
+    header, headings = rows[start], _trimmed(rows[start])
     counts = Counter(heading_key(heading) for heading in headings if heading)
     if twice := [heading for heading in headings if heading and counts[heading_key(heading)] > 1]:
         raise InputError(f"{name} has columns of the same name: {listing(twice)}. Rename one.")
     body, row_numbers = [], []
-    for number, row in rows:
+    for number, row in zip(numbers[start:], rows[start:], strict=True):
         if row == header or not "".join(row).strip():
             continue
         if len(row) > len(header) and _width(row) > len(header):
@@ -154,22 +136,14 @@ def make_table(
         row_numbers.append(number)
     if not body:
         raise InputError(f"{name} has a header but no rows. Add a row for each scan.")
-    width = _width(headings)
-    _check_cell_count(name, width * len(body))
+    _check_size(name, len(body), width * len(body))
     transposed = islice(zip_longest(headings, *body, fillvalue=""), width)
     columns = {heading: _trimmed(cells) for heading, *cells in transposed if heading}
-    return Table(name, columns, row_numbers)
+    return Table(name, columns, row_numbers, folder)
 
 
 def _trimmed(cells: Iterable[str]) -> list[str]:
-    return [
-        (_unescaped(cell) if cell.startswith(_ESCAPED_FORMULA) else cell).strip() for cell in cells
-    ]
-
-
-def _unescaped(cell: str) -> str:
-    """Remove the apostrophe that keeps text from running as a formula. Numbers never get one."""
-    return cell if _SIGNED_NUMBER.fullmatch(cell, 1) else cell[1:]
+    return [(_FORMULA_GUARD.sub("", cell) if "'" in cell else cell).strip() for cell in cells]
 
 
 def _width(row: Sequence[str]) -> int:
@@ -187,17 +161,62 @@ def _find_header(rows: Sequence[Sequence[str]], wanted: Collection[str]) -> tupl
     return max(candidates, key=lambda candidate: candidate[0], default=(0, 0))
 
 
-def _check_row_count(path: Path, count: int) -> None:
-    if count > _MAX_ROWS + _MAX_HEADER_ROW:
-        raise InputError(f"{path} has {count:,} rows, and the limit is {_MAX_ROWS:,}. Split it.")
-
-
-def _check_cell_count(name: str, count: int) -> None:
-    if count > _MAX_CELLS:
+def _check_size(name: str | Path, n_rows: int, n_cells: int) -> None:
+    if n_rows > _MAX_ROWS + _MAX_HEADER_ROW:
+        raise InputError(f"{name} has {n_rows:,} rows, and the limit is {_MAX_ROWS:,}. Split it.")
+    if n_cells > _MAX_CELLS:
         raise InputError(
-            f"{name} has {count:,} cells, and the limit is {_MAX_CELLS:,}. Delete the columns "
+            f"{name} has {n_cells:,} cells, and the limit is {_MAX_CELLS:,}. Delete the columns "
             "that you do not need."
         )
+
+
+def frame_row_numbers(frame: pd.DataFrame) -> list[object]:
+    """List what messages call a data frame's rows: its index, or positions if that repeats."""
+    return list(frame.index if frame.index.is_unique else range(len(frame)))
+
+
+def _frame_columns(frame: pd.DataFrame) -> Iterator[list[str]]:
+    """Yield each column as text, its heading first. A named index, such as patient, is a column."""
+    keys = {heading_key(heading_text(heading)) for heading in frame.columns}
+    index = [
+        (name, frame.index.get_level_values(level))
+        for level, name in enumerate(frame.index.names)
+        if name is not None and heading_key(heading_text(name)) not in keys
+    ]
+    for heading, values in [*index, *frame.items()]:
+        is_date = values.dtype.kind == "M"  # pandas writes dates without a time if none has one.
+        cells = values.astype(str).where(values.notna()) if is_date else values
+        yield [heading_text(heading), *map(cell_text, cells.array)]
+
+
+def heading_text(heading: object) -> str:
+    """Write a data frame's heading as text. Levels of a MultiIndex are joined by underscores."""
+    return "_".join(
+        filter(None, map(cell_text, heading if isinstance(heading, tuple) else [heading]))
+    )
+
+
+def cell_text(value: object) -> str:
+    """Write a data frame's cell as text. A missing one is blank, and 1.0 is 1."""
+    if isinstance(value, str):
+        return str.__str__(value)  # A member of a str Enum would give its name.
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, float | np.floating) and value.is_integer():
+        return str(int(value))
+    return "" if pd.isna(value) is True else str(value)
+
+
+def _file_rows(path: Path, wanted: Collection[str], sheet: str | None) -> Sequence[Sequence[str]]:
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"{path} is over the limit of 1 GiB for a table. Split it.")
+        if path.suffix.lower() in _WORKBOOK_SUFFIXES:
+            return _workbook_rows(path, wanted, sheet)
+        return _text_rows(path, wanted)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
 
 
 def _text_rows(path: Path, wanted: Collection[str]) -> list[Sequence[str]]:
@@ -209,7 +228,6 @@ def _text_rows(path: Path, wanted: Collection[str]) -> list[Sequence[str]]:
         raise InputError(
             f"{path}, line {line}, is not UTF-8 text. Save the table as 'CSV UTF-8' or as XLSX."
         ) from error
-    _check_row_count(path, text.count("\n"))
 
     def header_width(delimiter: str) -> tuple[int, int]:
         # Without a header, the widest row gives the most useful list of columns for the error.
@@ -218,7 +236,7 @@ def _text_rows(path: Path, wanted: Collection[str]) -> list[Sequence[str]]:
         return width, 0 if width else max(map(_width, head), default=0)
 
     delimiter = max(_DELIMITERS, key=header_width)
-    _check_cell_count(str(path), text.count(delimiter))
+    _check_size(path, text.count("\n"), text.count(delimiter))
     rows: list[Sequence[str]] = []
     try:
         # The garbage collector stops tracking a tuple of strings, but never a list.
@@ -235,7 +253,7 @@ def _parse(text: str, delimiter: str, *, strict: bool) -> Iterable[list[str]]:
     return csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _workbook_rows(path: Path, wanted: Collection[str], sheet: str | None) -> list[Sequence[str]]:
+def _workbook_rows(path: Path, wanted: Collection[str], sheet: str | None) -> list[list[str]]:
     """Read the sheet that is named, or else the only one with a `wanted` heading."""
     sheets = _read_sheets(path, sheet)
     if sheet is not None:
@@ -248,41 +266,39 @@ def _workbook_rows(path: Path, wanted: Collection[str], sheet: str | None) -> li
         raise InputError(
             f"{path} has {what}. Its sheets are {listing(sheets, 30)}. Pick one with --sheet."
         )
-    _check_row_count(path, len(sheets[names[0]]))
-    return list(sheets[names[0]])
+    return sheets[names[0]]
 
 
 def _read_sheets(path: Path, only: str | None) -> dict[str, list[list[str]]]:
     """Read the rows of every worksheet. Given `only`, the other sheets are left empty."""
     from python_calamine import CalamineWorkbook, SheetTypeEnum
 
-    merged_cells = path.suffix.lower() != ".ods"  # calamine does not report them in that format
+    merged = path.suffix.lower() != ".ods"  # Calamine reports no merged cells in that format.
+
+    def read_sheet(name: str) -> list[list[str]]:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=merged)
+        rows = [list(map(_sheet_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+        # A cell that is merged down a column, such as an id, counts in each row.
+        for (top, left), (bottom, _) in sheet.merged_cell_ranges if merged else ():
+            for row in rows[top + 1 : bottom + 1]:
+                row[left : left + 1] = rows[top][left : left + 1]
+        return rows
+
     try:
         if zipfile.is_zipfile(path):
             _check_archive(path)
         with CalamineWorkbook.from_path(path) as book:
             names = [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
-            sheets: dict[str, list[list[str]]] = {name: [] for name in names}
-            for name in names:
-                if only is None or name.casefold() == only.casefold():
-                    sheets[name] = _sheet_rows(book, name, merged_cells)
-            return sheets
+            return {
+                name: read_sheet(name) if only is None or name.casefold() == only.casefold() else []
+                for name in names
+            }
     except (InputError, KeyboardInterrupt, SystemExit):
         raise
-    except BaseException as error:  # a panic in calamine's Rust code is not an Exception
+    except BaseException as error:  # A panic in calamine's Rust code is not an Exception.
         raise InputError(
             f"{path} cannot be read as a workbook: {error}. Save it again as XLSX or CSV."
         ) from error
-
-
-def _sheet_rows(book: "CalamineWorkbook", name: str, merged_cells: bool) -> list[list[str]]:
-    """Read a sheet as text. A cell merged down a column, such as an id, counts in each row."""
-    sheet = book.get_sheet_by_name(name, load_merged_cells=merged_cells)
-    rows = [[_sheet_text(cell) for cell in row] for row in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges if merged_cells else ():
-        for row in rows[top + 1 : bottom + 1]:
-            row[left : left + 1] = rows[top][left : left + 1]
-    return rows
 
 
 def _sheet_text(cell: object) -> str:
@@ -318,7 +334,7 @@ def _check_density(path: Path, sheet: IO[bytes]) -> None:
             _, column, row = _cell_position(corner)
             if column * row <= _MAX_SPARSE_CELLS:
                 return
-        elif tag == "c" and len(element):  # a cell that has only a format has no children
+        elif tag == "c" and len(element):  # A cell that has only a format has no children.
             letters, column, row = _cell_position(element.get("r", "A1"))
             filled, height = filled + 1, max(height, row)
             width, last_column = max((width, last_column), (column, letters))

@@ -1,23 +1,24 @@
 """The list of layout adapters, and the search for the files that they are given.
 
-A folder, or a list of files, first becomes a manifest with a row for each image file. Each adapter
-in `LAYOUTS` then rewrites the rows that it recognises and passes on the others, so that layouts
-combine: BIDS subjects may lie in class folders. To add a layout, write such a function and list it.
+A folder, or a list of files, first becomes a row for each image file. Each adapter in `LAYOUTS` is
+given those rows, the folder (None for files named one by one) and the findings. It rewrites the
+rows that it recognises and passes on the others, so that layouts combine: BIDS subjects may lie in
+class folders. To add a layout, write such a function and list it.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from braincad.cohort.layouts import generic, naming, published
-from braincad.cohort.manifest import MAX_SCANS, Folders, Manifest, Row, file_row
+from braincad.cohort.manifest import MAX_SCANS, Folders, Row, file_row
 from braincad.cohort.tables import TABLE_SUFFIXES
 from braincad.errors import Finding, InputError
 from braincad.io.dicom import find_series
 from braincad.io.formats import format_of, split_name
 from braincad.runtime.output import OutputFolder
 
-Layout = Callable[[Manifest, list[Finding]], Manifest]
+Layout = Callable[[list[Row], Path | None, list[Finding]], list[Row]]
 
 # Published layouts come first, so that the generic ones see only what those leave or prepare.
 LAYOUTS: tuple[Layout, ...] = (
@@ -29,51 +30,42 @@ LAYOUTS: tuple[Layout, ...] = (
     generic.mask_files,
 )
 
-_STANDARD_SHEETS = ("scans.csv", published.BIDS_SHEET)  # in order of preference
+_STANDARD_SHEETS = ("scans.csv", published.BIDS_SHEET)  # In order of preference.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "dicomdir"}
-_MAX_DEPTH = 100  # of folders within folders: well above real use
-_MAX_MEAN_VISITS = 100  # to each folder, since links between folders can make countless paths
+_MAX_DEPTH = 100
+_MAX_MEAN_VISITS = 100  # Links between folders can make countless paths to each of them.
 
 
-def read_folder(root: Path, findings: list[Finding]) -> Manifest:
+def read_folder(root: Path, findings: list[Finding]) -> list[Row]:
     """List the scans below `root`, named relative to it and in the order of those names."""
-    files = []
+    rows = []
     for path, folders in _walk(root):
         row = file_row(path, "/".join((*folders, path.name)), folders)
-        if len(row.source.files) == 1 or row.file == path:  # a data file comes with its header
-            files.append(row)
-    manifest = _apply_layouts(Manifest("folder", root, files), findings)
-    return manifest.with_rows(sorted(manifest.rows, key=_natural_order))
+        if len(row.source.files) == 1 or row.file == path:  # A data file comes with its header.
+            rows.append(row)
+    for layout in LAYOUTS:
+        rows = layout(rows, root, findings)
+    return sorted(rows, key=lambda row: tuple(map(naming.natural_key, row.image.split("/"))))
 
 
-def _natural_order(row: Row) -> tuple[object, ...]:
-    return tuple(map(naming.natural_key, row.image.split("/")))
-
-
-def read_files(files: list[Row], findings: list[Finding]) -> Sequence[Row]:
+def read_files(files: list[Row], findings: list[Finding]) -> list[Row]:
     """List the scans that files make up when they are named one by one, in any order."""
     distinct: dict[Path, Row] = {}
-    for row in files:  # both halves of an Analyze pair lead to the same header
+    for row in files:  # Both halves of an Analyze pair lead to the same header.
         distinct.setdefault(row.file, row)
-    manifest = Manifest("files", Path(), list(distinct.values()))
-    scans = _apply_layouts(manifest, findings).rows if len(files) > 1 else ()
-    return scans or [with_header(row) for row in files]  # a lone file is a scan, whatever its name
+    rows = list(distinct.values()) if len(files) > 1 else []
+    for layout in LAYOUTS:
+        rows = layout(rows, None, findings)
+    return rows or [with_header(row) for row in files]  # A lone file is a scan, whatever its name.
 
 
 def with_header(row: Row) -> Row:
     """Add what a single file says about its scan, if its format holds a patient id or a label."""
-    kind = row.format
-    if kind == "MATLAB":
-        return published.with_figshare_fields(row)
-    if kind == "DICOM" and (series := find_series(row.source.files)):
-        return row._replace(header_id=series[0].patient)
+    if row.format == "MATLAB":
+        published.add_figshare_fields(row)
+    elif row.format == "DICOM" and (series := find_series(row.source.files)):
+        row.header_id = series[0].patient
     return row
-
-
-def _apply_layouts(manifest: Manifest, findings: list[Finding]) -> Manifest:
-    for layout in LAYOUTS:
-        manifest = layout(manifest, findings)
-    return manifest
 
 
 def find_sheet(root: Path, *, any_name: bool) -> Path | None:
@@ -101,7 +93,7 @@ def _walk(root: Path) -> Iterator[tuple[Path, Folders]]:
     while pending:
         folder, folders, ancestors = pending.pop()
         real = os.path.realpath(folder)
-        if real in ancestors:  # a link back to a folder above
+        if real in ancestors:  # A link back to a folder above.
             continue
         seen.add(real)
         n_visits += 1
@@ -129,18 +121,14 @@ def _list_folder(folder: Path) -> tuple[list[str], list[str]]:
             for entry in entries:
                 if entry.name.startswith(".") or entry.name.casefold() in _CLUTTER:
                     continue
-                if _is_file(entry):
+                # A broken link counts, to be reported as missing, but not a pipe, which would hang.
+                if (entry.is_symlink() and not os.path.exists(entry)) or entry.is_file():  # noqa: PTH110
                     files.append(entry.name)
                 elif entry.is_dir():
                     subfolders.append(entry.name)
     except OSError as error:
         raise InputError(f"{folder} cannot be listed: {error.strerror}. Check it.") from error
     return sorted(files, key=naming.natural_key), sorted(subfolders, key=naming.natural_key)
-
-
-def _is_file(entry: os.DirEntry[str]) -> bool:
-    """Count a broken link, so that it is reported as missing, but not a pipe, which would hang."""
-    return (entry.is_symlink() and not os.path.exists(entry)) or entry.is_file()  # noqa: PTH110
 
 
 def _images_among(folder: Path, names: Iterable[str], results: set[Path]) -> list[Path]:

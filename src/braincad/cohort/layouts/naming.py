@@ -24,16 +24,17 @@ _PATIENT_ID = re.compile(
 _PATIENT_FOLDER = re.compile(r"(?i)(?:case|pat|pt|p|id)[-_ ]?\d+(?![a-z0-9])")
 _VISIT_SUFFIX = re.compile(
     r"(?i)(?<=[a-z0-9])(?:[-_ ](?:MR|ses-?|session|visit)[-_ ]?\d+|_ses-[a-z0-9]+|_MR_d\d+)$"
-    r"|(?<=^\d)\.0$|(?<=\d\d)\.0$"  # pandas saves the id 12 as 12.0 if its column has a blank
+    r"|(?<=^\d)\.0$|(?<=\d\d)\.0$"  # pandas saves the id 12 as 12.0 if its column has a blank.
 )
 _NUMBERED_VISIT = re.compile(r"(?i)(TCGA_\w\w_\w{4})_\d{8}|(BraTS-\w+-\d+)-\d{3}")
-_CONTRAST_SPELLINGS = {  # in the order of a scan's channels
+_CONTRAST_SPELLINGS = {
     "t1": r"t1[wn]?(?:[-_]?pre)?",
     "t1ce": r"t1w?[-_]?(?:c|ce|gd|post)",
     "t2": r"t2w?",
     "flair": r"(?:t2w?[-_]?)?flair|t2f",
     "pd": r"pdw?",
 }
+CONTRASTS = tuple(_CONTRAST_SPELLINGS)  # In the order of a scan's channels.
 # Longer names come first, or t1_ce would be taken for t1. PD is also Parkinson's disease, so it
 # counts only where a contrast usually stands: at the end.
 _CONTRAST = re.compile(
@@ -41,12 +42,12 @@ _CONTRAST = re.compile(
     + "|".join(f"(?P<{name}>{_CONTRAST_SPELLINGS[name]})" for name in ("t1ce", "flair", "t1", "t2"))
     + f"|(?P<pd>{_CONTRAST_SPELLINGS['pd']})$)(?![a-z0-9])"
 )
-_MASK_WORD = re.compile(
+MASK_WORD = re.compile(
     r"(?<![a-z])(?:(?:lesion|tumou?r)[-_]?)?masks?(?![a-z])|^seg(?:mentation)?(?![a-z])"
     r"|(?<![a-z])(?:seg|segmentation|labels?|gt|lesion(?<=t1w_lesion))$|(?-i:^OT(?:MultiClass)?$)",
     re.IGNORECASE,
 )
-_HEAD_MASK = re.compile(r"(?i)(?:brain|head|deface)[-_]?mask")
+HEAD_MASK = re.compile(r"(?i)(?:brain|head|deface)[-_]?mask")  # As opposed to a lesion's.
 _MASK_FOLDER = re.compile(
     r"(?i)(?:.*[-_ ])?masks?|seg|segs|segmentations?|labels(?:tr|ts)?|gt|ground[-_ ]?truths?"
 )
@@ -105,30 +106,15 @@ def split_contrast(stem: str) -> tuple[str, str | None]:
     match = _CONTRAST.search(stem)
     if not match:
         return stem, None
-    enhanced = match.lastgroup == "t1" and "_ce-" in stem  # as BIDS marks a contrast agent
+    enhanced = match.lastgroup == "t1" and "_ce-" in stem  # As BIDS marks a contrast agent.
     rest = stem[: match.start()] + stem[match.end() :]
     return rest.strip("-_ ."), "t1ce" if enhanced else match.lastgroup
-
-
-def contrast_rank(contrast: str) -> int:
-    """Return a key that sorts contrasts into the order of a scan's channels."""
-    return list(_CONTRAST_SPELLINGS).index(contrast)
 
 
 @lru_cache(1024)
 def is_mask_name(stem: str) -> bool:
     """Tell whether a file's name has a word such as mask or seg."""
-    return bool(_MASK_WORD.search(stem))
-
-
-def without_mask_word(stem: str) -> str:
-    """Drop the word that marks a file as a mask."""
-    return _MASK_WORD.sub("", stem)
-
-
-def is_head_mask(stem: str) -> bool:
-    """Tell whether a file is named as a mask of the brain or head, and not of a lesion."""
-    return bool(_HEAD_MASK.search(stem))
+    return bool(MASK_WORD.search(stem))
 
 
 @lru_cache(1024)

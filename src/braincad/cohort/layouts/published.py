@@ -5,14 +5,13 @@ BraTS needs none, since its case folders follow the generic rules for contrasts 
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 from braincad.cohort.layouts import naming
 from braincad.cohort.layouts.generic import is_scan_volume
-from braincad.cohort.manifest import Folders, Manifest, Row
+from braincad.cohort.manifest import Folders, Row
 from braincad.errors import Finding, ScanError
 from braincad.io.formats import PICTURES, split_name
 from braincad.io.pictures import matlab_facts
@@ -24,24 +23,22 @@ _BIDS_SESSION = re.compile(r"sub-[^\W_]+(_ses-[^\W_]+)?(?=_)")
 _BIDS_NOT_RAW = {"derivatives", "sourcedata", "code", "stimuli"}
 _BIDS_NOT_STRUCTURAL = {"func", "dwi", "fmap", "perf", "pet", "meg", "eeg", "ieeg", "beh"}
 _TCGA_SLICE = re.compile(r"(?P<case>TCGA_\w+?)_(?P<number>[0-9]+)(?P<mask>_mask)?")
-_FIGSHARE_FOLDS = "cvind.mat"
 
 
-def bids(manifest: Manifest, findings: list[Finding]) -> Manifest:
+def bids(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Row]:
     """Name each BIDS volume after its session, so that the session's contrasts form one scan.
 
     Volumes in anat/ that have no structural contrast, such as maps and angiograms, are dropped.
     """
-    rows = []
-    for row in manifest.rows:
-        session = _BIDS_SESSION.match(row.stem)
-        if not (session and is_scan_volume(row)):
-            rows.append(row)
-        elif contrast := naming.split_contrast(row.stem)[1]:
-            rows.append(row._replace(stem=session[0], contrast=contrast))
-        elif row.file.parent.name != "anat":
-            rows.append(row)
-    return manifest.with_rows(rows)
+    kept = []
+    for row in rows:
+        if (session := _BIDS_SESSION.match(row.stem)) and is_scan_volume(row):
+            if contrast := naming.split_contrast(row.stem)[1]:
+                row.stem, row.contrast = session[0], contrast
+            elif row.file.parent.name == "anat":
+                continue
+        kept.append(row)
+    return kept
 
 
 def bids_subfolders(parent: str, subfolders: list[str]) -> list[str]:
@@ -53,32 +50,32 @@ def bids_subfolders(parent: str, subfolders: list[str]) -> list[str]:
     return subfolders
 
 
-def tcga_lgg(manifest: Manifest, findings: list[Finding]) -> Manifest:
+def tcga_lgg(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Row]:
     """Stack the numbered slices in each TCGA-LGG case folder into a volume, and its masks too."""
-    if manifest.kind != "folder":  # slices that are named one by one stay 2D images
-        return manifest
+    if root is None:  # Slices that are named one by one stay 2D images.
+        return rows
     stacks: dict[tuple[Folders, str], dict[str, Row]] = defaultdict(dict)
-    rows = []
-    for row in manifest.rows:
+    stacked = []
+    for row in rows:
         if match := _tcga_slice(row.file):
             pattern = f"{match['case']}_*{match['mask'] or ''}{row.file.suffix}"
             stacks[row.folders, pattern][match["number"]] = row
         else:
-            rows.append(row)
+            stacked.append(row)
     broken = []
     for (folders, pattern), slices in stacks.items():
         image = "/".join((*folders, pattern))
-        if not _are_consecutive(slices):
+        if any(after != before + 1 for before, after in pairwise(sorted(map(int, slices)))):
             broken.append(image)
         files = tuple(slices[number].file for number in sorted(slices, key=int))
         source = ScanSource(files, spellings=(str(files[0].with_name(pattern)),))
         stem = split_name(pattern)[0].replace("_*", "")
-        rows.append(Row(image, source, folders, stem, source.format))
+        stacked.append(Row(image, source, folders, stem))
     if broken:
         text = "Some numbered slices are missing or repeated, so each counts as a picture."
         findings.append(Finding("warning", text, tuple(broken)))
-        return manifest
-    return manifest.with_rows(rows)
+        return rows
+    return stacked
 
 
 def with_tcga_channels(source: ScanSource) -> ScanSource:
@@ -98,28 +95,21 @@ def _tcga_slice(file: Path) -> re.Match[str] | None:
     return match if match and match["case"] == file.parent.name and suffix in PICTURES else None
 
 
-def _are_consecutive(numbers: Iterable[str]) -> bool:
-    return all(after == before + 1 for before, after in pairwise(sorted(map(int, numbers))))
-
-
-def figshare(manifest: Manifest, findings: list[Finding]) -> Manifest:
+def figshare(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Row]:
     """Take the label, patient and mask from each .mat file, and drop the set's file of folds."""
-    rows = []
-    for row in manifest.rows:
-        if row.format != "MATLAB":
-            rows.append(row)
-        elif row.file.name.casefold() != _FIGSHARE_FOLDS:
-            rows.append(with_figshare_fields(row))
-    return manifest.with_rows(rows)
+    rows = [row for row in rows if row.format != "MATLAB" or row.stem.casefold() != "cvind"]
+    for row in rows:
+        if row.format == "MATLAB":
+            add_figshare_fields(row)
+    return rows
 
 
-def with_figshare_fields(row: Row) -> Row:
+def add_figshare_fields(row: Row) -> None:
     """Add what one .mat file says about its scan."""
     try:
-        label, patient, has_mask = matlab_facts(row.file)
+        row.label, patient, has_mask = matlab_facts(row.file)
     except ScanError:
-        return row  # the cause is reported when the scan is read
+        return  # The cause is reported when the scan is read.
     # A final letter marks another scan of the same person.
-    patient = patient and re.sub(r"(?<=\d)[A-Za-z]$", "", patient)
-    mask = MaskSource(row.source.files) if has_mask else None
-    return row._replace(label=label, header_id=patient, mask=mask)
+    row.header_id = patient and re.sub(r"(?<=\d)[A-Za-z]$", "", patient)
+    row.mask = MaskSource(row.source.files) if has_mask else None

@@ -1,32 +1,37 @@
-"""Joining a sheet of ids to the scans of a folder, on whole words of their names."""
+"""Whose scan it is: joining a sheet's ids to the names of scans, and working out patients."""
 
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 
+from braincad.cohort.columns import name_key, read_names
 from braincad.cohort.layouts import naming
-from braincad.cohort.manifest import Row
+from braincad.cohort.manifest import Folders, Row
 from braincad.cohort.tables import Table, heading_key
 from braincad.errors import Finding, InputError, listing
 from braincad.io.formats import split_name
 
-Id = tuple[str, ...]  # an id's runs of letters and digits, in lower case
+Id = tuple[str, ...]  # An id's runs of letters and digits, in lower case.
 
 
 def join_sheet(
     table: Table, heading: str, scans: Sequence[Row], findings: list[Finding]
 ) -> dict[int, list[Row]]:
-    """Map each line of the sheet whose id names some scans to those scans.
+    """Map each line of the sheet whose id names some scans to those scans, and set their `line`.
 
     A line that repeats an earlier one maps to none. Scans that no line names become a finding.
     """
-    ids = [_parse_id(cell) for cell in table.columns[heading]]
+    # An id may have a file's suffix, or the .0 with which pandas saves a whole number.
+    cells = (re.sub(r"^(\d+)\.0$", r"\1", cell) for cell in table.columns[heading])
+    ids = [naming.tokens(split_name(cell)[0]) for cell in cells]
     lines = _first_lines(table, heading, ids)
     matches = _reconcile_headers(scans, _match(scans, lines), lines, heading)
     joined, strays = defaultdict(list), []
     for scan, match in zip(scans, matches, strict=True):
         if match:
-            joined[lines[match]].append(scan)
+            scan.line = lines[match]
+            joined[scan.line].append(scan)
         else:
             strays.append(scan)
     unmatched = {each: line for each, line in lines.items() if line not in joined}
@@ -43,11 +48,6 @@ def join_sheet(
     return {
         line: joined.get(line, []) for line, each in enumerate(ids) if lines.get(each) in joined
     }
-
-
-def _parse_id(cell: str) -> Id:
-    """Split an id into tokens, without a file's suffix or the .0 of a whole number."""
-    return naming.tokens(split_name(re.sub(r"^(\d+)\.0$", r"\1", cell))[0])
 
 
 def _first_lines(table: Table, heading: str, ids: Sequence[Id]) -> dict[Id, int]:
@@ -154,3 +154,88 @@ def _check_leading_zeros(
                     f"the scans have {name}. Spreadsheets drop leading zeros: format the "
                     "column as text, and spell the ids as the scans do."
                 )
+
+
+def read_patients(rows: Sequence[Row], cells: Sequence[str]) -> None:
+    """Set each scan's patient from a column, in which one person's visits and spellings are one."""
+    people = {cell: naming.without_visit(cell) for cell in set(cells)}
+    patients = read_names([people[cell] for cell in cells])
+    for row in rows:
+        row.patient = patients[row.line]
+
+
+def infer_patients(
+    rows: Sequence[Row], findings: list[Finding], *, sheet_ids: Sequence[str] | None = None
+) -> None:
+    """Set each scan's patient where no column gives it, or leave it None where nothing tells.
+
+    Scans that share a sheet's id, a header's id or an id in their names are one patient. Failing
+    those, one of a scan's `patient_folders` is taken for its patient's. If that is wrong it joins
+    too many scans, which inflates no score.
+    """
+    name_ids = _ids_in_names(rows)
+    header_ids = [row.header_id or "" for row in rows]
+    folder_ids = [_patient_folder(row.patient_folders) for row in rows]
+    if all(header_ids) and len(set(header_ids)) == 1:
+        others = zip(sheet_ids or name_ids, name_ids, folder_ids, strict=True)
+        if len({sheet or name or folder for sheet, name, folder in others}) > 2:
+            text = f"Every header has the patient id {header_ids[0]}, so it is ignored."
+            findings.append(Finding("note", text))
+            header_ids = [""] * len(rows)
+    evidence = list(zip(sheet_ids or header_ids, header_ids, name_ids, folder_ids, strict=True))
+    aliases = {}  # Each list of a patient's ids starts with the most reliable.
+    for ids in set(evidence):
+        *known, folder_id = ids
+        aliases[ids] = [naming.without_visit(each) for each in known if each] or [folder_id]
+    first_ids = {ids[0] for ids in aliases.values()}
+    if guessed := (first_ids & set(folder_ids)) - {"", *name_ids, *header_ids}:
+        text = "Each of these folders is taken to hold one patient's scans."
+        findings.append(Finding("note", text, tuple(sorted(guessed))))
+    patients = _link(aliases.values())
+    names = read_names([patients[aliases[ids][0]] for ids in evidence])
+    for row, name in zip(rows, names, strict=True):
+        row.patient = name
+
+
+def _ids_in_names(rows: Sequence[Row]) -> list[str]:
+    """Find each scan's id in the outermost folder that has one, or else in its file's name.
+
+    A folder that holds all the scans may be the project's. It counts only if they lie directly in
+    it and its name starts with an unmistakable id.
+    """
+    paths = list({row.folders for row in rows})
+    folder_ids = {}
+    for path, own in zip(paths, naming.without_common_folders(paths), strict=True):
+        ids = (naming.patient_id_in(name, folder=True) for name in own)
+        folder_ids[path] = next(filter(None, ids), "")
+    parent = paths[0][-1] if len(paths) == 1 and paths[0] else ""
+    shared = naming.patient_id_in(parent) or ""
+    if not parent.startswith(shared):
+        shared = ""
+    return [folder_ids[row.folders] or naming.patient_id_in(row.stem) or shared for row in rows]
+
+
+@lru_cache(1024)
+def _patient_folder(folders: Folders) -> str:
+    """Return the first folder that is not named for a view, format or batch, without its visit."""
+    for folder in folders:
+        name = naming.without_view(folder)
+        if name and not naming.is_generic(folder) and not naming.is_generic(name):
+            return naming.without_visit(name)
+    return ""
+
+
+def _link(aliases: Collection[Sequence[str]]) -> dict[str, str]:
+    """Map the first id of each list to the least first id among all lists linked by shared ids."""
+    groups = {name: name_key(name) for name in sorted({ids[0] for ids in aliases})}
+    links = {(name_key(ids[0]), name_key(other)) for ids in aliases for other in ids[1:]}
+    # Most cohorts have one id for each scan, and are spared SciPy's import.
+    if len(groups) > 1 and any(first != other for first, other in links):
+        from scipy.cluster.hierarchy import DisjointSet
+
+        sets = DisjointSet(name_key(each) for ids in aliases for each in ids)
+        for link in links:
+            sets.merge(*link)
+        groups = {name: sets[key] for name, key in groups.items()}
+    least: dict[str, str] = {}
+    return {name: least.setdefault(group, name) for name, group in groups.items()}

@@ -181,3 +181,15 @@ class TestArguments:
     def test_an_unknown_keyword_is_named(self, load):
         with pytest.raises(TypeError, match=rf"{load.__name__}\(\) .* 'lable'"):
             load(frame(), lable=None)
+
+
+def test_a_data_frame_is_left_as_it_was():
+    data = frame(image=[PIXELS] * 3, embedding=[np.zeros(4)] * 3)
+    load_cohort(data)
+    assert all(cell is PIXELS for cell in data["image"]) and "embedding" in data
+
+
+def test_the_levels_of_a_heading_are_joined():
+    data = frame(age=[1, 2, 3])
+    data.columns = pd.MultiIndex.from_tuples([("image", ""), ("label", ""), ("age", 2)])
+    assert load_cohort(data).schema.covariates == {"age_2": "continuous"}
