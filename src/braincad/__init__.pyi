@@ -6,6 +6,7 @@ from .api import train as train
 from .building_blocks import estimate_patients as estimate_patients
 from .building_blocks import extract_features as extract_features
 from .cohort.cohort import Cohort as Cohort
+from .cohort.inputs import ReadingOptions as ReadingOptions
 from .cohort.loading import load_cohort as load_cohort
 from .cohort.loading import load_scans as load_scans
 from .errors import Finding as Finding

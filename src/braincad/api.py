@@ -28,11 +28,10 @@ from braincad.evaluation.protocol import Protocol, patient_unit
 from braincad.evaluation.shortcuts import score_shortcuts
 from braincad.evaluation.summary import summarise
 from braincad.io.scan import Box
-from braincad.models.catalogue import DEFAULT_METHOD, parse_method
+from braincad.models.catalogue import DEFAULT_METHOD, SUITES, parse_method
 from braincad.models.method import Method
 from braincad.models.model import Model, load_model
 from braincad.models.parts import Provenance
-from braincad.models.suites import SUITES
 from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.qc import pictures as drawing
 from braincad.qc.measurements import APPEARANCE

@@ -17,8 +17,7 @@ def methods() -> None:
     """List every stage, method and suite, with its paper."""
     from braincad.estimators.catalogue import CLASSIFIERS, REDUCERS
     from braincad.features.catalogue import EXTRACTORS
-    from braincad.models.catalogue import DEFAULT_METHOD, NAMED
-    from braincad.models.suites import SUITES
+    from braincad.models.catalogue import DEFAULT_METHOD, NAMED, SUITES
 
     def parameters(stage: Stage) -> str:
         return "\n".join(

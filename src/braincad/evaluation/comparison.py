@@ -28,24 +28,14 @@ _MIN_SUBGROUP_PATIENTS = 6
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """A study with its folds, on which methods are run and scored.
-
-    Attributes
-    ----------
-    plan, stricter_plans
-        The protocol's folds, and those whose scores are shown beside theirs.
-    confounds
-        The covariates to regress out.
-    permutations
-        How many times each method is run again on permuted labels, for a p-value.
-    """
+    """A study with its folds, on which methods are run and scored."""
 
     study: Study
     protocol: Protocol
     plan: Plan
-    stricter_plans: dict[str, Plan]
-    confounds: Sequence[str]
-    permutations: int
+    stricter_plans: dict[str, Plan]  # Their scores are shown beside those of `plan`.
+    confounds: Sequence[str]  # The names of the covariates to regress out.
+    permutations: int  # The number of runs on permuted labels, for a p-value.
     jobs: int | None
 
     def run(

@@ -31,23 +31,13 @@ from braincad.stats.splits import Split
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """One method on every fold of a plan.
-
-    Attributes
-    ----------
-    targets
-        Targets to learn in place of the study's own, such as permuted ones.
-    confounds
-        The covariates to regress out, by name.
-    n_kept
-        How many of the first repeat's fitted methods to keep, for evidence maps.
-    """
+    """One method on every fold of a plan."""
 
     method: Method
     plan: Plan
-    targets: np.ndarray | None = None
-    confounds: Sequence[str] = ()
-    n_kept: int = 0
+    targets: np.ndarray | None = None  # In place of the study's own, such as permuted ones.
+    confounds: Sequence[str] = ()  # The names of the covariates to regress out.
+    n_kept: int = 0  # How many of the first repeat's fits to keep, for evidence maps.
 
 
 class OutOfFold(NamedTuple):

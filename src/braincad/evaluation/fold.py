@@ -31,27 +31,15 @@ class FoldResult(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """All the inputs of one fold. The test side's labels and masks are not among them.
-
-    Attributes
-    ----------
-    method, training, test
-        What is fitted, what it is fitted on, and the features that it is applied to.
-    confounds
-        If covariates are regressed out, their design matrices for the training and the test side.
-    keep_fitted
-        Whether to return the fitted method, so that it can explain its predictions.
-    key
-        Where the cache keeps the finished fold, so that a run that was killed resumes. Without a
-        key, the fold is always computed.
-    """
+    """All the inputs of one fold. The test side's labels and masks are not among them."""
 
     method: Method
     training: TrainingSet
     test: FeatureTable
+    # The design matrices of any covariates to regress out, for the training and the test side.
     confounds: tuple[np.ndarray, np.ndarray] | None
-    keep_fitted: bool
-    key: str | None
+    keep_fitted: bool  # Whether to return the fitted method, for evidence maps.
+    key: str | None  # Where the cache keeps the finished fold, so that a killed run resumes.
 
     def run(self) -> FoldResult:
         """Compute the fold, or fetch it from the cache."""

@@ -10,9 +10,9 @@ import pandas as pd
 from braincad.cohort.cohort import Cohort
 from braincad.evaluation.cross_validation import CVResult, OutOfFold
 from braincad.evaluation.preparation import Study
+from braincad.models.catalogue import SUITES
 from braincad.models.evidence import COSTLY_MAPS, EvidenceMap, MapRequest, evidence_maps
 from braincad.models.predictions import measure_masks, prediction_tables
-from braincad.models.suites import SUITES
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc import pictures
 from braincad.report.records import (

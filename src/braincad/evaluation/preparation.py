@@ -20,33 +20,16 @@ from braincad.stats.splits import groups_per_stratum, in_mixed_group
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """A cohort that is ready to be learned from. Every array follows the order of its scans.
+    """A cohort that is ready to be learned from. Every array follows the order of its scans."""
 
-    Attributes
-    ----------
-    cohort
-        The usable scans, grouped, and sorted by a hash of their pixels.
-    task
-        What is to be learned.
-    features
-        The rows of each method's extractor.
-    seed
-        The seed of every random choice.
-    as_read
-        The cohort before any scan was left out for its label, or for overlapping the training set.
-    external_test
-        Whether the test side is a cohort of its own, rather than a half that came with the data.
-    excluded_from_test
-        The number of test scans of each class that overlapped the training set.
-    """
-
-    cohort: Cohort
+    cohort: Cohort  # The usable scans, grouped, and sorted by a hash of their pixels.
     task: Task
     features: FeatureStore
     seed: int
+    # Before scans were left out for their labels, or for overlapping the training set.
     as_read: Cohort
-    external_test: bool
-    excluded_from_test: dict[str, int]
+    external_test: bool  # Whether the test side is a cohort of its own.
+    excluded_from_test: dict[str, int]  # The test scans of each class that overlapped training.
 
     @property
     def label_task(self) -> LabelTask:

@@ -24,19 +24,12 @@ class FeatureTable:
     This is all that a model knows of the scans that it is applied to, so no label or mask can
     reach a prediction. Subsets share one store, which workers memory-map, but a table gives access
     to its own rows only: a fold cannot read those of its test scans.
-
-    Attributes
-    ----------
-    scans
-        For each row, the number of its scan. They ascend from 0, and leave none out.
-    sources
-        The scans themselves, for a method that has no extractor and reads the voxels.
     """
 
     _store: np.ndarray
     _rows: np.ndarray
-    scans: np.ndarray
-    sources: tuple[ScanSource, ...] = ()
+    scans: np.ndarray  # The scan of each row. They ascend from 0, and leave none out.
+    sources: tuple[ScanSource, ...] = ()  # Only for a method that reads the voxels itself.
 
     @classmethod
     def of(cls, values: np.ndarray, scans: np.ndarray | None = None) -> Self:

@@ -33,22 +33,12 @@ class MapRequest(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class EvidenceMap:
-    """Evidence for an output, positive or negative, with the standard slices that it lies on.
+    """Evidence for an output, positive or negative, with the standard slices that it lies on."""
 
-    Attributes
-    ----------
-    pixels, evidence
-        The first contrast and the map, both shaped (slices, size, size) at the thumbnails' size.
-    to_mni
-        The affine from their (column, row, slice) to MNI space, for a whole registered brain.
-    on_scan
-        The map as it is saved beside a volume. A 2D image, or a mean of maps, has none.
-    """
-
-    pixels: np.ndarray
-    evidence: np.ndarray
-    to_mni: np.ndarray | None = None
-    on_scan: VolumeMap | None = None
+    pixels: np.ndarray  # The first contrast, shaped (slices, size, size) at the thumbnails' size.
+    evidence: np.ndarray  # The map, in the same shape.
+    to_mni: np.ndarray | None = None  # From (column, row, slice), for a whole registered brain.
+    on_scan: VolumeMap | None = None  # The map as it is saved beside a volume.
 
     @classmethod
     def mean(cls, maps: Sequence["EvidenceMap"]) -> "EvidenceMap":

@@ -27,36 +27,16 @@ _EXPLAINED_SLICES = 8
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """All that a method may learn from. Every array has an element for each scan.
-
-    Attributes
-    ----------
-    features
-        The rows of the method's extractor.
-    targets
-        The labels, as `task` encodes them.
-    groups
-        Integer codes. No inner fold may part the scans of a group.
-    task
-        What is to be learned.
-    n_contrasts
-        The number of contrasts that each scan has.
-    seed
-        The seed of every random choice.
-    masks
-        The reference masks, for a method that learns to segment. It is empty for any other.
-    threads
-        How many threads the fit may use. They must not change its result.
-    """
+    """All that a method may learn from. Every array has an element for each scan."""
 
     features: FeatureTable
-    targets: np.ndarray
-    groups: np.ndarray
+    targets: np.ndarray  # The labels, as the task encodes them.
+    groups: np.ndarray  # No inner fold may part the scans of a group.
     task: Task
     n_contrasts: int = 1
     seed: int = 0
-    masks: tuple[MaskSource | None, ...] = ()
-    threads: int = 1
+    masks: tuple[MaskSource | None, ...] = ()  # Only for a method that learns to segment.
+    threads: int = 1  # The fit may use this many, but they must not change its result.
 
     @property
     def label_task(self) -> LabelTask:
@@ -171,24 +151,12 @@ class Method(ABC):
 
 @dataclass(frozen=True, eq=False)
 class FittedPipeline(FittedMethod):
-    """A fitted method that scores each row of features, pools by scan, and calibrates.
-
-    Attributes
-    ----------
-    extractor
-        What gives the rows.
-    scorer
-        The map from a row to its raw scores, through the scaling, the reducer and the estimator.
-    calibration
-        The map from a scan's pooled scores to its outputs.
-    mean_row
-        The mean of the training rows, if a row is a stack of images. Occlusion paints with it.
-    """
+    """A fitted method that scores each row of features, pools by scan, and calibrates."""
 
     extractor: Extractor
-    scorer: Predictor
-    calibration: Predictor
-    mean_row: np.ndarray | None = None
+    scorer: Predictor  # From a row to its raw scores, through the transformers and the estimator.
+    calibration: Predictor  # From a scan's pooled scores to its outputs.
+    mean_row: np.ndarray | None = None  # For occlusion, if a row is a stack of images.
 
     def predict(self, features: FeatureTable) -> Output:
         return Output(np.concatenate([self._outputs(f) for f in features.batches(_BATCH_SCANS)]))

@@ -120,21 +120,11 @@ class SegmentationTask(Task):
 
 @dataclass(frozen=True)
 class ClassificationTask(LabelTask):
-    """Choosing among classes. Targets are indices into `classes`, and outputs are probabilities.
+    """Choosing among classes. Targets are indices into `classes`, and outputs are probabilities."""
 
-    Attributes
-    ----------
-    classes
-        The names of the classes, sorted.
-    priors
-        The weight of each class in tuning and calibration. They add up to 1.
-    positive
-        Of two classes, the one that counts as disease. It is None if there are more.
-    """
-
-    classes: tuple[str, ...]
-    priors: tuple[float, ...]
-    positive: str | None = None
+    classes: tuple[str, ...]  # Their names, sorted.
+    priors: tuple[float, ...]  # The weight of each class in tuning and calibration, adding up to 1.
+    positive: str | None = None  # Of two classes, the one that counts as disease.
 
     @classmethod
     def of(

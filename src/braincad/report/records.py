@@ -214,24 +214,13 @@ class EvaluationRecord:
 
 @dataclass(frozen=True)
 class Suite:
-    """A paper's comparison, as a table of methods.
-
-    Attributes
-    ----------
-    summary
-        What it compares.
-    cells
-        The method at each row and column. A plain list of methods has a single column.
-    varies
-        What changes from column to column.
-    folds
-        The number of outer folds that the paper used.
-    """
+    """A paper's comparison, as a table of methods."""
 
     summary: str
+    # The method at each row and column. A plain list has a single column.
     cells: Mapping[tuple[str, str], str]
-    varies: str = ""
-    folds: int = 5
+    varies: str = ""  # What changes from column to column.
+    folds: int = 5  # The number of outer folds that the paper used.
 
     @property
     def rows(self) -> list[str]:

@@ -28,24 +28,12 @@ class Estimate:
 
 @dataclass(frozen=True, eq=False)
 class Statistic:
-    """A metric's value in one repeat of cross-validation.
-
-    Attributes
-    ----------
-    value
-        The metric, from 0 to 1.
-    influence
-        For each group of scans, how much lower the value would be without it.
-    n_patients
-        The effective number of independent patients on which it rests.
-    of_one_class
-        Whether it is a rate of a single class, which moves when a model leans towards another.
-    """
+    """A metric's value in one repeat of cross-validation."""
 
     value: float
-    influence: np.ndarray
-    n_patients: float
-    of_one_class: bool = False
+    influence: np.ndarray  # For each group of scans, how much lower the value would be without it.
+    n_patients: float  # The effective number of independent patients on which it rests.
+    of_one_class: bool = False  # Such a rate moves when a model leans towards another class.
 
 
 def interval(repeats: Sequence[Statistic], *, retrained: bool) -> Estimate:
