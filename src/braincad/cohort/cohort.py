@@ -59,13 +59,25 @@ class Schema:
     covariates
         The kind of each covariate, by name.
     series
-        The pattern that selected DICOM series or contrasts. A model remembers it.
+        The pattern that selected DICOM series, contrasts or files. A model remembers it.
+    layout
+        How the input is laid out, such as "table", "class folders", "BIDS" or "YOLO".
+    label_origin, patient_origin
+        Where labels and patient ids came from, in words such as "the column CDR" or "the names of
+        folders". Each is None if no scan has one.
+    contrasts
+        The names of the contrasts, such as ``("t1", "flair")``, if they are known and the same
+        for all scans that name them.
     """
 
     label: str | None = None
     patient: str | None = None
     covariates: Mapping[str, CovariateKind] = field(default_factory=dict)
     series: str | None = None
+    layout: str | None = None
+    label_origin: str | None = None
+    patient_origin: str | None = None
+    contrasts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
