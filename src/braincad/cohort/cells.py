@@ -6,19 +6,24 @@ p1/?series=1.2.840.1       one of a folder's DICOM series
 p1/slice_*.tif             2D images to stack, in the order of their numbers
 t1.nii.gz|flair.nii.gz     the contrasts of one scan
 a.hdr?orientation=ASL      where a volume's axes point
+a.nii.gz?channels=0,2      the volumes of a 4D file that are contrasts, counted from 0
+a.tif?contrasts=t1,flair   the name of each contrast
+p1/*.png?spacing=1,1,5     the size of a voxel in millimetres, where the files do not tell
 seg.nii.gz?labels=1,4      the values of a mask that are lesion
+a.jpg?polygons=x,y,...;... a mask as polygons, in fractions of that image's width and height
 """
 
 import os
 import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
 from typing import TypeVar
+from urllib.parse import quote, unquote
 
 from braincad.cohort.layouts import naming
 from braincad.cohort.layouts.catalogue import image_files, read_folder, with_header
@@ -37,11 +42,11 @@ from braincad.errors import Finding, InputError, listing
 from braincad.io.dicom import Series, find_series
 from braincad.io.formats import PICTURES, format_of, is_file, is_folder, split_name
 from braincad.io.source import MaskSource, ScanSource
-from braincad.io.volumes import check_orientation
+from braincad.io.volumes import check_orientation, check_spacing
 
 _Found = TypeVar("_Found")
 
-_QUERY = re.compile(r"\?(series|orientation|labels)=([^?|]*)")
+_QUERY = re.compile(r"\?(series|orientation|channels|contrasts|spacing|labels|polygons)=([^?|]*)")
 _BLANK_MASKS = {"", "na", "n/a", "nan", "none"}
 _MAX_MISSING_SHARE = 0.25  # If more scans are missing, the paths are wrong and not the files.
 
@@ -54,11 +59,22 @@ def source_cell(source: ScanSource | MaskSource, folder: Path) -> str:
     if source.in_memory:
         return source.name
     cell = "|".join(_relative(name, folder) for name in source.names)
-    if isinstance(source, ScanSource) and source.orientation:
-        cell += f"?orientation={source.orientation}"
-    if isinstance(source, MaskSource) and source.labels:
-        cell += f"?labels={','.join(map(str, source.labels))}"
-    return cell
+    if isinstance(source, MaskSource):
+        if source.polygons is not None:
+            return f"{cell}?polygons={';'.join(map(_numbers, source.polygons))}"
+        queries = {"labels": _numbers(source.labels or ())}
+    else:
+        queries = {
+            "orientation": source.orientation or "",
+            "channels": _numbers(source.channels),
+            "contrasts": ",".join(quote(name, safe="") for name in source.contrast_names),
+            "spacing": _numbers(source.spacing),
+        }
+    return cell + "".join(f"?{name}={value}" for name, value in queries.items() if value)
+
+
+def _numbers(values: Iterable[float]) -> str:
+    return ",".join(str(value).removesuffix(".0") for value in values)
 
 
 def _relative(name: str, folder: Path) -> str:
@@ -78,9 +94,13 @@ def _relative(name: str, folder: Path) -> str:
 
 def parse_mask_labels(text: str) -> tuple[int, ...]:
     """Parse whole numbers separated by commas, such as 1,4."""
+    return tuple(sorted(set(_whole_numbers(text, "mask labels"))))
+
+
+def _whole_numbers(text: str, what: str) -> tuple[int, ...]:
     if not re.fullmatch(r"\s*[0-9]{1,9}(\s*,\s*[0-9]{1,9})*\s*", text):
-        raise InputError(f"The mask labels {text!r} are not understood. Write them like 1,4.")
-    return tuple(sorted({int(value) for value in text.split(",")}))
+        raise InputError(f"The {what} {text!r} are not understood. Write them like 1,4.")
+    return tuple(map(int, text.split(",")))
 
 
 class CellReader:
@@ -145,6 +165,8 @@ class CellReader:
         if is_compound or "?series=" in cell or self._file(plain):
             parts = [self._single(part.strip()) for part in cell.split("|")]
             source = ScanSource.of_contrasts([part.source for part in parts])
+            if len(source.contrast_names) < len(parts):  # Names after the last part are for all.
+                source = replace(source, contrast_names=parts[-1].source.contrast_names)
             return [replace(parts[0], image=cell, source=source)]
         orientation, rows = _orientation(cell), self._scans_in(self._directory(plain))
         if not rows:
@@ -156,7 +178,8 @@ class CellReader:
                 f"limit is {MAX_SCANS:,}. Name each row's own folder."
             )
         alone = len(rows) == 1
-        return [within_folder(row, plain, orientation=orientation, alone=alone) for row in rows]
+        rows = [within_folder(row, plain, orientation=orientation, alone=alone) for row in rows]
+        return [_declared(row, cell) for row in rows]
 
     def _mask(self, cell: str) -> MaskSource | None:
         if cell.casefold() in _BLANK_MASKS:
@@ -166,6 +189,8 @@ class CellReader:
         if file := self._file(cell):
             return as_mask(file_row(file, cell).source)
         mask, labels = as_mask(self._single(cell).source), _query(cell, "labels")
+        if (polygons := _query(cell, "polygons")) is not None:
+            return MaskSource.of_polygons(mask.files[0], _polygons(polygons))
         return mask if labels is None else replace(mask, labels=parse_mask_labels(labels))
 
     def _path(self, cell: str) -> str:
@@ -195,7 +220,7 @@ class CellReader:
             row = self._stack(plain)
         else:
             row = self._series(plain, _query(cell, "series"))
-        return replace(row, source=replace(row.source, orientation=_orientation(cell)))
+        return _declared(row, cell)
 
     def _stack(self, cell: str) -> Row:
         """Stack the 2D images that fit a wildcard. Masks fit only a pattern named like a mask."""
@@ -235,6 +260,33 @@ class CellReader:
 def _query(cell: str, name: str) -> str | None:
     """Return the value of ?name=value in a cell."""
     return dict(_QUERY.findall(cell)).get(name)
+
+
+def _declared(row: Row, cell: str) -> Row:
+    """Give a scan, and the contrasts that it may be made of, what its cell declares about it."""
+    source = row.source
+    if orientation := _orientation(cell):
+        source = replace(source, orientation=orientation)
+    if (text := _query(cell, "channels")) is not None:
+        source = replace(source, channels=_whole_numbers(text, "channels"))
+    if (text := _query(cell, "contrasts")) is not None:
+        source = replace(source, contrast_names=tuple(map(unquote, text.split(","))))
+    if (text := _query(cell, "spacing")) is not None:
+        source = replace(source, spacing=check_spacing(text))
+    contrasts = row.contrasts and {
+        name: _declared(volume, cell) for name, volume in row.contrasts.items()
+    }
+    return replace(row, source=source, contrasts=contrasts)
+
+
+def _polygons(text: str) -> list[list[float]]:
+    try:
+        return [list(map(float, each.split(","))) for each in text.split(";") if each]
+    except ValueError as error:
+        raise InputError(
+            "the polygons are not understood. Write each like 0.1,0.1,0.5,0.1,0.5,0.6, with "
+            "semicolons between them."
+        ) from error
 
 
 def _orientation(cell: str) -> str | None:

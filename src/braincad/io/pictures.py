@@ -86,6 +86,16 @@ def from_array(array: np.ndarray, *, is_mask: bool) -> Scan:
     return _mask_of_pages(pages) if is_mask else _scan_of_pages(pages, channels_are_contrasts=False)
 
 
+def fill_polygons(polygons: Sequence[Sequence[float]], shape: Sequence[int]) -> np.ndarray:
+    """Mark the pixels of an (x, y, 1) grid whose centres lie in any of a mask's `polygons`."""
+    from skimage.draw import polygon2mask
+
+    inside = np.zeros(shape[:2], bool)
+    for polygon in polygons:
+        inside |= polygon2mask(shape[:2], np.reshape(polygon, (-1, 2)) * shape[:2] - 0.5)
+    return inside[..., np.newaxis]
+
+
 def _scan_of_pages(pages: np.ndarray, *, channels_are_contrasts: bool) -> Scan:
     """Make a scan of decoded pages. Equal channels become one, and colours their luminance."""
     if pages.shape[-1] > 1:

@@ -6,7 +6,7 @@ An image in memory is read exactly as its file would be.
 import hashlib
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -175,11 +175,22 @@ class ScanSource(_Source):
     keep_equal_channels
         Whether a TIFF's channels are contrasts even if they are equal, and so look like grey.
         A layout declares this if it repeats one contrast in place of those that a patient lacks.
+    channels
+        The volumes along a 4D file's fourth axis that are its contrasts, counted from 0. Without
+        any, a 4D file is refused, since it may be a time series.
+    contrast_names
+        The name of each contrast, if a layout or a table declares them.
+    spacing
+        The size of a pixel in millimetres along x and y, and perhaps the step between slices, for
+        a scan that does not tell its own.
     """
 
     counts: tuple[int, ...] = ()
     orientation: str | None = None
     keep_equal_channels: bool = False
+    channels: tuple[int, ...] = ()
+    contrast_names: tuple[str, ...] = ()
+    spacing: tuple[float, ...] = ()
 
     @classmethod
     def from_memory(
@@ -212,9 +223,19 @@ class ScanSource(_Source):
 
     @classmethod
     def of_contrasts(cls, sources: Sequence["ScanSource"]) -> "ScanSource":
-        """Join sources in files as the contrasts of one scan."""
+        """Join sources in files as the contrasts of one scan. They may be channels of one file."""
         if len(sources) == 1:
             return sources[0]
+        is_named = all(source.contrast_names for source in sources)
+        names = tuple(name for each in sources for name in each.contrast_names) if is_named else ()
+        if any(source.channels for source in sources):
+            if not all(source.channels and source.files == sources[0].files for source in sources):
+                raise InputError(
+                    "The channels of a 4D file cannot be joined with other files. Save each "
+                    "contrast as a file of its own."
+                )
+            channels = tuple(channel for source in sources for channel in source.channels)
+            return replace(sources[0], channels=channels, contrast_names=names)
         if any(source.in_memory for source in sources):
             raise InputError(
                 "Images in memory cannot be joined as contrasts. Give their files, or one Scan "
@@ -224,6 +245,8 @@ class ScanSource(_Source):
             tuple(file for source in sources for file in source.files),
             tuple(len(source.files) for source in sources),
             next((source.orientation for source in sources if source.orientation), None),
+            contrast_names=names,
+            spacing=next((source.spacing for source in sources if source.spacing), ()),
             spellings=tuple(name for source in sources for name in source.names),
         )
 
@@ -234,7 +257,8 @@ class ScanSource(_Source):
 
     def digest(self) -> str:
         """Hash all that decides the voxels and geometry. Raise a ScanError if it is unreadable."""
-        return self._digest(self.counts, self.orientation, self.keep_equal_channels)
+        declared = self.channels, self.contrast_names, self.spacing
+        return self._digest(self.counts, self.orientation, self.keep_equal_channels, *declared)
 
     def read(self) -> Scan:
         """Read the scan.
@@ -249,8 +273,18 @@ class ScanSource(_Source):
         ScanError
             If it is missing, damaged, constant or too large. The message names the file.
         """
-        if not self.counts:
-            return self._read_contrast(self.files)
+        scan = self._read_contrasts() if self.counts else self._read_contrast(self.files)
+        if not self.contrast_names:
+            return scan
+        if len(self.contrast_names) != len(scan.voxels):
+            raise ScanError(
+                f"{self.name} is said to hold the contrasts {listing(self.contrast_names)}, but "
+                f"it has {len(scan.voxels)}. Give one name for each."
+            )
+        return replace(scan, contrast_names=self.contrast_names)
+
+    def _read_contrasts(self) -> Scan:
+        """Read each set of files onto the grid of the first."""
         bounds = pairwise(accumulate(self.counts, initial=0))
         sets = [self.files[start:stop] for start, stop in bounds]
         first = self._read_contrast(sets[0])
@@ -270,7 +304,10 @@ class ScanSource(_Source):
         name = self.name if self.image else files[0]
         read_picture = partial(pictures.read_picture, keep_equal_channels=self.keep_equal_channels)
         with reading(name):
-            scan, is_volume = self.image.read() if self.image else _read_files(files, read_picture)
+            if self.image:
+                scan, is_volume = self.image.read()
+            else:
+                scan, is_volume = _read_files(files, read_picture, channels=self.channels)
             if is_volume:
                 scan = volumes.orient(scan, self.orientation)
         return _finite_and_varying(scan, name)
@@ -286,9 +323,34 @@ class MaskSource(_Source):
         As for a `ScanSource` with one contrast.
     labels
         The values that count as lesion, or None for all but 0.
+    polygons
+        The lesions as polygons, if the mask has no file of its own. See `of_polygons`.
     """
 
     labels: tuple[int, ...] | None = None
+    polygons: tuple[tuple[float, ...], ...] | None = None
+
+    @classmethod
+    def of_polygons(cls, picture: Path, polygons: Iterable[Sequence[float]]) -> Self:
+        """Make a source from polygons drawn on a 2D image. With none, the mask is empty.
+
+        Parameters
+        ----------
+        picture
+            The image's file, which names the mask.
+        polygons
+            For each, the corners x1, y1, x2, y2 and so on, as fractions of the image's width and
+            height from its top left corner.
+
+        Raises
+        ------
+        InputError
+            If a polygon is not three or more pairs of finite numbers.
+        """
+        rounded = tuple(tuple(round(float(value), 6) for value in each) for each in polygons)
+        if any(len(each) < 6 or len(each) % 2 or not np.isfinite(each).all() for each in rounded):
+            raise InputError(f"A polygon of {picture} is not three or more pairs of x and y.")
+        return cls((picture,), polygons=rounded)
 
     @classmethod
     def from_memory(cls, image: object, *, name: str = "mask") -> Self:
@@ -311,7 +373,7 @@ class MaskSource(_Source):
 
     def digest(self) -> str:
         """Hash all that decides the mask, but its scan. Raise a ScanError if it is unreadable."""
-        return self._digest(self.labels)
+        return self._digest(self.labels, self.polygons)
 
     def read(self, scan: Scan) -> Mask:
         """Read the mask onto the grid of `scan`.
@@ -326,6 +388,10 @@ class MaskSource(_Source):
         ScanError
             If the mask is unreadable, has no background, or cannot be placed on the scan.
         """
+        if self.polygons is not None:
+            if not scan.is_picture:
+                raise ScanError(f"{self.name} is a volume, so polygons cannot be its mask.")
+            return Mask.of(pictures.fill_polygons(self.polygons, scan.shape), scan.grid)
         if self.image:
             may_be_colour = scan.is_picture and scan.stored_axes is None
             stored, is_volume = self.image.read(is_mask=True, may_be_colour=may_be_colour)
@@ -349,7 +415,11 @@ class MaskSource(_Source):
 
 
 def _read_files(
-    files: Sequence[Path], read_picture: Callable[[Path], Scan], *, is_mask: bool = False
+    files: Sequence[Path],
+    read_picture: Callable[[Path], Scan],
+    *,
+    is_mask: bool = False,
+    channels: Sequence[int] = (),
 ) -> tuple[Scan, bool]:
     """Read files with their format's reader, and tell whether that is a format of volumes."""
     path = files[0]
@@ -361,7 +431,9 @@ def _read_files(
             f"{path} is in no format that braincad reads. Convert it to one of {known}."
         )
     if format_name in VOLUMES.values():
-        return volumes.read_volume(path, format_name), True
+        return volumes.read_volume(path, format_name, channels), True
+    if channels:
+        raise ScanError(f"{path} is no 4D volume, so it has no channels to choose from.")
     if format_name in PICTURES.values():
         return pictures.read_stack(files, read_picture), False
     if format_name == "MATLAB":

@@ -19,14 +19,24 @@ _ITK_DECODERS = {"NRRD": "NrrdImageIO", "MHA": "MetaImageIO"}  # nibabel reads t
 _RADIOLOGICAL_VIEWS = ("PIL", "LIP", "LPS")
 
 
-def read_volume(path: Path, format_name: str) -> Scan:
-    """Read a file in one of the formats of `VOLUMES`."""
+def read_volume(path: Path, format_name: str, channels: Sequence[int] = ()) -> Scan:
+    """Read a file in one of the formats of `VOLUMES`, or those `channels` of its fourth axis."""
     path.stat()  # The decoders' own errors for a missing file have no name in them to report.
     if format_name in _ITK_DECODERS:
-        return _read_itk(path, _ITK_DECODERS[format_name])
+        return _read_itk(path, _ITK_DECODERS[format_name], channels)
     import nibabel
 
-    return _nibabel_scan(nibabel.load(path, mmap=False), path)
+    return _nibabel_scan(nibabel.load(path, mmap=False), path, channels)
+
+
+def read_shape(path: Path, format_name: str) -> tuple[int, ...]:
+    """Read the shape in a header: three lengths, and then any further ones that exceed 1."""
+    if format_name in _ITK_DECODERS:
+        return _itk_shape(_itk_reader(path, _ITK_DECODERS[format_name]))
+    import nibabel
+
+    image: Any = nibabel.load(path)
+    return _trimmed(image.shape)
 
 
 def from_nibabel(image: Any, name: str) -> Scan:
@@ -38,7 +48,7 @@ def from_nibabel(image: Any, name: str) -> Scan:
     import nibabel
 
     if not nibabel.is_proxy(image.dataobj):
-        _three_axes(name, image.shape)
+        _check_shape(name, _trimmed(image.shape), ())
         kind = type(image)
         files = kind.make_file_map({part: io.BytesIO() for part, _ in kind.files_types})
         # Saving changes an image's header and file names, so it is done on a shallow copy.
@@ -47,14 +57,17 @@ def from_nibabel(image: Any, name: str) -> Scan:
     return _nibabel_scan(image, name)
 
 
-def _nibabel_scan(image: Any, name: Path | str) -> Scan:
+def _nibabel_scan(image: Any, name: Path | str, channels: Sequence[int] = ()) -> Scan:
     """Convert a nibabel image that was loaded from a file to a scan."""
     import nibabel
 
-    shape = _three_axes(name, image.shape)
+    shape = _trimmed(image.shape)
+    _check_shape(name, shape, channels)
     if image.get_data_dtype().kind not in "iuf":
         raise ScanError(f"{name} holds colours or complex numbers. Save it as a grey volume.")
-    voxels = image.get_fdata(dtype=np.float32, caching="unchanged").reshape(1, *shape)
+    voxels = _channels_first(
+        image.get_fdata(dtype=np.float32, caching="unchanged"), shape, channels
+    )
     header = image.header
     if isinstance(header, nibabel.Nifti1Header):
         placed = bool(header["sform_code"] or header["qform_code"])
@@ -63,34 +76,68 @@ def _nibabel_scan(image: Any, name: Path | str) -> Scan:
     return Scan(voxels, np.asarray(image.affine, float), in_mm=True, placed=placed)
 
 
-def _read_itk(path: Path, image_io: str) -> Scan:
-    """Read a volume with the SimpleITK decoder named `image_io`."""
+def _itk_reader(path: Path, image_io: str) -> Any:
+    """Read a header with the SimpleITK decoder named `image_io`."""
     import SimpleITK
 
     reader: Any = SimpleITK.ImageFileReader()
     reader.SetFileName(str(path))
     reader.SetImageIO(image_io)
     reader.ReadImageInformation()
-    size, axes = reader.GetSize(), reader.GetDimension()
-    shape = _three_axes(path, (*size, *[1] * (3 - axes), reader.GetNumberOfComponents()))
-    voxels = SimpleITK.GetArrayFromImage(reader.Execute()).astype(np.float32).T
+    return reader
+
+
+def _itk_shape(reader: Any) -> tuple[int, ...]:
+    return _trimmed((*_trimmed(reader.GetSize()), reader.GetNumberOfComponents()))
+
+
+def _read_itk(path: Path, image_io: str, channels: Sequence[int]) -> Scan:
+    """Read a volume with the SimpleITK decoder named `image_io`."""
+    import SimpleITK
+
+    reader = _itk_reader(path, image_io)
+    shape, axes = _itk_shape(reader), reader.GetDimension()
+    _check_shape(path, shape, channels)
+    values = SimpleITK.GetArrayFromImage(reader.Execute()).astype(np.float32).T
+    if reader.GetNumberOfComponents() > 1:
+        values = np.moveaxis(values, 0, -1)
+    voxels = _channels_first(values, shape, channels)
     steps = np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing()
     kept = min(axes, 3)
     affine = np.eye(4)
     affine[:kept, :kept] = steps[:kept, :kept]
     affine[:kept, 3] = reader.GetOrigin()[:kept]
-    return Scan(voxels.reshape(1, *shape), LPS_TO_RAS @ affine, in_mm=True, placed=True)
+    return Scan(voxels, LPS_TO_RAS @ affine, in_mm=True, placed=True)
 
 
-def _three_axes(name: Path | str, shape: Sequence[int]) -> tuple[int, ...]:
-    """Pad or trim a header's shape to three axes. Refuse one that is 4D or too large."""
-    if further := [length for length in shape[3:] if length != 1]:
+def _trimmed(shape: Sequence[int]) -> tuple[int, ...]:
+    """Pad a shape to three axes, and drop any further axis of length 1."""
+    return tuple(map(int, (*(*shape, 1, 1)[:3], *(length for length in shape[3:] if length != 1))))
+
+
+def _check_shape(name: Path | str, shape: Sequence[int], channels: Sequence[int]) -> None:
+    """Refuse a volume that is too large, lacks one of `channels`, or is 4D without any."""
+    if len(shape) > 3 + bool(channels):
         raise ScanError(
-            f"{name} is 4D, with shape {shape_text([*shape[:3], *further])}: a time series, or "
-            "several contrasts. Save each volume that you need as a file of its own."
+            f"{name} is 4D, with shape {shape_text(shape)}: a time series, or several contrasts. "
+            "Save each volume that you need as a file of its own, or name contrasts by their "
+            "numbers in a table, as in scan.nii.gz?channels=0,1."
+        )
+    if max(channels, default=0) >= (*shape, 1)[3]:
+        raise ScanError(
+            f"{name} has shape {shape_text(shape)}, so it has no channel {max(channels)}. "
+            "Channels lie along the fourth axis, and count from 0."
         )
     check_size(name, shape)
-    return (*shape, 1, 1)[:3]
+
+
+def _channels_first(
+    values: np.ndarray, shape: Sequence[int], channels: Sequence[int]
+) -> np.ndarray:
+    """Arrange a file's values as (contrasts, x, y, z), keeping only `channels` if there are any."""
+    if not channels:
+        return values.reshape(1, *shape)
+    return np.moveaxis(values.reshape(*shape[:3], -1), -1, 0)[list(channels)]
 
 
 def lacks_orientation(header: Path) -> bool:
@@ -114,6 +161,20 @@ def check_orientation(code: str) -> str:
             "file's axes point, one each of L or R, P or A, and I or S, such as LAS."
         )
     return code
+
+
+def check_spacing(given: Sequence[float] | str) -> tuple[float, ...]:
+    """Return two or three sizes in millimetres, from numbers or text, or raise an InputError."""
+    try:
+        sizes = tuple(map(float, given.split(",") if isinstance(given, str) else given))
+    except (TypeError, ValueError):
+        sizes = ()
+    if len(sizes) not in (2, 3) or not all(0 < size < np.inf for size in sizes):
+        raise InputError(
+            f"The spacing {given!r} is not understood. Give a pixel's width and height in "
+            "millimetres, and for a stack the step between slices, such as 1,1,5."
+        )
+    return sizes
 
 
 def orient(scan: Scan, orientation: str | None) -> Scan:
