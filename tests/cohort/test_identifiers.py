@@ -76,3 +76,24 @@ def test_ids_of_images_are_no_patients(tmp_path):
 def test_a_patient_column_beside_the_ids(tmp_path):
     cohort = join(tmp_path, ["a.png", "b.png"], "a,x,7", "b,x,7", header="ID,label,patient")
     assert column(cohort, "patient") == ["7", "7"]
+
+
+@pytest.mark.parametrize(
+    ("form", "options", "people"),
+    [
+        ("UCL_MR00{}", {}, 2),
+        ("OAS2_0001_MR{}", {}, 1),
+        ("OAS30001_MR_d012{}", {}, 1),
+        ("OAS2_0001_MR{}", {"patient": "ID"}, 2),
+    ],
+)
+def test_only_published_ids_lose_their_visit(tmp_path, form, options, people):
+    ids = [form.format(number) for number in (1, 2)]
+    cohort = join(tmp_path, [f"{each}.png" for each in ids], *(f"{i},a" for i in ids), **options)
+    assert len(set(column(cohort, "patient"))) == people
+
+
+def test_folders_numbered_like_scans_are_different_people(tmp_path):
+    names = ["a/UCL_MR001/1.png", "a/UCL_MR002/1.png", "b/al_visit1/1.png", "b/al_visit2/1.png"]
+    patients = column(load_cohort(tree(tmp_path, *names)), "patient")
+    assert patients == ["UCL_MR001", "UCL_MR002", "al", "al"]

@@ -216,10 +216,34 @@ def test_na_is_a_class_among_words_and_blank_among_numbers(folder):
     assert load(folder, CLEAN.replace("70,0", "70,NA"), label="cdr").classes == ["0.5", "1"]
 
 
-def test_one_person_has_one_id(folder):
-    text = "image,label,patient\ns/a.png,x,OAS1_0061_MR1\ns/b.png,x,oas1_0061_mr2\ns/c.png,y,\n"
+@pytest.mark.parametrize(("one", "other"), [("P7", "p7 "), ("12", "12.0")])
+def test_one_person_has_one_id(folder, one, other):
+    text = f"image,label,patient\ns/a.png,x,{one}\ns/b.png,x,{other}\ns/c.png,y,\n"
     first, second, unknown = column(load(folder, text), "patient")
     assert first == second and unknown is None
+
+
+@pytest.mark.parametrize("form", ["UCL_MR00{}", "OAS1_0061_MR{}", "p_visit{}", "sub-1_ses-{}"])
+def test_a_patient_column_is_never_rewritten(folder, form):
+    one, other = form.format(1), form.format(2)
+    cohort = load(folder, f"image,label,patient\ns/a.png,x,{one}\ns/b.png,x,{other}\n")
+    assert column(cohort, "patient") == [one, other]
+
+
+def test_declared_kinds_survive_the_round_trip(folder):
+    cohort = load(folder, CLEAN.replace("506,,1", "506,,0.50"), categorical="CDR", continuous="age")
+    assert cohort.schema.covariates == {"age": "continuous", "cdr": "categorical"}
+    assert cohort.covariates["cdr"].tolist() == ["0.5", "0", "0.5"]
+    assert_loads_back(cohort, folder / "out")
+    saved = folder / "out/scans.csv"
+    assert load_cohort(saved).schema.declared == ("age", "cdr")
+    assert load_cohort(saved, continuous="cdr").schema.covariates["cdr"] == "continuous"
+    assert load_cohort(saved, covariates="age").schema.declared == ("age",)
+    assert load(folder).schema.declared == ()
+
+
+def test_fold_group_is_no_covariate(folder):
+    assert list(load(folder, CLEAN.replace("cdr", "fold_group")).covariates) == ["age"]
 
 
 def test_a_mostly_numeric_covariate_with_words_is_text_and_reported(folder):
@@ -291,6 +315,10 @@ def test_merge(folder):
         ({"images": "x" * 300}, "is no folder"),
         ({"patient": "who"}, "no column 'who'"),
         ({"covariates": ["sex"]}, "no column 'sex'"),
+        ({"categorical": "cdr,sex"}, "'sex', which is no covariate.*age, cdr"),
+        ({"continuous": "label"}, "'label', which is no covariate"),
+        ({"continuous": "label", "label": "cdr"}, "row 2: label is 'glioma', where a number"),
+        ({"categorical": "age", "continuous": "Age"}, "both name"),
     ],
 )
 def test_wrong_options_are_refused(folder, options, cause):

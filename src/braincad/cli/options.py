@@ -41,6 +41,8 @@ class Reading:
     label: Annotated[str | None, _reading("COLUMN", "The column of labels.")] = None
     patient: Annotated[str | None, _reading("COLUMN", "The column of patient ids.")] = None
     covariates: Annotated[str | None, _reading("A,B", "Keep only these covariates.")] = None
+    categorical: Annotated[str | None, _reading("A,B", "Numbers that are codes, as sites.")] = None
+    continuous: Annotated[str | None, _reading("A,B", "Numbers that are amounts, as ages.")] = None
     images: Annotated[Path | None, _reading("DIR", "Join a sheet of ids to this folder.")] = None
     id: Annotated[str | None, _reading("COLUMN", "The ids to join --images on.")] = None
     sheet: Annotated[str | None, _reading("NAME", "The sheet of a workbook.")] = None

@@ -68,6 +68,8 @@ class Schema:
     contrasts
         The names of the contrasts, such as ``("t1", "flair")``, if they are known and the same
         for all scans that name them.
+    declared
+        The covariates whose kind the user declared. That of the others was inferred.
     """
 
     label: str | None = None
@@ -78,6 +80,7 @@ class Schema:
     label_origin: str | None = None
     patient_origin: str | None = None
     contrasts: tuple[str, ...] = ()
+    declared: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

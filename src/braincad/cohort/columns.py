@@ -7,13 +7,19 @@ import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
+from typing import Any
 
 from braincad.cohort.cohort import CovariateKind
-from braincad.cohort.tables import Table
+from braincad.cohort.tables import Table, heading_key
 from braincad.errors import Finding, InputError, listing
 from braincad.io.scan import Box
 
 BOX_COLUMNS = ("x0", "y0", "x1", "y1", "z0", "z1")
+# In scans.csv, these list the covariates that were declared to be of each kind.
+KIND_COLUMNS: dict[CovariateKind, str] = {
+    "categorical": "categorical_covariates",
+    "continuous": "continuous_covariates",
+}
 
 # "NA" and "None" may be somebody's id or a class, so they are blank only among numbers.
 _BLANKS = {"", "n/a", "nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
@@ -97,10 +103,13 @@ class NumberReader:
         return [values[cell] for cell in cells]
 
     def covariate(
-        self, heading: str, findings: list[Finding]
+        self, heading: str, findings: list[Finding], kind: CovariateKind | None = None
     ) -> tuple[CovariateKind, Sequence[float | str | None]]:
-        """Read a column as continuous if every cell is a number or blank, else as categorical."""
-        cells, values = self._table.columns[heading], self._parse(heading)
+        """Read a column as `kind`, or else as continuous if every cell is a number or blank."""
+        cells = self._table.columns[heading]
+        if kind:
+            return kind, self.numbers(heading) if kind == "continuous" else read_categories(cells)
+        values = self._parse(heading)
         if not (text := _text_cells(values)):
             self._check_unambiguous(heading, values)
             return "continuous", [values[cell] for cell in cells]
@@ -161,6 +170,27 @@ class NumberReader:
                 "table without thousands separators and with decimal points, or leave the column "
                 "out with --covariates."
             )
+
+
+def declared_kinds(
+    table: Table, covariates: Collection[str], options: Mapping[str, Any]
+) -> dict[str, CovariateKind]:
+    """Find the kinds that `options` declare, or else that the table records in KIND_COLUMNS."""
+    names = {heading_key(name): name for name in covariates}
+    recorded: dict[str, CovariateKind] = {}
+    given: dict[str, CovariateKind] = {}
+    for kind, column in KIND_COLUMNS.items():
+        cell = next(filter(None, table.cells(table.find(column))), "")
+        recorded |= {names[key]: kind for key in map(heading_key, cell.split("|")) if key in names}
+        for name in options.get(kind, ()):
+            if heading_key(name) not in names:
+                raise InputError(
+                    f"--{kind} names {name.strip()!r}, which is no covariate of {table.name}. Its "
+                    f"covariates are {listing(covariates, 30) or 'none'}."
+                )
+            if given.setdefault(names[heading_key(name)], kind) != kind:
+                raise InputError(f"--categorical and --continuous both name {name}. Keep one.")
+    return recorded | given
 
 
 def _text_cells(values: Mapping[str, float | None]) -> set[str]:

@@ -14,6 +14,8 @@ from braincad.io.formats import split_name
 
 Id = tuple[str, ...]  # An id's runs of letters and digits, in lower case.
 
+_FOLDER_VISIT = re.compile(r"(?i)(?<=[a-z0-9])[-_ ](?:ses|session|visit)[-_ ]?\d+$")
+
 
 def join_sheet(
     table: Table, heading: str, scans: Sequence[Row], findings: list[Finding]
@@ -22,9 +24,7 @@ def join_sheet(
 
     A line that repeats an earlier one maps to none. Scans that no line names become a finding.
     """
-    # An id may have a file's suffix, or the .0 with which pandas saves a whole number.
-    cells = (re.sub(r"^(\d+)\.0$", r"\1", cell) for cell in table.columns[heading])
-    ids = [naming.tokens(split_name(cell)[0]) for cell in cells]
+    ids = [naming.tokens(split_name(_as_typed(cell))[0]) for cell in table.columns[heading]]
     lines = _first_lines(table, heading, ids)
     matches = _reconcile_headers(scans, _match(scans, lines), lines, heading)
     joined, strays = defaultdict(list), []
@@ -48,6 +48,11 @@ def join_sheet(
     return {
         line: joined.get(line, []) for line, each in enumerate(ids) if lines.get(each) in joined
     }
+
+
+def _as_typed(cell: str) -> str:
+    """Drop the .0 with which pandas saves a whole number if its column has a blank."""
+    return cell[:-2] if cell.endswith(".0") and cell[:-2].isdigit() else cell
 
 
 def _first_lines(table: Table, heading: str, ids: Sequence[Id]) -> dict[Id, int]:
@@ -157,9 +162,8 @@ def _check_leading_zeros(
 
 
 def read_patients(rows: Sequence[Row], cells: Sequence[str]) -> None:
-    """Set each scan's patient from a column, in which one person's visits and spellings are one."""
-    people = {cell: naming.without_visit(cell) for cell in set(cells)}
-    patients = read_names([people[cell] for cell in cells])
+    """Set each scan's patient from a column. Its ids stay as given, but for case and spacing."""
+    patients = read_names(list(map(_as_typed, cells)))
     for row in rows:
         row.patient = patients[row.line]
 
@@ -186,7 +190,8 @@ def infer_patients(
     aliases = {}  # Each list of a patient's ids starts with the most reliable.
     for ids in set(evidence):
         *known, folder_id = ids
-        aliases[ids] = [naming.without_visit(each) for each in known if each] or [folder_id]
+        people = [naming.without_visit(_as_typed(each)) for each in known if each]
+        aliases[ids] = people or [folder_id]
     first_ids = {ids[0] for ids in aliases.values()}
     if guessed := (first_ids & set(folder_ids)) - {"", *name_ids, *header_ids}:
         text = "Each of these folders is taken to hold one patient's scans."
@@ -221,7 +226,7 @@ def _patient_folder(folders: Folders) -> str:
     for folder in folders:
         name = naming.without_view(folder)
         if name and not naming.is_generic(folder) and not naming.is_generic(name):
-            return naming.without_visit(name)
+            return _FOLDER_VISIT.sub("", naming.without_visit(name))
     return ""
 
 

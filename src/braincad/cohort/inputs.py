@@ -50,6 +50,9 @@ class ReadingOptions(TypedDict, total=False):
         ``participant_id``, ``subject_id``, ``subject`` and ``pid`` that the table has.
     covariates
         The columns to keep as covariates. The default is all that have no other meaning.
+    categorical, continuous
+        The covariates that are codes, such as sites numbered 1 to 10, and those that are amounts.
+        By default, a covariate is continuous if it holds only numbers and blanks.
     images
         The folder of scans to which a sheet of ids is joined, or where a table's paths start.
     id
@@ -73,6 +76,8 @@ class ReadingOptions(TypedDict, total=False):
     label: str | None
     patient: str | None
     covariates: Sequence[str] | str | None
+    categorical: Sequence[str] | str | None
+    continuous: Sequence[str] | str | None
     images: str | os.PathLike[str] | None
     id: str | None
     sheet: str | None
@@ -110,9 +115,9 @@ def _normalised(name: str, value: Any) -> Any:
         if not isinstance(value, str | os.PathLike):
             raise InputError(f"images must be the path of a folder, not {type(value).__name__}.")
         return os.fspath(value)
-    if name == "covariates" and isinstance(value, str):
+    if name in ("covariates", "categorical", "continuous") and isinstance(value, str):
         return [heading for heading in value.split(",") if heading.strip()]
-    if name in ("covariates", "where", "merge", "mask_labels"):
+    if name in ("covariates", "categorical", "continuous", "where", "merge", "mask_labels"):
         is_list = isinstance(value, Iterable) and not isinstance(value, str)
         texts = [str(item) for item in value] if is_list else [str(value)]
         if name == "mask_labels":
@@ -268,7 +273,7 @@ class InputReader:
         rows = [row for line in labels for row in joined.get(line, ())]
         scan_ids = [ids[row.line] for row in rows]
         are_files = _HEADING_OF_FILES.search(key) or all(split_name(each)[1] for each in scan_ids)
-        if patient and patient != key:
+        if patient and (patient != key or "patient" in self.options):
             read_patients(rows, table.columns[patient])
         elif patient or not are_files:
             infer_patients(rows, self.findings, sheet_ids=scan_ids)

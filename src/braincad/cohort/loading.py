@@ -15,7 +15,9 @@ from braincad.cohort.cells import CellReader, source_cell
 from braincad.cohort.cohort import Cohort, Entry, Schema
 from braincad.cohort.columns import (
     BOX_COLUMNS,
+    KIND_COLUMNS,
     NumberReader,
+    declared_kinds,
     has_boxes,
     read_categories,
     read_names,
@@ -49,7 +51,10 @@ _ACCEPTED_SCANS = (
 )
 
 _SERIES_COLUMN = "series_pattern"
-_STANDARD_COLUMNS = ("image", "patient", "patient_source", "fold", "mask", _SERIES_COLUMN)
+_STANDARD_COLUMNS = (
+    *("image", "patient", "patient_source", "fold", "fold_group", "mask"),
+    *(_SERIES_COLUMN, *KIND_COLUMNS.values()),
+)
 _RESERVED = {heading_key(name) for name in (*_STANDARD_COLUMNS, "label", "split", *BOX_COLUMNS)}
 _COVARIATE_PREFIX = "covariate:"  # This marks a covariate whose name is reserved.
 
@@ -270,11 +275,14 @@ def _build_cohort(name: str, manifests: Sequence[Manifest], reader: InputReader)
         kept = [row for row in manifest.rows if row not in dropped]
         table = manifest.table.take([row.line for row in kept])
         entries += _entries(kept, table, reader)
+        headings, numbers = {}, NumberReader(table)
         if len(manifests) == 1:  # Several inputs would not share their columns.
-            schema, numbers = manifest.schema, NumberReader(table)
+            schema = manifest.schema
             headings = _covariate_headings(table, manifest.other_headings, options)
-            for covariate, heading in headings.items():
-                kinds[covariate], covariates[covariate] = numbers.covariate(heading, findings)
+        declared = declared_kinds(table, headings, options)
+        schema = replace(schema, declared=tuple(name for name in headings if name in declared))
+        for each, heading in headings.items():
+            kinds[each], covariates[each] = numbers.covariate(heading, findings, declared.get(each))
     if not entries:
         causes = (f"{each.text} ({listing(each.items, 3)})" for each in findings if each.items)
         raise InputError(
@@ -400,6 +408,10 @@ def cohort_rows(cohort: Cohort, folder: Path) -> list[dict[str, str]]:
         heading = _COVARIATE_PREFIX + name if heading_key(name) in _RESERVED else name
         for row, value in zip(rows, values, strict=True):
             row[heading] = _covariate_cell(value)
+    for kind, heading in KIND_COLUMNS.items():
+        if names := [n for n in cohort.schema.declared if cohort.schema.covariates[n] == kind]:
+            for row in rows:
+                row[heading] = "|".join(names)
     return rows
 
 

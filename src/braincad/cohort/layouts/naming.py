@@ -22,11 +22,11 @@ _PATIENT_ID = re.compile(
     re.IGNORECASE,
 )
 _PATIENT_FOLDER = re.compile(r"(?i)(?:case|pat|pt|p|id)[-_ ]?\d+(?![a-z0-9])")
-_VISIT_SUFFIX = re.compile(
-    r"(?i)(?<=[a-z0-9])(?:[-_ ](?:MR|ses-?|session|visit)[-_ ]?\d+|_ses-[a-z0-9]+|_MR_d\d+)$"
-    r"|(?<=^\d)\.0$|(?<=\d\d)\.0$"  # pandas saves the id 12 as 12.0 if its column has a blank.
+# The ids of a visit in OASIS, TCGA, BraTS and BIDS. Elsewhere _MR001 may well number the person.
+_VISIT_ID = re.compile(
+    r"(?i)(OAS[12]_\d{4})_MR\d+|(OAS[34]\d{4})_MR_d\d+|(TCGA_\w\w_\w{4})_\d{8}"
+    r"|(BraTS-\w+-\d+)-\d{3}|(.+)_ses-[a-z0-9]+"
 )
-_NUMBERED_VISIT = re.compile(r"(?i)(TCGA_\w\w_\w{4})_\d{8}|(BraTS-\w+-\d+)-\d{3}")
 _CONTRAST_SPELLINGS = {
     "t1": r"t1[wn]?(?:[-_]?pre)?",
     "t1ce": r"t1w?[-_]?(?:c|ce|gd|post)",
@@ -95,10 +95,9 @@ def patient_id_in(name: str, *, folder: bool = False) -> str | None:
 
 @lru_cache(1024)
 def without_visit(identifier: str) -> str:
-    """Drop the visit from an id: OAS1_0061_MR2 becomes OAS1_0061."""
-    if match := _NUMBERED_VISIT.fullmatch(identifier):
-        return match[1] or match[2]
-    return _VISIT_SUFFIX.sub("", identifier)
+    """Drop the visit from an id of a published form: OAS1_0061_MR2 becomes OAS1_0061."""
+    match = _VISIT_ID.fullmatch(identifier)
+    return next(filter(None, match.groups())) if match else identifier
 
 
 def split_contrast(stem: str) -> tuple[str, str | None]:
