@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 
 from braincad.cohort.simulated import CLASSES, simulate_patient
 from braincad.estimators.catalogue import CLASSIFIERS, REDUCERS
-from braincad.estimators.pca import principal_axes
+from braincad.estimators.linear import principal_axes
 from braincad.estimators.predictors import apply_each
 from braincad.features.catalogue import EXTRACTORS
 from braincad.io.scan import Scan

@@ -20,7 +20,6 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.svm import SVC
 
 from braincad.estimators import DRKPLS, KernelPLS
-from braincad.estimators.kernel_projection import median_distance, scaled_kernel
 
 COMPONENTS = (10, 20, 40)
 
@@ -48,7 +47,7 @@ def measure(reducer, rows, labels, test_rows, test_labels):
 
 def beside_full_methods(rows, labels, table):
     folds = [split(rows, labels, (table["fold"] == fold).to_numpy()) for fold in (3, 4, 5)]
-    gamma = scaled_kernel("rbf", median_distance(folds[0][0])).gamma
+    gamma = KernelPLS().fit(*folds[0][:2]).kernel_.gamma
     reducers = {f"DRKPLS, tol={tol}": DRKPLS(tol=tol) for tol in (0.25, 0.18, 0.1, 0.05)}
     reducers |= {"KernelPLS": KernelPLS(), "KernelPCA": KernelPCA(kernel="rbf", gamma=gamma)}
     print("| Reducer | Scans kept | Fit, 20 components | Accuracy with 10 | 20 | 40 |")

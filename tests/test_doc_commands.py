@@ -15,8 +15,7 @@ from typer.testing import CliRunner
 
 from braincad.cli.app import app
 from braincad.io.writing import encode_volume
-from braincad.models.catalogue import parse_method
-from braincad.models.suites import SUITES
+from braincad.models.catalogue import SUITES, parse_method
 from braincad.runtime.output import csv_text
 
 # These never end, need a download or take minutes. Other tests run them; here they are parsed.

@@ -13,26 +13,13 @@ Settings = Mapping[str, Any]
 
 @dataclass(frozen=True)
 class Parameter:
-    """One parameter of a stage.
+    """One parameter of a stage."""
 
-    Attributes
-    ----------
-    summary
-        What it does, as `braincad methods` prints it.
-    candidates
-        The values to try. If there are several they are tuned, and the first wins a tie.
-    choices
-        The values that are allowed, if it is text.
-    limits
-        The least and the greatest value that is allowed, if it is a number.
-    only_with
-        Another parameter's name and values, if it has an effect only together with these.
-    """
-
-    summary: str
-    candidates: tuple[Any, ...]
-    choices: tuple[str, ...] = ()
-    limits: tuple[float, float] = (1e-12, math.inf)
+    summary: str  # What it does, as `braincad methods` prints it.
+    candidates: tuple[Any, ...]  # If there are several they are tuned, and the first wins a tie.
+    choices: tuple[str, ...] = ()  # The values that are allowed, if it is text.
+    limits: tuple[float, float] = (1e-12, math.inf)  # The least and the greatest, if a number.
+    # Another parameter's name and values, if this one has an effect only together with them.
     only_with: tuple[str, tuple[Any, ...]] | None = None
 
     def allows(self, value: Any) -> bool:
@@ -60,23 +47,11 @@ class Parameter:
 
 @dataclass(frozen=True, kw_only=True)
 class Stage:
-    """A feature extractor, a reducer or a classifier, as the catalogue lists it.
+    """A feature extractor, a reducer or a classifier, as the catalogue lists it."""
 
-    Attributes
-    ----------
-    name
-        How it is spelt in a method such as ``dwt+pca+svm``.
-    summary
-        What it is, as a phrase for `braincad methods` and for a paper's methods paragraph.
-    paper
-        The page in ``docs/papers`` that it comes from, if any.
-    parameters
-        Its parameters, by the names that users type.
-    """
-
-    name: str
-    summary: str
-    paper: str | None = None
+    name: str  # How it is spelt in a method such as ``dwt+pca+svm``.
+    summary: str  # A phrase for `braincad methods` and for a paper's methods paragraph.
+    paper: str | None = None  # The page in docs/papers that it comes from.
     parameters: Mapping[str, Parameter] = field(default_factory=dict, hash=False)
 
     @property

@@ -13,8 +13,7 @@ import braincad
 from braincad.cli.app import app
 from braincad.estimators.catalogue import CLASSIFIERS, REDUCERS
 from braincad.features.catalogue import EXTRACTORS
-from braincad.models.catalogue import NAMED
-from braincad.models.suites import SUITES
+from braincad.models.catalogue import NAMED, SUITES
 
 
 def run(*arguments):

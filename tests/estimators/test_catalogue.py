@@ -33,7 +33,7 @@ REDUCERS = [name for name in catalogue.REDUCERS if name not in ("none", "fisher"
     ],
 )
 def test_a_stage_runs_the_public_class(name, public):
-    assert type(STAGES[name].build(0, None)) is getattr(estimators, public)
+    assert isinstance(STAGES[name].build(0, None), getattr(estimators, public))
 
 
 @pytest.mark.parametrize("name", STAGES)

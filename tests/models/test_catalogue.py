@@ -7,8 +7,7 @@ from cohorts import easy_cohort, evaluate, probabilities
 import braincad
 from braincad.errors import InputError
 from braincad.features.catalogue import EXTRACTORS
-from braincad.models.catalogue import CLASSIFIERS, REDUCERS, make_method, parse_method
-from braincad.models.suites import SUITES
+from braincad.models.catalogue import CLASSIFIERS, REDUCERS, SUITES, make_method, parse_method
 
 NEEDS_AN_EXTRA = {"dinov2"}  # tested beside its backbone
 EVERY_STAGE = [
@@ -28,10 +27,10 @@ def test_every_stage_is_evaluated_trained_explained_and_saved(method, cohort, tm
     result = evaluate(cohort, method, folds=2, repeats=1)
     assert probabilities(result.predictions).sum(axis=1) == pytest.approx(1)
     assert result.metrics["methods"][0]["per_scan"]["auc"]["value"] > 0.6
-    for each in result.held_out[0].explanations(jobs=1).classes.values():
-        assert np.isfinite(each.evidence).all()
 
     model = braincad.train(cohort, method, jobs=1)
+    scan = model.preprocessor.read(cohort.entries[0].source)
+    assert np.isfinite(model.fitted.explain(scan, 0)).all()
     model.save(tmp_path / "model")
     before = model.predict(cohort, jobs=1).predictions
     assert before.equals(
@@ -47,13 +46,13 @@ def test_every_suite_names_distinct_methods_that_exist(suite):
 
 def test_parameters_are_fixed_or_given_other_candidates():
     method = parse_method("DWT + pca:components=7 + svm:kernel=Linear,c=1e+2/3")
-    assert method.reducer.grid == [{"components": 7}]
+    assert method.transformers[-1].grid == [{"components": 7}]
     assert method.estimator.grid == [{"kernel": "linear", "C": 100}, {"kernel": "linear", "C": 3}]
 
 
 def test_the_default_search_is_as_wide_as_the_plain_scripts():
     method = parse_method("dwt+pca+svm")
-    assert len(method.reducer.grid) * len(method.estimator.grid) >= 27
+    assert len(method.transformers[-1].grid) * len(method.estimator.grid) >= 27
 
 
 @pytest.mark.parametrize(

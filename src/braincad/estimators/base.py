@@ -1,12 +1,13 @@
-"""What our estimators share, and the two hooks that a pipeline looks for on any estimator.
+"""What our estimators share, and the two optional hooks that a pipeline looks for.
 
 ``export()``
     Gives the fitted map as a `Predictor`, which a model file can hold. A classifier's gives a score
     for each class, on any scale.
-``fit_grid(grid, X, y, **fit_params)``
-    Gives a fitted clone for each dict of parameters in `grid`, and shares work between them.
+``fit_grid(grid, X, y, cache, **fit_params)``
+    Gives a fitted clone for each dict of parameters in `grid`. The dict `cache` holds the work that
+    they share. The caller may keep it between calls, but for one training set only.
 
-Both are optional. Without them, an estimator is fitted once for each setting and cannot be saved.
+Our estimators are dataclasses, whose fields are their parameters.
 """
 
 import copy
@@ -22,20 +23,18 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from braincad.estimators.predictors import Predictor
 
-FLOATS = (np.float64, np.float32)  # Single precision is kept, and all else becomes double.
-
 Grid = Sequence[Mapping[str, Any]]
-# Some `fit` methods take this, for the results that do not depend on their parameters. The caller
-# keeps it between fits, and uses it for one training set only.
 FitCache = dict[Hashable, Any]
 Result = TypeVar("Result")
 
 
-class ExportableEstimator(BaseEstimator):
+class Estimator(BaseEstimator):
     """An estimator whose `fit` sets `predictor_`, which then does all its predicting."""
 
-    _dtype: Any = FLOATS  # The precision in which it takes rows.
-    classes_: np.ndarray  # `validate_labelled` sets this.
+    _dtype: Any = (np.float64, np.float32)  # Single precision is kept, and all else becomes double.
+    # A reducer names a parameter here if its first k outputs are those of a fit that asks for k.
+    _nested_parameter = ""
+    _cache: FitCache | None = None  # Only the clones of `fit_grid` have one.
     predictor_: Any
 
     def export(self) -> Predictor:
@@ -43,61 +42,27 @@ class ExportableEstimator(BaseEstimator):
         check_is_fitted(self)
         return self.predictor_
 
-    def _apply(self, X: ArrayLike) -> np.ndarray:
-        predictor = self.export()
-        return predictor(validate_data(self, X, dtype=self._dtype, reset=False))
-
-
-class Transformer(TransformerMixin, ExportableEstimator):
-    """An exportable transformer."""
-
-    def transform(self, X: ArrayLike) -> np.ndarray:
-        """Map each row of `X` to its new features."""
-        return self._apply(X)
-
-
-class Classifier(ClassifierMixin, ExportableEstimator):
-    """An exportable classifier, whose predictor gives a score for each class."""
-
-    def predict(self, X: ArrayLike) -> np.ndarray:
-        """Give each row of `X` the class with the highest score."""
-        best = self._apply(X).argmax(axis=1)
-        return self.classes_[best]
-
-
-class ProbabilityClassifier(Classifier):
-    """A classifier whose scores are probabilities."""
-
-    def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Give the probabilities of `classes_`, shaped (rows, classes)."""
-        return self._apply(X)
-
-
-class MarginClassifier(Classifier):
-    """A classifier whose scores are not probabilities."""
-
-    def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Give scores shaped (rows, classes), or (rows,) for the second of two classes."""
-        scores = self._apply(X)
-        return (scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores
-
-
-class NestedGridMixin:
-    """`fit_grid` for a reducer whose first k outputs are those of a fit that asks for only k."""
-
-    _size_parameter = "n_components"
-    predictor_: Any
-
-    def fit_grid(self, grid: Grid, X: ArrayLike, y: ArrayLike, **fit_params: Any) -> list[Self]:
+    def fit_grid(
+        self, grid: Grid, X: ArrayLike, y: ArrayLike, cache: FitCache, **fit_params: Any
+    ) -> list[Self]:
         """Fit a clone for each dict of parameters. Those that differ only in size share a fit."""
-        name = self._size_parameter
+
+        def fit_clone(parameters: Mapping[str, Any]) -> Any:
+            model = clone(self).set_params(**parameters)
+            model._cache = cache
+            return model.fit(X, y, **fit_params)
+
+        name = self._nested_parameter
+        if not name:
+            return [fit_clone(parameters) for parameters in grid]
         sizes = [parameters.get(name, getattr(self, name)) for parameters in grid]
-        fits, models = {}, []
+        fits: dict[Hashable, Self] = {}
+        models = []
         for parameters, size in zip(grid, sizes, strict=True):
             largest = {**parameters, name: max(sizes)}
             key = tuple(largest.items())
             if key not in fits:
-                fits[key] = clone(self).set_params(**largest).fit(X, y, **fit_params)
+                fits[key] = fit_clone(largest)
             model = copy.copy(fits[key]).set_params(**{name: size})
             model._truncate(size)
             models.append(model)
@@ -107,28 +72,78 @@ class NestedGridMixin:
         """Reduce a larger fit to `size`, without changing the arrays that it shares."""
         self.predictor_ = self.predictor_.leading(size)
 
+    def _cached(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Call `compute`, unless another fit of the same search has done so."""
+        if self._cache is None:
+            return compute()
+        if key not in self._cache:
+            self._cache[key] = compute()
+        return self._cache[key]
 
-def cached(cache: FitCache | None, key: Hashable, compute: Callable[[], Result]) -> Result:
-    """Call `compute`, unless there is a cache that already holds its result."""
-    if cache is None:
-        return compute()
-    if key not in cache:
-        cache[key] = compute()
-    return cache[key]
+    def _validate_labelled(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Check the arguments of `fit`, and set `classes_`. Return rows, class indices, weights."""
+        rows, targets = validate_data(self, X, y, dtype=self._dtype)
+        check_classification_targets(targets)
+        self.classes_, labels = np.unique(targets, return_inverse=True)
+        return rows, labels, validate_weights(sample_weight, len(rows))
+
+    def _apply(self, X: ArrayLike) -> np.ndarray:
+        return self.export()(validate_data(self, X, dtype=self._dtype, reset=False))
 
 
-def validate_labelled(
-    estimator: Any,
-    X: ArrayLike,
-    y: ArrayLike,
-    sample_weight: ArrayLike | None = None,
-    dtype: Any = FLOATS,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Check the arguments of `fit`, and set `classes_`. Return rows, class indices and weights."""
-    rows, targets = validate_data(estimator, X, y, dtype=dtype)
-    check_classification_targets(targets)
-    estimator.classes_, labels = np.unique(targets, return_inverse=True)
-    return rows, labels, validate_weights(sample_weight, len(rows))
+class Transformer(TransformerMixin, Estimator):
+    """An estimator that maps rows to new features."""
+
+    def transform(self, X: ArrayLike) -> np.ndarray:
+        """Map each row of `X` to its new features."""
+        return self._apply(X)
+
+
+class Unsupervised(Transformer):
+    """A transformer whose `_learn(rows)` gives its predictor."""
+
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
+        self.predictor_ = self._learn(validate_data(self, X, dtype=self._dtype))
+        return self
+
+
+class Supervised(Estimator):
+    """An estimator whose `_learn(rows, labels, weights)` gives its predictor."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit the estimator.
+
+        Parameters
+        ----------
+        X : array-like of shape (rows, features)
+            The training rows.
+        y : array-like of shape (rows,)
+            Their classes.
+        sample_weight : array-like of shape (rows,), optional
+            A row's weight counts as that many copies of it.
+
+        Returns
+        -------
+        self
+
+        Raises
+        ------
+        ValueError
+            If a parameter is out of range, `X` has missing values, or `y` has too few classes.
+        """
+        self.predictor_ = self._learn(*self._validate_labelled(X, y, sample_weight))
+        return self
+
+
+class Classifier(ClassifierMixin, Supervised):
+    """An estimator whose predictor gives a score for each class."""
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Give each row of `X` the class with the highest score."""
+        best = self._apply(X).argmax(axis=1)
+        return self.classes_[best]
 
 
 def validate_weights(weights: ArrayLike | None, n_rows: int) -> np.ndarray:

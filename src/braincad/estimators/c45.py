@@ -1,14 +1,14 @@
 """The C4.5 decision tree: growing by gain ratio, and pessimistic pruning."""
 
+from dataclasses import dataclass
 from numbers import Real
 from statistics import NormalDist
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_scalar
 
-from braincad.estimators.base import ProbabilityClassifier, validate_labelled
+from braincad.estimators.base import Classifier
 from braincad.estimators.predictors import LEAF, Forest
 from braincad.runtime.compiled import kernel
 
@@ -19,13 +19,14 @@ _EPSILON = 1e-6  # J48 counts values this close as equal, which decides its ties
 _PRUNING_MARGIN = 0.1 + _EPSILON  # C4.5 accepts this many more estimated errors for a simpler tree.
 
 
-class C45(ProbabilityClassifier):
+@dataclass(eq=False, repr=False, kw_only=True)
+class C45(Classifier):
     """Quinlan's C4.5 (release 8) for numeric features, with the defaults of Weka's J48.
 
     It splits by gain ratio, charges each split for the thresholds tried (the MDL correction),
     collapses subtrees that save no training error, and prunes pessimistically. Unlike J48 it
     takes no missing or nominal values, and judges two values equal relative to their column's
-    spread, so the tree does not depend on the features' units.
+    spread, so the tree does not depend on the features' units. Rows are taken in single precision.
 
     Parameters
     ----------
@@ -46,52 +47,30 @@ class C45(ProbabilityClassifier):
         The tree, as a forest of one.
     """
 
-    def __init__(
-        self,
-        *,
-        confidence: float | None = 0.25,
-        min_samples_leaf: float = 2,
-        subtree_raising: bool = True,
-    ) -> None:
-        self.confidence = confidence
-        self.min_samples_leaf = min_samples_leaf
-        self.subtree_raising = subtree_raising
+    confidence: float | None = 0.25
+    min_samples_leaf: float = 2
+    subtree_raising: bool = True
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Grow and prune the tree.
+    _dtype = np.float32
 
-        Parameters
-        ----------
-        X : array-like of shape (rows, features)
-            The training rows, which are taken in single precision.
-        y : array-like of shape (rows,)
-            Their classes.
-        sample_weight : array-like of shape (rows,), optional
-            A row's weight counts as that many copies of it.
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Give the probabilities of `classes_`, shaped (rows, classes)."""
+        return self._apply(X)
 
-        Returns
-        -------
-        self
-
-        Raises
-        ------
-        ValueError
-            If a parameter is out of range, or `X` has missing values.
-        """
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Forest:
         confidence, min_leaf = self.confidence, self.min_samples_leaf
         check_scalar(min_leaf, "min_samples_leaf", Real, min_val=0, include_boundaries="neither")
         if confidence is not None and not 0 < confidence <= 0.5:
             raise ValueError(f"confidence must be None, or above 0 and up to 0.5, not {confidence}")
-        rows, labels, weights = validate_labelled(self, X, y, sample_weight, np.float32)
         used = weights > 0
         data = np.ascontiguousarray(rows[used].T), labels[used], weights[used]
         tree = _grow(*data, len(self.classes_), float(min_leaf))
         _collapse(tree)
         if confidence is not None:
             _prune(tree, *data, confidence=confidence, raising=self.subtree_raising)
-        self.predictor_ = Forest.of([_compact(tree)])
-        self.n_leaves_ = int(np.sum(self.predictor_.children[:, 0] == LEAF))
-        return self
+        forest = Forest.of([_compact(tree)])
+        self.n_leaves_ = int(np.sum(forest.children[:, 0] == LEAF))
+        return forest
 
 
 def _grow(

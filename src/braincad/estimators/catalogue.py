@@ -2,8 +2,8 @@
 
 import math
 import pkgutil
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,56 +11,49 @@ import numpy as np
 from braincad.errors import InputError
 from braincad.stages import Parameter, Settings, Stage
 
+Layout = tuple[int, ...] | None  # (images, rows, columns), while a row is a stack of images.
+
 _MAX_PAIRWISE_ROWS = 10_000  # A matrix of all pairs then takes 0.8 GB in double precision.
+# Estimators have scikit-learn's names for these parameters, and the users' own for all others.
+_KEYWORDS = {"components": "n_components", "features": "max_features", "leaf": "min_samples_leaf"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class EstimatorStage(Stage):
-    """A stage that is fitted in each fold: a scikit-learn transformer or classifier.
+    """A stage that is fitted in each fold: a scikit-learn transformer or classifier."""
 
-    Attributes
-    ----------
-    estimator
-        Its class, as ``module:Class`` within `braincad.estimators`.
-    renamed
-        The estimator's name for each parameter that users spell otherwise.
-    fixed
-        Parameters of the estimator that differ from its defaults, unless a setting replaces them.
-    max_rows
-        The most training rows that it may be given, if it holds a matrix of all pairs.
-    tabu_parameters
-        If the grid is too large to try in full, the parameters that a tabu search walks over.
-    keeps_layout
-        Whether a row that is a stack of images is still one after this transformer.
-    """
+    estimator: Any  # Its class, as ``module:Class`` within `braincad.estimators`.
+    max_rows: float = math.inf  # The most training rows, if it holds a matrix of all pairs.
+    tabu_parameters: tuple[str, ...] = ()  # If the grid is too large, a tabu search walks these.
+    keeps_layout: bool = False  # Whether a stack of images is still one after this transformer.
+    random_state: Callable[[int], Any] = int  # What turns a seed into the estimator's.
+    exportable: bool = True  # Whether it has the `export` hook, so that a model file can hold it.
 
-    estimator: Any
-    renamed: Mapping[str, str] = field(default_factory=dict, hash=False)
-    fixed: Settings = field(default_factory=dict, hash=False)
-    max_rows: float = math.inf
-    tabu_parameters: tuple[str, ...] = ()
-    keeps_layout: bool = False
-
-    @property
-    def exportable(self) -> bool:
-        """Whether the estimator has the `export` hook, so that a model file can hold it."""
-        return True
-
-    def build(self, seed: int, layout: tuple[int, ...] | None) -> Any:
+    def build(self, seed: int, layout: Layout) -> Any:
         """Make an unfitted estimator. It is given the seed and the layout, if it takes them."""
-        estimator = pkgutil.resolve_name(f"braincad.estimators.{self.estimator}")(**self.fixed)
-        known, offered = estimator.get_params(), {"random_state": seed, "layout": layout}
+        estimator = pkgutil.resolve_name(f"braincad.estimators.{self.estimator}")()
+        offered = {"random_state": self.random_state(seed), "layout": layout}
+        known = estimator.get_params()
         return estimator.set_params(**{name: offered[name] for name in offered if name in known})
 
-    def translate(self, settings: Settings) -> dict[str, Any]:
-        """Turn settings as users spell them into parameters of the estimator."""
-        return {self.renamed.get(name, name): value for name, value in settings.items()}
+    def translate(self, settings: Settings, rows: np.ndarray) -> dict[str, Any]:
+        """Turn settings as users spell them into the estimator's parameters for these rows."""
+        return {_KEYWORDS.get(name, name): value for name, value in settings.items()}
 
-    def fit_parameters(self, estimator: Any, offered: Mapping[str, Any]) -> dict[str, Any]:
-        """Pick those of the `offered` arguments that the estimator's `fit` takes."""
-        from sklearn.utils.validation import has_fit_parameter
+    def fit_parameters(self, weights: np.ndarray, groups: np.ndarray) -> Mapping[str, Any]:
+        """List the arguments that the estimator's `fit` is given, if it names them."""
+        return {"sample_weight": weights, "target_weight": weights, "groups": groups}
 
-        return {name: offered[name] for name in offered if has_fit_parameter(estimator, name)}
+
+@dataclass(frozen=True, kw_only=True)
+class _KernelMachineStage(EstimatorStage):
+    """A stage whose gamma is relative to the rows' total variance, so one grid suits any scale."""
+
+    dtype: type  # The precision in which the machine computes.
+
+    def translate(self, settings: Settings, rows: np.ndarray) -> dict[str, Any]:
+        variance = float(np.square(rows, dtype=self.dtype).sum(axis=1).mean())  # Rows are centred.
+        return {**settings, "gamma": settings.get("gamma", 1.0) / (variance or 1.0)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,14 +69,14 @@ class UserStage(EstimatorStage):
                 f"{estimator!r} cannot be the {role}. Give the name of one, or a scikit-learn "
                 f"estimator with fit and {needed}."
             )
-        summary = " ".join(repr(estimator).split())
-        return cls(name=type(estimator).__name__, summary=summary, estimator=estimator)
+        return cls(
+            name=type(estimator).__name__,
+            summary=" ".join(repr(estimator).split()),
+            estimator=estimator,
+            exportable=hasattr(estimator, "export"),
+        )
 
-    @property
-    def exportable(self) -> bool:
-        return hasattr(self.estimator, "export")
-
-    def build(self, seed: int, layout: tuple[int, ...] | None) -> Any:
+    def build(self, seed: int, layout: Layout) -> Any:
         """Clone the estimator, and seed every part of it that the user has not."""
         from sklearn.base import clone
 
@@ -92,19 +85,9 @@ class UserStage(EstimatorStage):
         unseeded = [name for name in given if name.endswith("random_state") and given[name] is None]
         return estimator.set_params(**dict.fromkeys(unseeded, seed))
 
-    def fit_parameters(self, estimator: Any, offered: Mapping[str, Any]) -> dict[str, Any]:
-        """Pass on only the sample weights, and not to an estimator that weighs classes itself."""
-        if estimator.get_params().get("class_weight"):
-            return {}
-        return super().fit_parameters(estimator, {"sample_weight": offered["sample_weight"]})
-
-
-@dataclass(frozen=True, kw_only=True)
-class _GeneratorSeededStage(EstimatorStage):
-    """A stage that draws from NumPy's Generator, where a bare seed would mean a RandomState."""
-
-    def build(self, seed: int, layout: tuple[int, ...] | None) -> Any:
-        return super().build(seed, layout).set_params(random_state=np.random.default_rng(seed))
+    def fit_parameters(self, weights: np.ndarray, groups: np.ndarray) -> Mapping[str, Any]:
+        """Offer only the sample weights, and not to an estimator that weighs classes itself."""
+        return {} if self.estimator.get_params().get("class_weight") else {"sample_weight": weights}
 
 
 def _by_name(*stages: EstimatorStage) -> dict[str, EstimatorStage]:
@@ -156,9 +139,6 @@ def _machine_parameters(*nonlinear_kernels: str) -> dict[str, Parameter]:
     }
 
 
-_COMPONENTS = {"components": "n_components"}
-_MANIFOLD_NAMES = {**_COMPONENTS, "neighbours": "n_neighbours", "landmarks": "n_landmarks"}
-_SELECTOR_NAMES = {"features": "max_features", "p": "alpha", "pool": "n_candidates"}
 _SIGNIFICANCE = _p_value("a feature must differ between the classes at this p-value", 0.1)
 _WRAPPER_PARAMETERS = {
     "p": _SIGNIFICANCE,
@@ -172,7 +152,7 @@ _MULTILINEAR_PARAMETERS = {
 STANDARDISATION = EstimatorStage(
     name="standardise",
     summary="standardisation",
-    estimator="scaling:Standardiser",
+    estimator="linear:Standardiser",
     keeps_layout=True,
 )
 
@@ -182,10 +162,9 @@ REDUCERS = _by_name(
         summary="principal component analysis",
         paper="dwt-pca-classifiers",
         parameters={"components": _count("number kept", 20, 50, 100)},
-        estimator="pca:PCA",
-        renamed=_COMPONENTS,
+        estimator="linear:PCA",
     ),
-    EstimatorStage(name="none", summary="no reduction", estimator="scaling:Identity"),
+    EstimatorStage(name="none", summary="no reduction", estimator="linear:Identity"),
     EstimatorStage(
         name="fisher",
         summary="Fisher vectors of patches",
@@ -193,7 +172,7 @@ REDUCERS = _by_name(
             "words": _count("size of the dictionary", 32, limit=512),
             "window": _count("side of a patch, in cells", 3, limit=5),
         },
-        estimator="fisher:FisherEncoder",
+        estimator="comparators.projections:FisherEncoder",
     ),
     EstimatorStage(
         name="lda",
@@ -204,15 +183,13 @@ REDUCERS = _by_name(
             "components": _count("most discriminants; there is one fewer than classes", 100),
         },
         estimator="comparators.projections:LDA",
-        renamed={**_COMPONENTS, "principal": "n_principal"},
     ),
     EstimatorStage(
         name="pls",
         summary="partial least squares",
         paper="dr-kpls",
         parameters={"components": _components(2, 5, 10, 20)},
-        estimator="pls:PLS",
-        renamed=_COMPONENTS,
+        estimator="linear:PLS",
     ),
     EstimatorStage(
         name="ica",
@@ -220,7 +197,6 @@ REDUCERS = _by_name(
         paper="contour-ica-ksvm",
         parameters={"components": _components(10, 20, 50)},
         estimator="comparators.projections:ICA",
-        renamed=_COMPONENTS,
     ),
     EstimatorStage(
         name="lsa",
@@ -228,7 +204,6 @@ REDUCERS = _by_name(
         paper="stepwise-lda",
         parameters={"components": _components(10, 20, 50)},
         estimator="comparators.projections:LSA",
-        renamed=_COMPONENTS,
     ),
     EstimatorStage(
         name="kpca",
@@ -236,7 +211,6 @@ REDUCERS = _by_name(
         paper="dr-kpls",
         parameters={**_projection_parameters(1.0), "components": _components(10, 20, 50)},
         estimator="comparators.projections:KernelPCA",
-        renamed=_COMPONENTS,
         max_rows=_MAX_PAIRWISE_ROWS,
     ),
     EstimatorStage(
@@ -245,10 +219,9 @@ REDUCERS = _by_name(
         paper="dr-kpls",
         parameters={**_projection_parameters(1.0, 0.5), "components": _components(5, 20)},
         estimator="kernel_pls:KernelPLS",
-        renamed=_COMPONENTS,
         max_rows=_MAX_PAIRWISE_ROWS,
     ),
-    _GeneratorSeededStage(
+    EstimatorStage(
         name="drkpls",
         summary="kernel partial least squares on a downsized set of scans, tuned by tabu search",
         paper="dr-kpls",
@@ -267,9 +240,9 @@ REDUCERS = _by_name(
             ),
             "components": _components(5, 20),
         },
-        estimator="drkpls:DRKPLS",
-        renamed=_COMPONENTS,
+        estimator="kernel_pls:DRKPLS",
         tabu_parameters=("sigma", "tol"),
+        random_state=np.random.default_rng,
     ),
     EstimatorStage(
         name="isomap",
@@ -281,7 +254,6 @@ REDUCERS = _by_name(
             "components": _components(5, 10, 20),
         },
         estimator="comparators.manifolds:Isomap",
-        renamed=_MANIFOLD_NAMES,
         max_rows=_MAX_PAIRWISE_ROWS,
     ),
     EstimatorStage(
@@ -293,7 +265,6 @@ REDUCERS = _by_name(
             "components": _components(5, 10, 20),
         },
         estimator="comparators.manifolds:LocallyLinearEmbedding",
-        renamed=_MANIFOLD_NAMES,
         max_rows=_MAX_PAIRWISE_ROWS,
     ),
     EstimatorStage(
@@ -306,7 +277,6 @@ REDUCERS = _by_name(
             "components": _components(2, 5, 10),
         },
         estimator="comparators.manifolds:SemidefiniteEmbedding",
-        renamed=_MANIFOLD_NAMES,
     ),
     EstimatorStage(
         name="mpca",
@@ -314,7 +284,6 @@ REDUCERS = _by_name(
         paper="stepwise-lda",
         parameters=_MULTILINEAR_PARAMETERS,
         estimator="comparators.projections:MultilinearPCA",
-        renamed=_COMPONENTS,
     ),
     EstimatorStage(
         name="mlda",
@@ -322,7 +291,6 @@ REDUCERS = _by_name(
         paper="stepwise-lda",
         parameters=_MULTILINEAR_PARAMETERS,
         estimator="comparators.projections:MultilinearLDA",
-        renamed=_COMPONENTS,
     ),
     EstimatorStage(
         name="mdr",
@@ -332,7 +300,6 @@ REDUCERS = _by_name(
         paper="stepwise-lda",
         parameters={"components": _count("number of pairs", 5, 20, 50)},
         estimator="comparators.selectors:MDR",
-        renamed=_COMPONENTS,
     ),
     EstimatorStage(
         name="swlda",
@@ -343,9 +310,7 @@ REDUCERS = _by_name(
             "p_remove": _p_value("a feature leaves above this p-value", 0.20),
             "features": _count("most features kept", 5, 15, 40, 100, limit=2000),
         },
-        estimator="stepwise_lda:StepwiseLDA",
-        renamed=_SELECTOR_NAMES,
-        fixed={"allow_empty": False},
+        estimator="stepwise_lda:NonEmptyStepwiseLDA",
     ),
     EstimatorStage(
         name="ttest",
@@ -353,7 +318,6 @@ REDUCERS = _by_name(
         paper="pca-vs-svm",
         parameters={"p": _SIGNIFICANCE, "features": _count("most features kept", 20, 100, 500)},
         estimator="comparators.selectors:AnovaSelector",
-        renamed=_SELECTOR_NAMES,
     ),
     EstimatorStage(
         name="forward",
@@ -361,7 +325,6 @@ REDUCERS = _by_name(
         paper="pca-vs-svm",
         parameters=_WRAPPER_PARAMETERS,
         estimator="comparators.selectors:ForwardSelector",
-        renamed=_SELECTOR_NAMES,
     ),
     EstimatorStage(
         name="rfe",
@@ -369,29 +332,26 @@ REDUCERS = _by_name(
         paper="pca-vs-svm",
         parameters=_WRAPPER_PARAMETERS,
         estimator="comparators.selectors:RecursiveEliminator",
-        renamed=_SELECTOR_NAMES,
     ),
 )
 
 CLASSIFIERS = _by_name(
-    EstimatorStage(
+    _KernelMachineStage(
         name="svm",
         summary="support vector machine, one class against all",
         paper="pca-vs-svm",
         parameters=_machine_parameters("quadratic", "polynomial", "rbf"),
         estimator="svm:SVM",
-        renamed={"gamma": "relative_gamma"},
-        fixed={"relative_gamma": 1.0},
-        max_rows=2 * _MAX_PAIRWISE_ROWS,  # Its matrix is in single precision, and is not copied.
+        dtype=np.float32,
+        max_rows=2 * _MAX_PAIRWISE_ROWS,  # Its matrix is half the size, and is not copied.
     ),
-    EstimatorStage(
+    _KernelMachineStage(
         name="lssvm",
         summary="least-squares support vector machine",
         paper="dwt-pca-classifiers",
         parameters=_machine_parameters("polynomial", "rbf"),
-        estimator="lssvm:LSSVM",
-        renamed={"gamma": "relative_gamma"},
-        fixed={"relative_gamma": 1.0},
+        estimator="svm:LSSVM",
+        dtype=np.float64,
         max_rows=_MAX_PAIRWISE_ROWS,
     ),
     EstimatorStage(
@@ -403,7 +363,6 @@ CLASSIFIERS = _by_name(
             "leaf": _count("fewest scans in a leaf", 2),
         },
         estimator="c45:C45",
-        renamed={"leaf": "min_samples_leaf"},
     ),
     EstimatorStage(
         name="knn",
@@ -411,7 +370,6 @@ CLASSIFIERS = _by_name(
         paper="dwt-pca-classifiers",
         parameters={"k": _count("neighbours that vote", 31, 15, 5, 1)},
         estimator="comparators.classifiers:WeightedNeighbours",
-        renamed={"k": "n_neighbours"},
     ),
     EstimatorStage(
         name="rf",
@@ -422,8 +380,7 @@ CLASSIFIERS = _by_name(
             "depth": Parameter("greatest depth, or 0 for no limit", (0,), limits=(0, math.inf)),
             "leaf": _count("fewest scans in a leaf", 1),
         },
-        estimator="comparators.forest:RandomForest",
-        renamed={"trees": "n_estimators", "depth": "max_depth", "leaf": "min_samples_leaf"},
+        estimator="comparators.classifiers:RandomForest",
     ),
     EstimatorStage(
         name="nb",
@@ -431,7 +388,6 @@ CLASSIFIERS = _by_name(
         paper="pca-vs-svm",
         parameters={"smoothing": Parameter("share of the largest variance added to each", (1e-4,))},
         estimator="comparators.classifiers:GaussianNaiveBayes",
-        renamed={"smoothing": "var_smoothing"},
     ),
     EstimatorStage(
         name="gepsvm",

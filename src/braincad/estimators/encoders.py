@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from braincad.estimators.predictors import Predictor
+from braincad.estimators.predictors import Predictor, in_blocks
 from braincad.preprocessing.filters import block_means
 
 _BATCH_ROWS = 16  # The descriptors of this many rows stay in the processor's cache.
@@ -116,8 +116,7 @@ class Encoder(Predictor):
     channels: np.ndarray  # The maps that it reads.
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        batches = (rows[at : at + _BATCH_ROWS] for at in range(0, len(rows), _BATCH_ROWS))
-        return np.concatenate([self.encode(self.maps(batch)) for batch in batches])
+        return in_blocks(lambda batch: self.encode(self.maps(batch)), rows, _BATCH_ROWS)
 
     def maps(self, rows: np.ndarray) -> np.ndarray:
         """Select the maps that it reads, shaped (rows, channels, side, side)."""

@@ -4,7 +4,7 @@ This is what a model file holds, so predicting needs neither scikit-learn nor a 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -23,6 +23,14 @@ class Predictor(ABC):
 
     @abstractmethod
     def __call__(self, rows: np.ndarray) -> np.ndarray: ...
+
+
+def in_blocks(
+    function: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, size: int
+) -> np.ndarray:
+    """Apply `function` to `size` rows at a time, which bounds its memory, and join the results."""
+    size = max(1, size)
+    return np.concatenate([function(rows[at : at + size]) for at in range(0, len(rows), size)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,12 +181,9 @@ class KernelExpansion(Predictor):
     offset: np.ndarray  # (outputs,)
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        block = max(1, _MAX_PAIRS // max(1, len(self.basis)))
-        parts = [
-            self.kernel(rows[start : start + block], self.basis) @ self.weights
-            for start in range(0, len(rows), block)
-        ]
-        return np.concatenate(parts) + self.offset
+        size = _MAX_PAIRS // max(1, len(self.basis))
+        sums = in_blocks(lambda block: self.kernel(block, self.basis) @ self.weights, rows, size)
+        return sums + self.offset
 
     def leading(self, count: int) -> "KernelExpansion":
         """Keep the first `count` outputs."""
@@ -244,22 +249,17 @@ class Forest(Predictor):
         if self.features.max() >= rows.shape[1]:
             raise ValueError("a tree asks for a feature that the rows lack")
         rows = np.asarray(rows, dtype=np.float32)  # Trees are grown at this precision.
-        block = max(1, 2**16 // len(self.roots))
-        parts = [
-            self.shares[self._leaves(rows[start : start + block])].mean(axis=0)
-            for start in range(0, len(rows), block)
-        ]
-        return np.concatenate(parts)
+        return in_blocks(self._descend, rows, 2**16 // len(self.roots))
 
-    def _leaves(self, rows: np.ndarray) -> np.ndarray:
-        """Find each row's leaf in each tree, a level at a time. The result is (trees, rows)."""
+    def _descend(self, rows: np.ndarray) -> np.ndarray:
+        """Take all rows down all trees, a level at a time, and average their leaves' shares."""
         nodes = np.repeat(self.roots, len(rows))
         moving = np.arange(len(nodes))
         while len(moving := moving[self.children[nodes[moving], 0] != LEAF]):
             at = nodes[moving]
             above = rows[moving % len(rows), self.features[at]] > self.thresholds[at]
             nodes[moving] = self.children[at, above.view(np.uint8)]
-        return nodes.reshape(len(self.roots), len(rows))
+        return self.shares[nodes.reshape(len(self.roots), len(rows))].mean(axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -271,13 +271,11 @@ class NearestNeighbours(Predictor):
     count: int
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        block = max(1, _MAX_PAIRS // len(self.basis))
-        parts = []
-        for start in range(0, len(rows), block):
-            distances = squared_distances(rows[start : start + block], self.basis)
-            nearest = np.argpartition(distances, self.count - 1, axis=1)[:, : self.count]
-            parts.append(self.votes[nearest].sum(axis=1))
-        votes = np.concatenate(parts)
+        return in_blocks(self._vote, rows, _MAX_PAIRS // len(self.basis))
+
+    def _vote(self, rows: np.ndarray) -> np.ndarray:
+        order = np.argpartition(squared_distances(rows, self.basis), self.count - 1)
+        votes = self.votes[order[:, : self.count]].sum(axis=1)
         return votes / votes.sum(axis=1, keepdims=True)
 
 
@@ -290,14 +288,13 @@ class _LocalInterpolation(Predictor):
     neighbours: int
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        parts = []
-        for start in range(0, len(rows), 256):
-            block = rows[start : start + 256]
-            order = np.argpartition(squared_distances(block, self.points), self.neighbours - 1)
-            nearest = order[:, : self.neighbours]
-            offsets = self.points[nearest] - block[:, np.newaxis].astype(float)
-            parts.append(self._combine(offsets, self.values[nearest]))
-        return np.concatenate(parts)
+        return in_blocks(self._place, rows, 256)
+
+    def _place(self, rows: np.ndarray) -> np.ndarray:
+        order = np.argpartition(squared_distances(rows, self.points), self.neighbours - 1)
+        nearest = order[:, : self.neighbours]
+        offsets = self.points[nearest] - rows[:, np.newaxis].astype(float)
+        return self._combine(offsets, self.values[nearest])
 
     @abstractmethod
     def _combine(self, offsets: np.ndarray, values: np.ndarray) -> np.ndarray:

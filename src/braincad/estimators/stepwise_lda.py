@@ -7,6 +7,7 @@ kept up to date for all features, at the cost of one pass over the rows for each
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, Literal, NamedTuple, Self
 
@@ -18,7 +19,7 @@ from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted
 
 from braincad.errors import InputError
-from braincad.estimators.base import ExportableEstimator, NestedGridMixin, validate_labelled
+from braincad.estimators.base import Estimator
 from braincad.estimators.comparators.selectors import significant_features
 from braincad.estimators.predictors import Selection
 
@@ -36,7 +37,8 @@ class Step(NamedTuple):
     p: float
 
 
-class StepwiseLDA(NestedGridMixin, SelectorMixin, ExportableEstimator):
+@dataclass(eq=False, repr=False)
+class StepwiseLDA(SelectorMixin, Estimator):
     """Select features by forward entry and backward removal, on the partial F of Wilks' lambda.
 
     For two classes that is the F test of stepwise regression on the label. The p-values rank the
@@ -51,8 +53,6 @@ class StepwiseLDA(NestedGridMixin, SelectorMixin, ExportableEstimator):
         The best feature enters while its p-value is below this.
     p_remove : float, default 0.20
         The worst feature leaves while its p-value is above this. It must be at least `p_enter`.
-    allow_empty : bool, default True
-        If False and no feature enters, the one with the best one-way ANOVA is kept all the same.
 
     Attributes
     ----------
@@ -65,20 +65,12 @@ class StepwiseLDA(NestedGridMixin, SelectorMixin, ExportableEstimator):
         The ``steps`` as plain dicts, for a report.
     """
 
-    _size_parameter = "max_features"
+    max_features: int = 100
+    _: KW_ONLY
+    p_enter: float = 0.15
+    p_remove: float = 0.20
 
-    def __init__(
-        self,
-        max_features: int = 100,
-        *,
-        p_enter: float = 0.15,
-        p_remove: float = 0.20,
-        allow_empty: bool = True,
-    ) -> None:
-        self.max_features = max_features
-        self.p_enter = p_enter
-        self.p_remove = p_remove
-        self.allow_empty = allow_empty
+    _nested_parameter = "max_features"
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Select the features.
@@ -108,13 +100,10 @@ class StepwiseLDA(NestedGridMixin, SelectorMixin, ExportableEstimator):
                 f"swlda's p_remove ({self.p_remove}) is below its p_enter ({self.p_enter}), so a "
                 "feature could leave as soon as it enters. Raise p_remove."
             )
-        rows, labels, _ = validate_labelled(self, X, y)
+        rows, labels, _ = self._validate_labelled(X, y)
         if len(self.classes_) < 2:
             raise ValueError("y has only one class, and StepwiseLDA needs at least two.")
         self.steps_ = list(_stepwise(rows, labels, self.p_enter, self.p_remove, self.max_features))
-        self._fallback: list[int] = []
-        if not self.steps_ and not self.allow_empty:
-            self._fallback = significant_features(rows, labels)[:1].tolist()
         self._truncate(self.max_features)
         return self
 
@@ -130,7 +119,7 @@ class StepwiseLDA(NestedGridMixin, SelectorMixin, ExportableEstimator):
             else:
                 break
             steps.append(step)
-        self.steps_, self.selected_ = steps, np.array(chosen or self._fallback, dtype=int)
+        self.steps_, self.selected_ = steps, np.array(chosen, dtype=int)
         self.details_: dict[str, Any] = {"steps": [step._asdict() for step in steps]}
         self.predictor_ = Selection(self.selected_)
 
@@ -143,6 +132,18 @@ class StepwiseLDA(NestedGridMixin, SelectorMixin, ExportableEstimator):
         tags.target_tags.required = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+class NonEmptyStepwiseLDA(StepwiseLDA):
+    """If no feature enters, this exports the most significant one, as a classifier needs some."""
+
+    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
+        if not super().fit(X, y).steps_:
+            self._best = significant_features(np.asarray(X), np.asarray(y))[:1]
+        return self
+
+    def export(self) -> Selection:
+        return self.predictor_ if self.steps_ else Selection(self._best)
 
 
 def _stepwise(

@@ -1,17 +1,22 @@
-"""The support vector machine, solved along a path of C by sequential minimal optimisation.
+"""The support vector machine and its least-squares form, each solved along a path of C."""
 
-Pairs are chosen by the second-order rule of Fan, Chen and Lin (JMLR 6, 2005), as in LIBSVM. This
-solver is several times faster on a search: it reads one kernel matrix in place for every class
-and C, starts each C from the last solution, and has loops that vectorise.
-"""
-
+import copy
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.linalg import cho_factor, cho_solve
+from sklearn.base import clone
 
-from braincad.estimators.kernel_machine import KernelMachine, Solutions
-from braincad.runtime.compiled import kernel
+from braincad.estimators.base import Classifier, FitCache, Grid
+from braincad.estimators.predictors import Kernel, KernelExpansion
+from braincad.runtime import compiled
+
+# For each C in turn: the coefficients, shaped (rows, classes), and the biases, shaped (classes,).
+Solutions = Iterator[tuple[np.ndarray, np.ndarray]]
 
 _TOLERANCE = 1e-3  # The largest violation of the optimality conditions that is accepted.
 # A large C on overlapping classes converges slowly, down to the noise of a float32 kernel. So the
@@ -20,8 +25,128 @@ _PATIENCE, _DOUBLINGS = 200_000, 7
 _BARRED = np.float32(-1e30)
 
 
-class SVM(KernelMachine):
-    """A support vector machine for each class against the others, in single precision.
+@dataclass(eq=False, repr=False)
+class _KernelMachine(Classifier):
+    """A classifier that sets each class against the others, by a weighted sum of kernels.
+
+    A subclass's `_solve(gram, labels, weights, costs)` gives the solutions for ascending costs.
+    """
+
+    C: float = 10.0
+    _: KW_ONLY
+    kernel: str = "rbf"
+    gamma: float | None = None
+    degree: int = 3
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """Give scores shaped (rows, classes), or (rows,) for the second of two classes."""
+        scores = self._apply(X)
+        return (scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores
+
+    def fit_grid(
+        self, grid: Grid, X: ArrayLike, y: ArrayLike, cache: FitCache, **fit_params: Any
+    ) -> list[Self]:
+        """Fit a clone for each dict of parameters, with one kernel matrix for every `C`."""
+        template = clone(self)
+        rows, labels, weights = template._validate_labelled(X, y, **fit_params)
+        models = [copy.copy(template).set_params(**parameters) for parameters in grid]
+        self._fit_together(models, rows, labels, weights)
+        return models
+
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> KernelExpansion:
+        self._fit_together([self], rows.copy(), labels, weights)
+        return self.predictor_
+
+    def _fit_together(
+        self, models: Sequence[Self], rows: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    ) -> None:
+        """Set the predictor of each model. Distances are computed once, and so is each kernel."""
+        if not labels.any():
+            name = type(self).__name__
+            raise ValueError(f"{name} needs at least two classes, and was given one class")
+        kernels = [model._make_kernel(rows, weights) for model in models]
+        pairwise = {}
+        for kernel in dict.fromkeys(kernels):
+            if kernel.name not in pairwise:
+                pairwise[kernel.name] = kernel.pairwise(rows, rows)
+            members = [model for model, own in zip(models, kernels, strict=True) if own == kernel]
+            costs = sorted({model.C for model in members})
+            path = self._solve(kernel.from_pairwise(pairwise[kernel.name]), labels, weights, costs)
+            solutions = dict(zip(costs, path, strict=True))
+            for model in members:
+                coefficients, biases = solutions[model.C]
+                coefficients = coefficients.astype(rows.dtype)
+                model.predictor_ = KernelExpansion(kernel, rows, coefficients, biases)
+
+    def _make_kernel(self, rows: np.ndarray, weights: np.ndarray) -> Kernel:
+        """Check the parameters, and scale the kernel to the rows unless `gamma` is given."""
+        gamma = self.gamma
+        if not self.C > 0 or not (gamma is None or gamma > 0):
+            raise ValueError(f"C and gamma must be positive, not {self.C} and {gamma}")
+        if gamma is None:
+            centred = rows - np.average(rows, axis=0, weights=weights)
+            gamma = 1 / (np.average(np.square(centred).sum(axis=1), weights=weights) or 1.0)
+        if self.kernel == "quadratic":
+            return Kernel("polynomial", gamma, 2)
+        return Kernel(self.kernel, gamma, self.degree)
+
+
+class LSSVM(_KernelMachine):
+    """A kernel classifier with a bias, fitted by one linear system for all classes.
+
+    Each class is regressed against all the others, on targets of +1 and -1. The fit holds a
+    rows-by-rows matrix in double precision.
+
+    Parameters
+    ----------
+    C : float, default 10.0
+        The cost of a training error. Larger values fit the training rows more closely.
+    kernel : {"rbf", "polynomial", "quadratic", "linear"}, default "rbf"
+        These are exp(-gamma |x - y|^2), (1 + gamma x.y)^degree, the same with a degree of 2, and
+        gamma x.y.
+    gamma : float, optional
+        The scale of the kernel's argument. Larger values give a more local fit. By default it is
+        one over the total variance of the rows.
+    degree : int, default 3
+        The degree of the polynomial kernel.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (classes,)
+        The classes, sorted.
+
+    References
+    ----------
+    Suykens and Vandewalle (1999), "Least squares support vector machine classifiers",
+    doi:10.1023/A:1018628609742.
+    """
+
+    _dtype = np.float64
+
+    def _solve(
+        self, gram: np.ndarray, labels: np.ndarray, weights: np.ndarray, costs: Sequence[float]
+    ) -> Solutions:
+        """Solve (K + diag(1 / (C weights))) a + b = targets with sum(a) = 0, for a and b."""
+        targets = 2 * np.eye(labels.max() + 1)[labels] - 1
+        roots = np.sqrt(weights)[:, np.newaxis]
+        right_sides = roots * np.c_[np.ones(len(targets)), targets]
+        for cost in costs:
+            system = gram * roots
+            system *= roots.T
+            system.flat[:: len(system) + 1] += 1 / cost
+            factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
+            solved = roots * cho_solve(factor, right_sides, check_finite=False)
+            ones, rest = solved[:, :1], solved[:, 1:]
+            biases = rest.sum(axis=0) / ones.sum()
+            yield rest - ones * biases, biases
+
+
+class SVM(_KernelMachine):
+    """A support vector machine in single precision, by sequential minimal optimisation.
+
+    Pairs are chosen by the second-order rule of Fan, Chen and Lin (JMLR 6, 2005), as in LIBSVM.
+    This solver is several times faster on a search: it reads one kernel matrix in place for every
+    class and C, starts each C from the last solution, and has loops that vectorise.
 
     `C` is divided by the mean of the kernel's diagonal. A polynomial kernel's values run into the
     hundreds, which would otherwise make every `C` a hard margin.
@@ -33,38 +158,32 @@ class SVM(KernelMachine):
         self, gram: np.ndarray, labels: np.ndarray, weights: np.ndarray, costs: Sequence[float]
     ) -> Solutions:
         scale = float(gram.diagonal().mean()) or 1.0
-        return _svm_path(gram, labels, weights, [cost / scale for cost in costs])
+        classes = int(labels.max()) + 1
+        # With two classes, one machine is the mirror image of the other.
+        signs = np.where(labels == np.arange(int(classes == 2), classes)[:, np.newaxis], 1.0, -1.0)
+        coefficients, biases = np.zeros_like(signs), np.zeros(len(signs))
+        diagonal = gram.diagonal().copy()
+        for cost in (each / scale for each in costs):
+            # Rounding builds up in single precision, so each C starts from fresh residuals.
+            residuals = signs.astype(np.float32)
+            if coefficients.any():
+                residuals -= np.array([gram @ each for each in coefficients.astype(np.float32)])
+            for index, bounds in enumerate(signs * weights * cost):
+                lower, upper = np.minimum(bounds, 0), np.maximum(bounds, 0)
+                scratch = np.empty((3, len(labels)), np.float32)
+                biases[index], converged = _smo(
+                    gram, diagonal, lower, upper, coefficients[index], residuals[index], scratch
+                )
+                if not converged:
+                    message = f"The SVM stopped before converging, at C={cost:g}."
+                    warnings.warn(message, stacklevel=2)
+            if classes == 2:
+                yield coefficients.T * [-1, 1], biases * [-1, 1]
+            else:
+                yield coefficients.T.copy(), biases.copy()
 
 
-def _svm_path(
-    gram: np.ndarray, labels: np.ndarray, weights: np.ndarray, costs: Sequence[float]
-) -> Solutions:
-    """Solve for each C in ascending order, starting from the solution before."""
-    classes = int(labels.max()) + 1
-    # With two classes, one machine is the mirror image of the other.
-    signs = np.where(labels == np.arange(int(classes == 2), classes)[:, np.newaxis], 1.0, -1.0)
-    coefficients, biases = np.zeros_like(signs), np.zeros(len(signs))
-    diagonal = gram.diagonal().copy()
-    for cost in costs:
-        # Rounding builds up in single precision, so each C starts from fresh residuals.
-        residuals = signs.astype(np.float32)
-        if coefficients.any():
-            residuals -= np.array([gram @ each for each in coefficients.astype(np.float32)])
-        for index, bounds in enumerate(signs * weights * cost):
-            lower, upper = np.minimum(bounds, 0), np.maximum(bounds, 0)
-            scratch = np.empty((3, len(labels)), np.float32)
-            biases[index], converged = _smo(
-                gram, diagonal, lower, upper, coefficients[index], residuals[index], scratch
-            )
-            if not converged:
-                warnings.warn(f"The SVM stopped before converging, at C={cost:g}.", stacklevel=2)
-        if classes == 2:
-            yield coefficients.T * [-1, 1], biases * [-1, 1]
-        else:
-            yield coefficients.T.copy(), biases.copy()
-
-
-@kernel
+@compiled.kernel
 def _smo(
     gram: np.ndarray,
     diagonal: np.ndarray,
@@ -116,7 +235,7 @@ def _smo(
     return (highest + lowest) / 2, False
 
 
-@kernel
+@compiled.kernel
 def _argmax(values: np.ndarray) -> int:
     """Find the maximum in two passes over the floats' bits, which unlike np.argmax vectorise."""
     bits = values.view(np.int32)

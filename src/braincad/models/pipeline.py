@@ -7,17 +7,17 @@ import numpy as np
 import psutil
 
 from braincad.errors import InputError
-from braincad.estimators.catalogue import CLASSIFIERS, REDUCERS, STANDARDISATION, EstimatorStage
+from braincad.estimators.catalogue import (
+    CLASSIFIERS,
+    REDUCERS,
+    STANDARDISATION,
+    EstimatorStage,
+    Layout,
+)
 from braincad.estimators.predictors import Chain, KernelExpansion, Predictor, Selection
 from braincad.features.extractor import Extractor
 from braincad.models.method import INNER_FOLDS, FittedPipeline, Method, TrainingSet
-from braincad.models.tuning import (
-    Layout,
-    StageInput,
-    estimator_predictor,
-    transformer_predictor,
-    tune,
-)
+from braincad.models.tuning import StageInput, as_predictor, tune
 from braincad.stages import parse_stage
 from braincad.stats.diagnostics import Details, Diagnostics
 
@@ -26,29 +26,12 @@ _BYTES_PER_FEATURE = 12  # The table, an inner fold of it and a reducer's work, 
 
 @dataclass(frozen=True)
 class Pipeline(Method):
-    """A method such as ``dwt+pca+svm``, whose stages are fitted and tuned inside each fold.
-
-    Attributes
-    ----------
-    name
-        What results and model files call it.
-    extractor
-        What turns each scan into rows of features.
-    transformers
-        The stages that the rows pass through in turn: standardisation, and last the reducer.
-    estimator
-        The stage that scores the reduced rows.
-    """
+    """A method such as ``dwt+pca+svm``, whose stages are fitted and tuned inside each fold."""
 
     name: str
     extractor: Extractor
-    transformers: tuple[EstimatorStage, ...]
+    transformers: tuple[EstimatorStage, ...]  # Standardisation comes first, and the reducer last.
     estimator: EstimatorStage
-
-    @property
-    def reducer(self) -> EstimatorStage:
-        """The last transformer, whose settings are tuned together with the estimator's."""
-        return self.transformers[-1]
 
     @property
     def portable(self) -> bool:
@@ -99,11 +82,6 @@ def parse_classifier(spec: str) -> EstimatorStage:
     return parse_stage(spec, CLASSIFIERS, "classifier")
 
 
-def describe_classifier(spec: str) -> str:
-    """Describe a classifier and its settings, for the methods paragraph."""
-    return parse_classifier(spec).describe()
-
-
 def fit_classifier(spec: str, training: TrainingSet) -> tuple[Predictor, Predictor]:
     """Standardise the features, and fit a classifier to them. Return its scorer and calibration."""
     transformers = STANDARDISATION, REDUCERS["none"]
@@ -121,23 +99,23 @@ def _fit_stages(
 
     The diagnostics include the ``details_`` of any fitted transformer that has them.
     """
-    tuning = tune(transformers, estimator, training, layout)
-    settings = [*(stage.grid[0] for stage in transformers[:-1]), tuning.reducer]
+    best, calibration, trials = tune(transformers, estimator, training, layout)
+    settings = [*(stage.grid[0] for stage in transformers[:-1]), best.reducer]
     data, steps, details = StageInput.of(training, layout), [], Details()
     for stage, own in zip(transformers, settings, strict=True):
         fitted = data.fit(stage, own)
-        step = transformer_predictor(fitted)
+        step = as_predictor(fitted)
         details.update(getattr(fitted, "details_", Details()))
         if data.layout and isinstance(step, Selection):
             details.update({"layout": data.layout, "selected": step.columns.tolist()})
         steps.append(step)
         data = data.after(stage, step(data.rows))
 
-    last = estimator_predictor(data.fit(estimator, tuning.estimator), training.label_task.n_outputs)
+    last = as_predictor(data.fit(estimator, best.classifier), training.label_task.n_outputs)
     steps.append(last.pruned() if isinstance(last, KernelExpansion) else last)
     chosen = {
         f"{stage.name}:{name}": value
-        for stage, own in ((transformers[-1], tuning.reducer), (estimator, tuning.estimator))
+        for stage, own in ((transformers[-1], best.reducer), (estimator, best.classifier))
         for name, value in own.items()
     }
-    return Chain(tuple(steps)), tuning.calibration, Diagnostics(chosen, tuning.trials, details)
+    return Chain(tuple(steps)), calibration, Diagnostics(chosen, trials, details)

@@ -1,32 +1,31 @@
 """Fit a pipeline's stages, and choose their settings on inner folds of the training patients."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from braincad.estimators.catalogue import EstimatorStage
+from braincad.estimators.catalogue import EstimatorStage, Layout
 from braincad.estimators.predictors import Predictor, apply_each
 from braincad.features.table import FeatureTable
 from braincad.models.method import INNER_FOLDS, TrainingSet
-from braincad.models.tabu import search_grid, trial_cost
 from braincad.runtime.workers import map_threads
 from braincad.stages import Settings
 from braincad.stats.diagnostics import Trial
 from braincad.stats.splits import inner_splits
 
-Layout = tuple[int, ...] | None  # (images, rows, columns), while a row is a stack of images.
+_TABU_TENURE = 3  # Going back to a value just left is tabu for this many moves.
+_TABU_PATIENCE = 4  # The search ends after this many moves without a new best,
+_TABU_BUDGET = 24  # or when it has scored this many points.
+
+_Point = tuple[int, ...]  # An index along each axis of a lattice.
 
 
 @dataclass(frozen=True, eq=False)
 class StageInput:
-    """The training rows as they reach one stage, with all else that its `fit` may ask for.
-
-    An estimator's `fit` gets those that it names: the weights as ``sample_weight`` or
-    ``target_weight``, the ``groups``, and during tuning the ``cache`` that its settings share.
-    """
+    """The training rows as they reach one stage, with all else that its `fit` may ask for."""
 
     rows: np.ndarray
     targets: np.ndarray
@@ -34,7 +33,7 @@ class StageInput:
     groups: np.ndarray
     seed: int
     layout: Layout
-    cache: dict[Any, Any] = field(default_factory=dict)
+    cache: dict[Any, Any] = field(default_factory=dict)  # The work that settings share.
 
     @classmethod
     def of(cls, training: TrainingSet, layout: Layout) -> Self:
@@ -53,46 +52,37 @@ class StageInput:
 
     def fit(self, stage: EstimatorStage, settings: Settings) -> Any:
         """Fit the stage's estimator with one of its settings."""
-        estimator = stage.build(self.seed, self.layout).set_params(**stage.translate(settings))
-        estimator.fit(self.rows, self.targets, **stage.fit_parameters(estimator, self._offered()))
+        estimator = stage.build(self.seed, self.layout)
+        estimator.set_params(**stage.translate(settings, self.rows))
+        estimator.fit(self.rows, self.targets, **self._fit_parameters(stage, estimator))
         return estimator
 
     def fit_grid(self, stage: EstimatorStage, grid: Sequence[Settings]) -> list[Any]:
         """Fit an estimator for each of the settings. They may share work, even between calls."""
-        from sklearn.base import clone
-
         estimator = stage.build(self.seed, self.layout)
-        arguments = stage.fit_parameters(estimator, {**self._offered(), "cache": self.cache})
-        translated = [stage.translate(settings) for settings in grid]
-        if hasattr(estimator, "fit_grid"):
-            return estimator.fit_grid(translated, self.rows, self.targets, **arguments)
-        models = [clone(estimator).set_params(**parameters) for parameters in translated]
-        for model in models:
-            model.fit(self.rows, self.targets, **arguments)
-        return models
+        if not hasattr(estimator, "fit_grid"):
+            return [self.fit(stage, settings) for settings in grid]
+        translated = [stage.translate(settings, self.rows) for settings in grid]
+        arguments = self._fit_parameters(stage, estimator)
+        return estimator.fit_grid(translated, self.rows, self.targets, self.cache, **arguments)
 
-    def _offered(self) -> Mapping[str, Any]:
-        return {"sample_weight": self.weights, "target_weight": self.weights, "groups": self.groups}
+    def _fit_parameters(self, stage: EstimatorStage, estimator: Any) -> dict[str, Any]:
+        from sklearn.utils.validation import has_fit_parameter
 
-
-@dataclass(frozen=True, eq=False)
-class _LiveTransformer(Predictor):
-    """A fitted transformer without the `export` hook. No model file can hold it."""
-
-    estimator: Any
-
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(self.estimator.transform(rows))
+        offered = stage.fit_parameters(self.weights, self.groups)
+        return {name: offered[name] for name in offered if has_fit_parameter(estimator, name)}
 
 
 @dataclass(frozen=True, eq=False)
-class _LiveClassifier(Predictor):
-    """A fitted classifier without the `export` hook, which gives the finest scores that it has."""
+class _LiveEstimator(Predictor):
+    """A user's fitted estimator without the `export` hook. No model file can hold it."""
 
     estimator: Any
-    n_outputs: int
+    n_outputs: int | None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
+        if self.n_outputs is None:
+            return np.asarray(self.estimator.transform(rows))
         if hasattr(self.estimator, "decision_function"):
             scores = self.estimator.decision_function(rows)
             return np.c_[-scores, scores] if scores.ndim == 1 else scores
@@ -101,24 +91,9 @@ class _LiveClassifier(Predictor):
         return np.eye(self.n_outputs)[self.estimator.predict(rows)]
 
 
-def transformer_predictor(fitted: Any) -> Predictor:
-    """Return a fitted transformer's map from rows to new rows."""
-    return fitted.export() if hasattr(fitted, "export") else _LiveTransformer(fitted)
-
-
-def estimator_predictor(fitted: Any, n_outputs: int) -> Predictor:
-    """Return a fitted final estimator's map from rows to raw scores."""
-    return fitted.export() if hasattr(fitted, "export") else _LiveClassifier(fitted, n_outputs)
-
-
-@dataclass(frozen=True)
-class Tuning:
-    """The best settings, the calibration of their held-out scores, and the trials in order."""
-
-    reducer: Settings
-    estimator: Settings
-    calibration: Predictor
-    trials: tuple[Trial, ...] = ()
+def as_predictor(fitted: Any, n_outputs: int | None = None) -> Predictor:
+    """Give a fitted transformer's map to new rows or, with `n_outputs`, a classifier's scores."""
+    return fitted.export() if hasattr(fitted, "export") else _LiveEstimator(fitted, n_outputs)
 
 
 def tune(
@@ -126,30 +101,37 @@ def tune(
     estimator: EstimatorStage,
     training: TrainingSet,
     layout: Layout,
-) -> Tuning:
+) -> tuple[Trial, Predictor, tuple[Trial, ...]]:
     """Choose the settings of the last transformer, which is the reducer, and of the estimator.
 
-    The least loss wins, and of equal losses the reducer with the least ``share_kept_`` of the rows.
-    Any earlier transformers are fitted in each inner fold too, with their first settings.
+    Any earlier transformers are fitted in each inner fold too, with their first settings. Return
+    the best trial, the calibration of its held-out scores, and all the trials in their order.
     """
     reducer, task = transformers[-1], training.label_task
     folds = _InnerFolds(transformers, estimator, training, layout)
     if not folds.splits:
-        return Tuning(reducer.grid[0], estimator.grid[0], task.default_calibration())
+        untried = Trial(reducer.grid[0], estimator.grid[0], error=np.nan, size=np.nan)
+        return untried, task.default_calibration(), ()
 
     grid = reducer.grid
-    searched: tuple[Trial, ...] = ()
+    searched: list[Trial] = []
     if reducer.tabu_parameters:
         # There are too many settings to cross with all of the estimator's, so it keeps to one.
-        middle = estimator.grid[len(estimator.grid) // 2]
-        try_settings = partial(folds.trials, estimator_grid=[middle])
-        best, searched = search_grid(grid, reducer.tabu_parameters, try_settings, training.seed)
+        middle = [estimator.grid[len(estimator.grid) // 2]]
+        best, searched = tabu_search(
+            grid, reducer.tabu_parameters, lambda some: folds.score(some, middle)[0], training.seed
+        )
         grid = [best.reducer]
-    results = folds.score(grid, estimator.grid)
-    best, scores = min(results, key=lambda result: trial_cost(result[0]))
-    calibration = task.calibrate(folds.tested.targets, scores, folds.tested.groups)
-    trials = searched or tuple(trial for trial, _ in results)
-    return Tuning(best.reducer, best.classifier, calibration, trials)
+    trials, scores = folds.score(grid, estimator.grid)
+    best = min(trials, key=_cost)
+    tested = folds.tested
+    calibration = task.calibrate(tested.targets, scores[trials.index(best)], tested.groups)
+    return best, calibration, tuple(searched or trials)
+
+
+def _cost(trial: Trial) -> tuple[float, float]:
+    """Rank trials by their error, and then by the share of the rows that their reducer keeps."""
+    return trial.error, trial.size
 
 
 class _InnerFolds:
@@ -174,25 +156,21 @@ class _InnerFolds:
         """The held-out scans of all the folds, in the order of their scores."""
         return self.training.take(np.concatenate([split.test for split in self.splits]))
 
-    def trials(self, grid: Sequence[Settings], estimator_grid: Sequence[Settings]) -> list[Trial]:
-        """Give the trials of `score` alone."""
-        return [trial for trial, _ in self.score(grid, estimator_grid)]
-
     def score(
         self, grid: Sequence[Settings], estimator_grid: Sequence[Settings]
-    ) -> list[tuple[Trial, np.ndarray]]:
+    ) -> tuple[list[Trial], list[np.ndarray]]:
         """For each setting of the reducer, give its best trial and that trial's held-out scores."""
         work = partial(self._score_fold, grid, estimator_grid)
         by_fold = list(map_threads(work, range(len(self.splits)), threads=self.training.threads))
-        targets, results = self.tested.targets, []
+        targets, trials, best_scores = self.tested.targets, [], []
         for settings, folds in zip(grid, zip(*by_fold, strict=True), strict=True):
             scores = np.concatenate([scores for scores, _ in folds], axis=1)
             errors = [self.training.label_task.loss(targets, each) for each in scores]
             best = int(np.argmin(errors))
             size = float(np.mean([size for _, size in folds]))
-            trial = Trial(settings, estimator_grid[best], float(errors[best]), size)
-            results.append((trial, scores[best].astype(float)))
-        return results
+            trials.append(Trial(settings, estimator_grid[best], float(errors[best]), size))
+            best_scores.append(scores[best].astype(float))
+        return trials, best_scores
 
     def _prepare(self, fold: int) -> tuple[StageInput, FeatureTable, np.ndarray]:
         """Give the reducer's input, the held-out scans, and their rows as they reach it."""
@@ -203,7 +181,7 @@ class _InnerFolds:
         held_out = self.training.features.take(split.test)
         held_rows = held_out.values()
         for stage in self.leading:
-            transform = transformer_predictor(data.fit(stage, stage.grid[0]))
+            transform = as_predictor(data.fit(stage, stage.grid[0]))
             data, held_rows = data.after(stage, transform(data.rows)), transform(held_rows)
         if self.reducer.tabu_parameters:
             self._prepared[fold] = data, held_out, held_rows
@@ -219,13 +197,79 @@ class _InnerFolds:
         data, held_out, held_rows = self._prepare(fold)
         n_outputs = self.training.label_task.n_outputs
         reducers = data.fit_grid(self.reducer, grid)
-        transforms = [transformer_predictor(reducer) for reducer in reducers]
+        transforms = [as_predictor(reducer) for reducer in reducers]
         reduced = apply_each(transforms, data.rows), apply_each(transforms, held_rows)
         results = []
         for reducer, rows, unseen in zip(reducers, *reduced, strict=True):
             models = data.after(self.reducer, rows).fit_grid(self.estimator, estimator_grid)
-            scorers = [estimator_predictor(model, n_outputs) for model in models]
+            scorers = [as_predictor(model, n_outputs) for model in models]
             scores = apply_each(scorers, np.asarray(unseen, np.float32))
             pooled = np.stack([held_out.pool(each) for each in scores])
             results.append((pooled, getattr(reducer, "share_kept_", 0.0)))
         return results
+
+
+def tabu_search(
+    grid: Sequence[Settings],
+    names: Sequence[str],
+    try_settings: Callable[[Sequence[Settings]], list[Trial]],
+    seed: int,
+) -> tuple[Trial, list[Trial]]:
+    """Search `grid` along the parameters `names`. Return the best trial, and all in their order.
+
+    The walk starts from the middle of their lattice, where a point costs as much as the best of the
+    settings that have its values. Each move goes one step along one axis to the best neighbour,
+    even uphill. A tabu move is allowed if it beats the best point so far (aspiration).
+    """
+    # A parameter that has no effect, such as the width of a linear kernel, is in no settings.
+    axes = {name: sorted({each[name] for each in grid if name in each}) for name in names}
+    shape = [max(1, len(values)) for values in axes.values()]
+    tried: list[Trial] = []
+    best_at: dict[_Point, Trial] = {}
+
+    def lies_at(settings: Settings, point: _Point) -> bool:
+        indices = zip(names, point, strict=True)
+        return all(settings[name] == axes[name][at] for name, at in indices if name in settings)
+
+    def score(points: list[_Point]) -> None:
+        trials = try_settings([each for point in points for each in grid if lies_at(each, point)])
+        tried.extend(trials)
+        for point in points:
+            best_at[point] = min((one for one in trials if lies_at(one.reducer, point)), key=_cost)
+
+    rng = np.random.default_rng(seed)  # This breaks ties.
+    best = here = tuple(size // 2 for size in shape)
+    score([here])
+    tabu_until: dict[tuple[int, int], int] = {}  # The keys are (axis, value).
+    move = improved = 0
+    while move - improved < _TABU_PATIENCE and len(best_at) < _TABU_BUDGET:
+        near = _neighbours(here, shape)
+        if not near:
+            break
+        move += 1
+        points = [list(near)[index] for index in rng.permutation(len(near))]
+        if new := [point for point in points if point not in best_at]:
+            score(new[: _TABU_BUDGET - len(best_at)])
+        costs = {point: _cost(trial) for point, trial in best_at.items()}
+        waits = {
+            point: max(0, tabu_until.get((near[point], point[near[point]]), 0) - move + 1)
+            for point in points
+            if point in costs
+        }
+        # If every move is tabu, the one that is freed soonest is taken.
+        chosen = min(waits, key=lambda p: (0 if costs[p] < costs[best] else waits[p], costs[p]))
+        tabu_until[near[chosen], here[near[chosen]]] = move + _TABU_TENURE
+        here = chosen
+        if costs[here] < costs[best]:
+            best, improved = here, move
+    return best_at[best], tried
+
+
+def _neighbours(point: _Point, shape: Sequence[int]) -> dict[_Point, int]:
+    """Map each of a point's neighbours to the axis along which it lies."""
+    return {
+        (*point[:axis], value, *point[axis + 1 :]): axis
+        for axis, size in enumerate(shape)
+        for value in (point[axis] - 1, point[axis] + 1)
+        if 0 <= value < size
+    }

@@ -1,14 +1,22 @@
 import numpy as np
+import pytest
 from scipy.linalg import subspace_angles
-from sklearn.cross_decomposition import PLSRegression
+from sklearn.base import clone
 from sklearn.decomposition import KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.exceptions import NotFittedError
 from stage_samples import (
     assert_same_up_to_sign,
     blobs,
     exported,
     sample_of,
 )
+
+from braincad.errors import InputError
+from braincad.estimators.comparators.projections import FisherEncoder
+
+LAYOUT = (2, 6, 6)
+ROWS = np.random.default_rng(0).normal(size=(30, 72))
 
 
 def test_kpca_matches_scikit_learn():
@@ -22,13 +30,6 @@ def test_lda_matches_scikit_learn():
     sample = sample_of(*blobs())
     theirs = LinearDiscriminantAnalysis(solver="eigen").fit_transform(sample.rows, sample.targets)
     assert_same_up_to_sign(exported("lda", sample, principal=16)(sample.rows), theirs)
-
-
-def test_pls_matches_scikit_learn():
-    sample = sample_of(*blobs())
-    pls = PLSRegression(5, scale=False, tol=1e-12).fit(sample.rows, np.eye(3)[sample.targets])
-    ours = exported("pls", sample, components=5)(sample.rows)
-    assert_same_up_to_sign(ours, pls.transform(sample.rows))
 
 
 def test_lsa_is_the_svd_of_rows_that_start_at_zero():
@@ -66,3 +67,24 @@ def test_mlda_prefers_the_classes_to_the_variance():
     for stage, pixel in (("mlda", (3, 4)), ("mpca", (0, 0))):
         found = exported(stage, sample, components=1)
         assert (np.abs(found.down).argmax(), np.abs(found.across).argmax()) == pixel
+
+
+def test_fisher_vectors_are_centred_and_exported():
+    encoder = FisherEncoder(words=4, layout=LAYOUT)
+    vectors = encoder.fit_transform(ROWS)
+    np.testing.assert_allclose(vectors.mean(axis=0), 0, atol=1e-12)
+    np.testing.assert_array_equal(encoder.export()(ROWS), vectors)
+    np.testing.assert_array_equal(clone(encoder).fit_transform(ROWS), vectors)
+
+
+def test_a_fisher_window_is_cut_to_the_size_of_the_images():
+    encoder = FisherEncoder(words=1, window=5, layout=(8, 3, 3)).fit(ROWS)
+    assert encoder.export().steps[0].sampler.window == 3
+    assert np.isfinite(encoder.transform(ROWS)).all()
+
+
+def test_fisher_needs_a_layout_and_a_fit():
+    with pytest.raises(InputError, match="needs features that are pictures"):
+        FisherEncoder().fit(ROWS)
+    with pytest.raises(NotFittedError):
+        FisherEncoder(layout=LAYOUT).transform(ROWS)

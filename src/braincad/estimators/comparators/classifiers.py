@@ -1,76 +1,85 @@
-"""Comparator classifiers: nearest neighbours, naive Bayes and GEPSVM."""
+"""Comparator classifiers: nearest neighbours, naive Bayes, the random forest and GEPSVM."""
 
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.linalg import eigh
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from braincad.errors import InputError
-from braincad.estimators.base import (
-    FitCache,
-    MarginClassifier,
-    ProbabilityClassifier,
-    cached,
-    validate_labelled,
-    weighted_indicators,
-)
+from braincad.estimators.base import Classifier, weighted_indicators
 from braincad.estimators.predictors import (
     Affine,
+    Forest,
     NaiveBayes,
     NearestNeighbours,
     NearestPlanes,
+    Predictor,
 )
 
 _MAX_GEPSVM_FEATURES = 1024  # Its time grows with the cube of their number.
 
 
-class WeightedNeighbours(ProbabilityClassifier):
-    """A vote of the nearest rows. Unlike in scikit-learn's, each votes with its sample weight."""
+@dataclass(eq=False, repr=False)
+class WeightedNeighbours(Classifier):
+    """A vote of the `k` nearest rows. Unlike in scikit-learn's, each votes with its weight."""
 
-    def __init__(self, n_neighbours: int = 5) -> None:
-        self.n_neighbours = n_neighbours
+    k: int = 5
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        rows, labels, weights = validate_labelled(self, X, y, sample_weight)
-        votes = weighted_indicators(labels, weights)
-        self.predictor_ = NearestNeighbours(rows, votes, min(self.n_neighbours, len(rows)))
-        return self
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Predictor:
+        return NearestNeighbours(rows, weighted_indicators(labels, weights), min(self.k, len(rows)))
 
 
-class GaussianNaiveBayes(ProbabilityClassifier):
+@dataclass(eq=False, repr=False)
+class GaussianNaiveBayes(Classifier):
     """scikit-learn's Gaussian naive Bayes, in double precision."""
 
-    def __init__(self, var_smoothing: float = 1e-4) -> None:
-        self.var_smoothing = var_smoothing
+    smoothing: float = 1e-4
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        rows, labels, weights = validate_labelled(self, X, y, sample_weight, np.float64)
-        model = GaussianNB(var_smoothing=self.var_smoothing).fit(rows, labels, weights)
+    _dtype = np.float64
+
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> NaiveBayes:
+        model = GaussianNB(var_smoothing=self.smoothing).fit(rows, labels, weights)
         # The variances are 0 only if every feature is constant.
-        self.predictor_ = NaiveBayes(model.theta_, model.var_.clip(1e-30), model.class_prior_)
-        return self
+        return NaiveBayes(model.theta_, model.var_.clip(1e-30), model.class_prior_)
 
 
-class GEPSVM(MarginClassifier):
+@dataclass(eq=False, repr=False)
+class RandomForest(Classifier):
+    """scikit-learn's random forest. A `depth` of 0 sets no limit."""
+
+    trees: int = 100
+    depth: int = 0
+    min_samples_leaf: int = 1
+    random_state: int = 0
+
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Forest:
+        forest = RandomForestClassifier(
+            self.trees,
+            max_depth=min(self.depth, len(rows)) or None,
+            min_samples_leaf=min(self.min_samples_leaf, len(rows)),
+            random_state=self.random_state,
+        )
+        forest.fit(rows, labels, weights)
+        trees = []
+        for tree in (member.tree_ for member in forest.estimators_):
+            children = np.c_[tree.children_left, tree.children_right]
+            trees.append((children, tree.feature, tree.threshold, tree.value[:, 0]))
+        return Forest.of(trees)
+
+
+@dataclass(eq=False, repr=False)
+class GEPSVM(Classifier):
     """The generalised eigenvalue proximal SVM, which picks the class of the nearest plane.
 
     Each class's plane minimises the ratio of its own rows' squared distances to the other rows'.
     `delta` is the Tikhonov regularisation.
     """
 
-    def __init__(self, delta: float = 0.1) -> None:
-        self.delta = delta
+    delta: float = 0.1
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        cache: FitCache | None = None,
-    ) -> Self:
-        rows, labels, weights = validate_labelled(self, X, y, sample_weight)
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Predictor:
         size = rows.shape[1]
         if size > _MAX_GEPSVM_FEATURES:
             raise InputError(
@@ -79,13 +88,12 @@ class GEPSVM(MarginClassifier):
                 "before it."
             )
         scale = float(rows.std()) or 1.0
-        moments = cached(cache, "moments", lambda: _class_moments(rows / scale, labels, weights))
+        moments = self._cached("moments", lambda: _class_moments(rows / scale, labels, weights))
         ridge = self.delta * np.eye(size + 1)
         problems = [(sum(moments) - own, own + ridge) for own in moments]
         planes = np.hstack([eigh(*pair, subset_by_index=(size, size))[1] for pair in problems])
         planes /= np.maximum(np.linalg.norm(planes[:-1], axis=0), 1e-6)
-        self.predictor_ = NearestPlanes(Affine(planes[:-1] / scale, planes[-1]))
-        return self
+        return NearestPlanes(Affine(planes[:-1] / scale, planes[-1]))
 
 
 def _class_moments(rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:

@@ -1,56 +1,50 @@
 """Comparators that unroll a graph of nearest neighbours, on the leading principal components."""
 
-from abc import ABC, abstractmethod
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.linalg import cho_factor, cho_solve, eigh, null_space
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, dijkstra
 from sklearn.manifold import locally_linear_embedding
-from sklearn.utils.validation import validate_data
 
-from braincad.estimators.base import FLOATS, FitCache, NestedGridMixin, Transformer
-from braincad.estimators.pca import principal_components
-from braincad.estimators.predictors import (
-    Affine,
-    Barycentres,
-    Chain,
-    Geodesics,
-    Predictor,
-    squared_distances,
-)
+from braincad.estimators.base import Unsupervised
+from braincad.estimators.comparators.projections import AfterPCA
+from braincad.estimators.predictors import Affine, Barycentres, Chain, Geodesics, squared_distances
 
 
-class _Embedding(NestedGridMixin, Transformer, ABC):
-    """An embedding of centred rows, which places a new row by its nearest training rows."""
+@dataclass(eq=False, repr=False)
+class _Embedding(Unsupervised, AfterPCA):
+    """An embedding of centred rows, which places a new row by its nearest training rows.
 
-    n_components: int
+    A subclass's `_embed(points)` fits the map that places a point, and the linear map from there to
+    its coordinates.
+    """
 
-    def fit(self, X: ArrayLike, y: object = None, cache: FitCache | None = None) -> Self:
-        axes, points = principal_components(validate_data(self, X, dtype=FLOATS), cache=cache)
-        self.predictor_ = Chain((Affine.projection(axes), *self._embed(points)))
-        return self
+    n_components: int = 5
+    neighbours: int = 10
+    landmarks: int = 100  # Isomap and SDE are solved for this many rows, drawn at random.
+    random_state: int = 0
 
-    @abstractmethod
-    def _embed(self, points: np.ndarray) -> tuple[Predictor, Affine]:
-        """Fit the map that places a point, and the linear map from there to its coordinates."""
+    _nested_parameter = "n_components"
+
+    def _learn(self, rows: np.ndarray) -> Chain:
+        axes, points = self._principal_components(rows)
+        return Chain((Affine.projection(axes), *self._embed(points)))
 
     def _truncate(self, size: int) -> None:
         *placing, coordinates = self.predictor_.steps
         self.predictor_ = Chain((*placing, coordinates.leading(size)))
 
+    def _draw_landmarks(self, n_points: int) -> np.ndarray:
+        return np.random.default_rng(self.random_state).permutation(n_points)[: self.landmarks]
+
 
 class LocallyLinearEmbedding(_Embedding):
     """scikit-learn's locally linear embedding, scaled to unit variance."""
 
-    def __init__(self, n_components: int = 5, *, n_neighbours: int = 30) -> None:
-        self.n_components = n_components
-        self.n_neighbours = n_neighbours
-
-    def _embed(self, points: np.ndarray) -> tuple[Predictor, Affine]:
-        neighbours = min(self.n_neighbours, len(points) - 1)
+    def _embed(self, points: np.ndarray) -> tuple[Barycentres, Affine]:
+        neighbours = min(self.neighbours, len(points) - 1)
         size = min(self.n_components, points.shape[1], len(points) - 1)
         embedding, _ = locally_linear_embedding(
             points, n_neighbors=neighbours, n_components=size, eigen_solver="dense"
@@ -59,32 +53,12 @@ class LocallyLinearEmbedding(_Embedding):
         return Barycentres(points, embedding, neighbours), scaling
 
 
-class _LandmarkEmbedding(_Embedding):
-    """An embedding that is solved for `n_landmarks` rows, which are drawn at random."""
-
-    def __init__(
-        self,
-        n_components: int = 5,
-        *,
-        n_neighbours: int = 10,
-        n_landmarks: int = 100,
-        random_state: int = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.n_neighbours = n_neighbours
-        self.n_landmarks = n_landmarks
-        self.random_state = random_state
-
-    def _landmarks(self, n_points: int) -> np.ndarray:
-        return np.random.default_rng(self.random_state).permutation(n_points)[: self.n_landmarks]
-
-
-class Isomap(_LandmarkEmbedding):
+class Isomap(_Embedding):
     """Classical scaling of the lengths of paths through neighbours, measured to landmarks."""
 
-    def _embed(self, points: np.ndarray) -> tuple[Predictor, Affine]:
-        neighbours = min(self.n_neighbours, len(points) - 1)
-        landmarks = self._landmarks(len(points))
+    def _embed(self, points: np.ndarray) -> tuple[Geodesics, Affine]:
+        neighbours = min(self.neighbours, len(points) - 1)
+        landmarks = self._draw_landmarks(len(points))
         paths = dijkstra(csr_array(neighbour_graph(points, neighbours)), indices=landmarks).T
         squares = paths[landmarks] ** 2
         means = squares.mean(axis=0)
@@ -94,12 +68,12 @@ class Isomap(_LandmarkEmbedding):
         return Geodesics(points, paths, neighbours), Affine(weights, -means @ weights)
 
 
-class SemidefiniteEmbedding(_LandmarkEmbedding):
+class SemidefiniteEmbedding(_Embedding):
     """Maximum variance unfolding of landmarks, in which edges may shrink but not stretch."""
 
-    def _embed(self, points: np.ndarray) -> tuple[Predictor, Affine]:
-        points = points[self._landmarks(len(points))]
-        neighbours = min(self.n_neighbours, len(points) - 1)
+    def _embed(self, points: np.ndarray) -> tuple[Barycentres, Affine]:
+        points = points[self._draw_landmarks(len(points))]
+        neighbours = min(self.neighbours, len(points) - 1)
         roots, vectors = _eigenpairs(unfold(neighbour_graph(points, neighbours)), self.n_components)
         return Barycentres(points, vectors, neighbours + 1), Affine.projection(np.diag(roots))
 
@@ -132,14 +106,14 @@ def _eigenpairs(gram: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return np.sqrt(np.maximum(values[::-1][:rank], 1e-12)), vectors[:, ::-1][:, :rank]
 
 
-def unfold(graph: np.ndarray, *, gap: float = 1e-4) -> np.ndarray:
+def unfold(graph: np.ndarray) -> np.ndarray:
     """Find the Gram matrix of a connected graph that is pulled as far apart as it will go.
 
     This maximises trace(K) over centred positive semidefinite K, with no edge stretched, by a
     primal-dual interior-point method. Each constraint has rank one, so the Newton system is an
     elementwise product of two small matrices, which a general solver does not exploit.
 
-    The trace is within the share `gap` of the optimum, unless rounding stops the steps first.
+    The trace is within 0.01% of the optimum, unless rounding stops the steps first.
     """
     one, other = np.nonzero(np.triu(graph))
     basis = null_space(np.ones((1, len(graph))))  # K = basis X basis' is centred for any X.
@@ -151,7 +125,7 @@ def unfold(graph: np.ndarray, *, gap: float = 1e-4) -> np.ndarray:
     multipliers = np.full(len(edges), 2 / np.linalg.eigvalsh(edges.T @ edges)[0])
     for _ in range(100):
         duality = limits @ multipliers - np.trace(gram)
-        if duality < gap * np.trace(gram):
+        if duality < 1e-4 * np.trace(gram):
             break
         dual = (edges.T * multipliers) @ edges - identity
         try:

@@ -1,70 +1,64 @@
-"""Comparators that project centred rows: linear, kernel and multilinear."""
+"""Reducers that project centred rows: linear, kernel, multilinear and Fisher vectors."""
 
 import warnings
-from abc import ABC, abstractmethod
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.linalg import eigh
 from sklearn import decomposition
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import validate_data
 
 from braincad.errors import InputError
-from braincad.estimators.base import (
-    FLOATS,
-    FitCache,
-    NestedGridMixin,
-    Transformer,
-    cached,
-    validate_labelled,
-    weighted_indicators,
-)
-from braincad.estimators.kernel_projection import KernelProjection
-from braincad.estimators.pca import principal_axes, principal_components
-from braincad.estimators.predictors import Affine, Bilinear
+from braincad.estimators.base import Supervised, Transformer, Unsupervised, weighted_indicators
+from braincad.estimators.encoders import PatchSampler, fit_fisher_vectors
+from braincad.estimators.kernel_pls import KernelProjection
+from braincad.estimators.linear import principal_axes
+from braincad.estimators.predictors import Affine, Bilinear, Chain, Scaling
 
 _SWEEPS = 2  # Multilinear PCA has all but converged by then, and LDA need never converge.
 
 
-class LDA(Transformer):
-    """Fisher's linear discriminants of the first `n_principal` principal components.
+class AfterPCA(Transformer):
+    """A reducer that starts from principal components."""
+
+    def _principal_components(
+        self, rows: np.ndarray, count: int = 50
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Find the leading axes, shaped (features, axes), and the rows' scores on them."""
+        size = max(count, 50)  # One decomposition then serves all the default settings.
+        axes = self._cached(("axes", size), lambda: principal_axes(rows, size))
+        scores = self._cached(("scores", size), lambda: (rows @ axes).astype(float))
+        return axes[:, :count], scores[:, :count]
+
+
+@dataclass(eq=False, repr=False)
+class LDA(Supervised, AfterPCA):
+    """Fisher's linear discriminants of the first `principal` principal components.
 
     Unlike scikit-learn's, it weighs the rows in both scatter matrices.
     """
 
-    def __init__(self, n_components: int = 100, *, n_principal: int = 20) -> None:
-        self.n_components = n_components
-        self.n_principal = n_principal
+    n_components: int = 100
+    principal: int = 20
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        cache: FitCache | None = None,
-    ) -> Self:
-        rows, labels, weights = validate_labelled(self, X, y, sample_weight)
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Affine:
         n_classes = len(self.classes_)
         max_rank = max(1, len(rows) - n_classes)  # Past it, the classes have no scatter.
-        axes, scores = principal_components(rows, min(self.n_principal, max_rank), cache)
+        axes, scores = self._principal_components(rows, min(self.principal, max_rank))
         directions = _discriminants(scores[:, np.newaxis], weighted_indicators(labels, weights))
         count = min(self.n_components, n_classes - 1)
-        self.predictor_ = Affine.projection(axes @ directions[:, :count])
-        return self
+        return Affine.projection(axes @ directions[:, :count])
 
 
-class ICA(Transformer):
+@dataclass(eq=False, repr=False)
+class ICA(Unsupervised, AfterPCA):
     """Independent components, by scikit-learn's FastICA on whitened principal components."""
 
-    def __init__(self, n_components: int = 10, *, random_state: int = 0) -> None:
-        self.n_components = n_components
-        self.random_state = random_state
+    n_components: int = 10
+    random_state: int = 0
 
-    def fit(self, X: ArrayLike, y: object = None, cache: FitCache | None = None) -> Self:
-        rows = validate_data(self, X, dtype=FLOATS)
-        axes, scores = principal_components(rows, self.n_components, cache)
+    def _learn(self, rows: np.ndarray) -> Affine:
+        axes, scores = self._principal_components(rows, self.n_components)
         spread = scores.std(axis=0)
         if spread.all():  # Otherwise all the rows are the same.
             ica = decomposition.FastICA(whiten=False, max_iter=100, random_state=self.random_state)
@@ -73,43 +67,34 @@ class ICA(Transformer):
                 warnings.simplefilter("ignore", ConvergenceWarning)
                 ica.fit((scores / spread).astype(np.float32))
             axes = axes / spread @ ica.components_.T
-        self.predictor_ = Affine.projection(axes)
-        return self
+        return Affine.projection(axes)
 
 
-class LSA(NestedGridMixin, Transformer):
+@dataclass(eq=False, repr=False)
+class LSA(Unsupervised):
     """Latent semantic analysis: an uncentred SVD of features that start at 0, as counts do."""
 
-    def __init__(self, n_components: int = 10) -> None:
-        self.n_components = n_components
+    n_components: int = 10
 
-    def fit(self, X: ArrayLike, y: object = None) -> Self:
-        rows = validate_data(self, X, dtype=FLOATS)
+    _nested_parameter = "n_components"
+
+    def _learn(self, rows: np.ndarray) -> Affine:
         lowest = rows.min(axis=0)
         axes = principal_axes(rows - lowest, self.n_components)
-        self.predictor_ = Affine(axes, -lowest @ axes)
-        return self
+        return Affine(axes, -lowest @ axes)
 
 
+@dataclass(eq=False, repr=False)
 class KernelPCA(KernelProjection):
     """scikit-learn's kernel PCA, with the kernel parameters of `KernelPLS`."""
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        kernel: str = "rbf",
-        sigma: float = 1.0,
-        degree: int = 3,
-        random_state: int = 0,
-    ) -> None:
-        super().__init__(n_components, kernel=kernel, sigma=sigma, degree=degree)
-        self.random_state = random_state
+    random_state: int = 0
 
-    def fit(self, X: ArrayLike, y: ArrayLike, cache: FitCache | None = None) -> Self:
-        distances, _ = self._prepare(X, y, cache)
-        gram = distances.gram().astype(float)
-        means, count = gram.mean(axis=0), min(self.n_components, len(gram) - 1)
+    def _solve(
+        self, rows: np.ndarray, targets: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        gram = self.kernel_.from_pairwise(self._pairwise(rows, rows)).astype(float)
+        means = gram.mean(axis=0)
         model = decomposition.KernelPCA(
             count,
             kernel="precomputed",
@@ -121,59 +106,40 @@ class KernelPCA(KernelProjection):
         weights = model.eigenvectors_[:, :rank] / np.sqrt(np.maximum(values[:rank], 1e-12))
         # With weights that sum to zero, centring a new row's kernel is only an offset.
         weights = (weights - weights.mean(axis=0)).astype(np.float32)
-        self._set_expansion(distances, weights, -means @ weights)
-        return self
+        return weights, -means @ weights
 
 
-class _Multilinear(Transformer, ABC):
-    """Project the rows and the columns of images in turn, on `n_components` directions each.
+@dataclass(eq=False, repr=False)
+class MultilinearPCA(Supervised, Transformer):
+    """Project the rows and the columns of images in turn, on their directions of most variance."""
 
-    `layout` is the shape (images, rows, columns) of one row of X.
-    """
+    n_components: int = 3
+    layout: tuple[int, ...] | None = None  # (images, rows, columns) of one row of X.
 
-    def __init__(self, n_components: int = 3, *, layout: tuple[int, ...] | None = None) -> None:
-        self.n_components = n_components
-        self.layout = layout
-
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        sample_weight: ArrayLike | None = None,
-        cache: FitCache | None = None,
-    ) -> Self:
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Bilinear:
         if self.layout is None:
             raise InputError(
                 "mpca and mlda project the rows and columns of a picture, and these features are "
                 "not one. Use them with pixels or dwt, or use pca or lda."
             )
-        rows, labels, weights = validate_labelled(self, X, y, sample_weight)
         indicators = weighted_indicators(labels, weights)
         n_rows, (_, height, width) = len(rows), self.layout
         images = rows.reshape(n_rows, *self.layout)
-        start = cached(cache, "axes across", lambda: _variance_axes(images.reshape(-1, width)))
+        start = self._cached("axes across", lambda: _variance_axes(images.reshape(-1, width)))
         across = start[:, : self.n_components]
         for _ in range(_SWEEPS):
             fibres = (images @ across).mT.reshape(n_rows, -1, height)
             down = self._directions(fibres, indicators)[:, : self.n_components]
             fibres = (down.T @ images).reshape(n_rows, -1, width)
             across = self._directions(fibres, indicators)[:, : self.n_components]
-        self.predictor_ = Bilinear(down, across)
-        return self
+        return Bilinear(down, across)
 
-    @abstractmethod
     def _directions(self, fibres: np.ndarray, indicators: np.ndarray) -> np.ndarray:
         """Find directions as columns, best first, for fibres shaped (rows, fibres, length)."""
-
-
-class MultilinearPCA(_Multilinear):
-    """Multilinear principal components: the directions of most variance along each side."""
-
-    def _directions(self, fibres: np.ndarray, indicators: np.ndarray) -> np.ndarray:
         return _variance_axes(fibres.reshape(-1, fibres.shape[2]))
 
 
-class MultilinearLDA(_Multilinear):
+class MultilinearLDA(MultilinearPCA):
     """Multilinear discriminant analysis: the directions that best part the classes."""
 
     def _directions(self, fibres: np.ndarray, indicators: np.ndarray) -> np.ndarray:
@@ -202,3 +168,29 @@ def _discriminants(fibres: np.ndarray, indicators: np.ndarray) -> np.ndarray:
     between = scatter(means - np.average(means, axis=0, weights=sizes), sizes)
     ridge = 1e-6 * np.trace(within + between) / len(within) or 1.0
     return eigh(between, within + ridge * np.eye(len(within)))[1][:, ::-1]
+
+
+@dataclass(eq=False, repr=False)
+class FisherEncoder(Unsupervised):
+    """Encode stacks of square images, once standardised, as centred Fisher vectors of patches."""
+
+    words: int = 32  # The size of the codebook, unless there are fewer distinct patches.
+    window: int = 3  # The side of a patch, in pixels of the images.
+    layout: tuple[int, ...] | None = None
+    random_state: int = 0
+
+    def _learn(self, rows: np.ndarray) -> Chain:
+        if not self.layout:
+            raise InputError(
+                "fisher needs features that are pictures, such as hog, local or pixels."
+            )
+        sample = rows[:: -(-len(rows) // 200)]  # This many, evenly spaced, suffice for a codebook.
+        encoder = fit_fisher_vectors(
+            sample.reshape(len(sample), *self.layout),
+            np.arange(self.layout[0]),
+            PatchSampler(position_scale=2.0, window=min(self.window, self.layout[-1])),
+            n_codewords=self.words,
+            seed=self.random_state,
+        )
+        mean = encoder(sample).mean(axis=0)
+        return Chain((encoder, Scaling(mean, np.ones_like(mean))))

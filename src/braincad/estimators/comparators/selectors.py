@@ -1,6 +1,7 @@
 """Comparators that start from the features with the most significant one-way ANOVA."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,12 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import f_classif
 from sklearn.svm import LinearSVC
 
-from braincad.estimators.base import (
-    NestedGridMixin,
-    Transformer,
-    validate_labelled,
-    weighted_indicators,
-)
+from braincad.estimators.base import Supervised, Transformer, weighted_indicators
 from braincad.estimators.predictors import PairTables, Selection, bin_numbers
 
 _FORWARD_FOLDS = 3
@@ -38,46 +34,25 @@ def significant_features(rows: np.ndarray, labels: np.ndarray, alpha: float = 1.
     return order[: max(1, np.count_nonzero(np.nan_to_num(p_values) < alpha))]
 
 
-class AnovaSelector(NestedGridMixin, Transformer):
-    """Keep up to `max_features` of the features whose p-value is below `alpha`, best first."""
+@dataclass(eq=False, repr=False)
+class AnovaSelector(Supervised, Transformer):
+    """Keep up to `max_features` of the features whose p-value is below `p`, best first."""
 
-    _size_parameter = "max_features"
+    max_features: int = 20
+    p: float = 0.1
 
-    def __init__(self, max_features: int = 20, *, alpha: float = 0.1) -> None:
-        self.max_features = max_features
-        self.alpha = alpha
+    _nested_parameter = "max_features"
 
-    def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        rows, labels, _ = validate_labelled(self, X, y)
-        columns = significant_features(rows, labels, self.alpha)
-        self.predictor_ = Selection(columns[: self.max_features])
-        return self
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Selection:
+        return Selection(significant_features(rows, labels, self.p)[: self.max_features])
 
 
-class _WrapperSelector(NestedGridMixin, Transformer):
-    """Use a classifier to choose among the best `n_candidates` features with p < `alpha`."""
-
-    _size_parameter = "max_features"
-
-    def __init__(
-        self,
-        max_features: int = 5,
-        *,
-        alpha: float = 0.1,
-        n_candidates: int = 500,
-        random_state: int = 0,
-    ) -> None:
-        self.max_features = max_features
-        self.alpha = alpha
-        self.n_candidates = n_candidates
-        self.random_state = random_state
-
-    def _candidates(self, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        return significant_features(rows, labels, self.alpha)[: self.n_candidates]
-
-
-class ForwardSelector(_WrapperSelector):
+@dataclass(eq=False, repr=False)
+class ForwardSelector(AnovaSelector):
     """Add the feature that most lowers a least-squares classifier's error on held-out groups."""
+
+    pool: int = 500  # It chooses among this many of the most significant features.
+    random_state: int = 0
 
     def fit(
         self,
@@ -86,8 +61,8 @@ class ForwardSelector(_WrapperSelector):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        rows, labels, weights = validate_labelled(self, X, y, sample_weight)
-        columns = self._candidates(rows, labels)
+        rows, labels, weights = self._validate_labelled(X, y, sample_weight)
+        columns = significant_features(rows, labels, self.p)[: self.pool]
         folds = self._folds(labels, np.arange(len(rows)) if groups is None else groups)
         if folds.any():  # A single group leaves nothing to hold out.
             values = rows[:, columns]
@@ -151,12 +126,15 @@ def _select_forward(fits: list[_HeldOutFit], limit: int) -> list[int]:
     return chosen
 
 
-class RecursiveEliminator(_WrapperSelector):
+@dataclass(eq=False, repr=False)
+class RecursiveEliminator(AnovaSelector):
     """Rank features by dropping the quarter that a linear SVM weighs least, until one is left."""
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        rows, labels, weights = validate_labelled(self, X, y, sample_weight)
-        columns = self._candidates(rows, labels)
+    pool: int = 500  # It chooses among this many of the most significant features.
+    random_state: int = 0
+
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Selection:
+        columns = significant_features(rows, labels, self.p)[: self.pool]
         svm = LinearSVC(C=0.01, dual=False, tol=1e-2, random_state=self.random_state)
         size = len(columns)
         while size > 1:
@@ -165,21 +143,21 @@ class RecursiveEliminator(_WrapperSelector):
                 svm.fit(rows[:, columns[:size]], labels, weights)
             columns[:size] = columns[np.argsort(-np.square(svm.coef_).sum(axis=0), kind="stable")]
             size = size * 3 // 4
-        self.predictor_ = Selection(columns[: self.max_features])
-        return self
+        return Selection(columns[: self.max_features])
 
 
-class MDR(NestedGridMixin, Transformer):
+@dataclass(eq=False, repr=False)
+class MDR(Supervised, Transformer):
     """Multifactor dimensionality reduction, with `n_components` pairs of features.
 
     Features are cut into thirds. Each pair gives the likeliest class in a row's cell of its table.
     """
 
-    def __init__(self, n_components: int = 5) -> None:
-        self.n_components = n_components
+    n_components: int = 5
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        rows, labels, weights = validate_labelled(self, X, y, sample_weight)
+    _nested_parameter = "n_components"
+
+    def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> PairTables:
         n_classes = len(self.classes_)
         columns = significant_features(rows, labels)[:_MDR_CANDIDATES]
         values = rows[:, columns]
@@ -192,8 +170,7 @@ class MDR(NestedGridMixin, Transformer):
         entries[~cells.any(axis=-1)] = 1 / n_classes  # An empty cell favours no class.
         if n_classes == 2:
             entries = entries[..., 1:]
-        self.predictor_ = PairTables(columns[pairs], edges[pairs], entries)
-        return self
+        return PairTables(columns[pairs], edges[pairs], entries)
 
 
 def _pair_tables(bins: np.ndarray, indicators: np.ndarray) -> np.ndarray:

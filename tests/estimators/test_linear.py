@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.decomposition import PCA
 from stage_samples import (
     assert_same_up_to_sign,
@@ -8,7 +9,7 @@ from stage_samples import (
     sample_of,
 )
 
-from braincad.estimators.pca import principal_axes
+from braincad.estimators.linear import principal_axes
 
 
 @pytest.mark.parametrize("shape", [(90, 16), (20, 300)])
@@ -33,3 +34,10 @@ def test_pca_leaves_out_axes_without_variance(count):
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(count, 3)) @ rng.normal(size=(3, 700))
     assert principal_axes(rows.astype(np.float32), 20).shape == (700, 3)
+
+
+def test_pls_matches_scikit_learn():
+    sample = sample_of(*blobs())
+    pls = PLSRegression(5, scale=False, tol=1e-12).fit(sample.rows, np.eye(3)[sample.targets])
+    ours = exported("pls", sample, components=5)(sample.rows)
+    assert_same_up_to_sign(ours, pls.transform(sample.rows))
