@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from typing import is_typeddict
 
 import pytest
 from cohorts import QUICK, easy_cohort, evaluate
@@ -10,8 +11,9 @@ import braincad
 
 
 def undocumented(function, docstring):
-    names = set(inspect.signature(function).parameters) - {"self"}
-    return names - set(re.findall(r"\w+", docstring))
+    is_dict = is_typeddict(function)
+    names = function.__annotations__ if is_dict else inspect.signature(function).parameters
+    return set(names) - {"self"} - set(re.findall(r"\w+", docstring))
 
 
 def test_the_types_that_functions_return_are_exported(tmp_path):

@@ -246,7 +246,8 @@ class Box:
     """A box of whole pixels or voxels, which excludes its upper ends. `Box.of` checks one.
 
     In a 2D image x is the column and y is the row, from 0. In a volume x, y and z count voxels
-    along the file's own axes. `z0` and `z1` are None if the box has no depth.
+    along the file's own axes. The box runs from `x0` to `x1` and from `y0` to `y1`. `z0` and `z1`
+    are None if it has no depth.
     """
 
     x0: int

@@ -55,8 +55,18 @@ class Model(ModelParts):
         The name of the method that was fitted.
     task : Task
         What it gives for a scan.
+    n_contrasts : int
+        The number of contrasts that a scan must have.
     preprocessor : Preprocessor
         How scans are turned into the standard slices that it was trained on.
+    fitted : FittedMethod
+        What was learned.
+    detector : OutOfDistributionDetector
+        It flags scans that are unlike the training scans.
+    series : str or None
+        The pattern that selected DICOM series in training. It selects them in new scans too.
+    provenance : Provenance
+        What it was trained on, the settings that tuning chose, and any score.
     findings : tuple of Finding
         What the checks before training found. They are not saved with the model.
     """
