@@ -55,7 +55,7 @@ def test_failed_and_partial_volumes_are_named(volumes):
 def test_a_workers_registration_serves_every_step_and_equals_a_fresh_one(volumes, monkeypatch):
     source = volumes.entries[0].source
     fresh = PIXELS(PreprocessedScan(source.read()))
-    monkeypatch.delattr("braincad.preprocessing.preprocessor.register")
+    monkeypatch.delattr("braincad.preprocessing.template_search.find_template")
     table = extract_table([(source, None)], Preprocessor(), PIXELS, jobs=1)
     assert np.array_equal(table.values(), fresh)
     boxed = Preprocessor(Frame(1, 0.1, 0.1, 0.1)).read(source, Box.of((0, 0, 5, 5, 0, 5)))
