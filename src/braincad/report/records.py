@@ -23,6 +23,7 @@ GIVEN_LOCATION = "given the lesion's location"
 MASK_COLOURS = {"prompt": (255, 255, 255), "reference": (86, 180, 233), "outline": (255, 159, 0)}
 
 _MAX_DETAILED_METHODS = 3  # Of more than this, only the best gets a section of its own.
+_RIVAL_SHARE = 0.8  # A baseline with this share of a method's lead over chance rivals it.
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Baseline:
     """What a possible shortcut scores alone, on the same folds as the methods."""
 
     name: str
-    kind: Literal["covariate", "file", "background", "boxes"]
+    kind: Literal["covariate", "file", "background", "acquisition", "boxes"]
     per_scan: Scores
     per_patient: Scores
 
@@ -78,6 +79,20 @@ class Baseline:
             for name, auc in aucs.items()
             if auc and auc.value >= 0.85 and auc.low > 0.6
         }
+
+    def casts_doubt(self, method_scores: Scores) -> bool:
+        """Tell whether it picks out a class, or ranks the scans nearly as well as a method.
+
+        Only AUCs are compared, so that no threshold or prevalence moves the answer.
+        """
+        if self.kind == "boxes":  # They are an input of the method, and its score says so.
+            return False
+        if self.revealed_classes:
+            return True
+        own, other = self.per_scan.auc, method_scores.auc
+        if own is None or other is None:
+            return False
+        return own.low > 0.5 and own.value - 0.5 >= _RIVAL_SHARE * (other.value - 0.5)
 
 
 @dataclass(frozen=True)
