@@ -50,9 +50,82 @@ def test_oasis_table_as_downloaded(tmp_path):
     assert len(old) == 2 and [finding.severity for finding in old.findings] == ["note"]
 
 
-def test_dropped_zeros_are_shown_in_both_spellings(tmp_path):
+@pytest.mark.parametrize(
+    "form",
+    [
+        "{:04}/a.png",
+        "{:04}/2.png",
+        "IXI{:03}-HH-1211-T1.png",
+        "IXI{:03}/2.png",
+        "1/sub-{:07}.png",
+        "T1_ABC{:03}-0012.png",
+        "disc1/UM_1_{:07}_anat.png",
+        "OAS1_{:04}_MR1.png",
+    ],
+)
+def test_a_number_joins_the_only_name_that_holds_it(tmp_path, form):
+    two, twelve, many, stray = (form.format(number) for number in (2, 12, 120, 121))
+    cohort = join(tmp_path, [two, twelve, many, stray], "2,a", "12,b", "120,c", "1,d")
+    assert labels(cohort) == {two: "a", twelve: "b", many: "c"}
+    assert len(reported(cohort, "only names that hold them")) == 3
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["P012.png", "C012.png", "P013.png", "C013.png"],
+        ["al/slice_12.png", "bo/slice_12.png", "al/slice_13.png", "bo/slice_13.png"],
+        ["study12_al.png", "study12_bo.png"],
+    ],
+)
+def test_a_number_that_fits_several_people_joins_none(tmp_path, files):
+    with pytest.raises(InputError, match="names a scan"):
+        join(tmp_path, files, "12,a", "13,b")
+
+
+def test_slices_with_leading_zeros_are_not_taken_for_ids(tmp_path):
+    cohort = join(tmp_path, ["1/001.png", "1/002.png", "2/003.png"], "1,a", "2,b", "3,c")
+    assert column(cohort, "label") == ["a", "a", "b"]
+
+
+def test_zeros_that_differ_where_none_were_dropped_are_shown_in_both_spellings(tmp_path):
     with pytest.raises(InputError, match="row 2: the ID is 506, but the scans have 0506"):
-        join(tmp_path, ["0506/a.png", "1234/a.png"], "506,a", "1234,b")
+        join(tmp_path, ["0506/a.png", "0123/a.png"], "506,a", "0123,b")
+
+
+@pytest.mark.parametrize(
+    ("form", "patient", "visit", "key"),
+    [
+        ("sub-0{0}/ses-M0{1}/sub-0{0}_ses-M0{1}.png", "sub-0{}", "ses-M0{}", "ID,visit"),
+        ("sub-0{0}/ses-M0{1}/sub-0{0}_ses-M0{1}.png", "sub-0{}", "ses-M0{}", "ID"),
+        ("sub-0{0}/sub-0{0}_ses-0{1}_T1w.png", "sub-0{}", "{}", "id, Visit"),
+        ("{0}/{1}/1.png", "{}", "{}", "ID,visit"),
+        ("{0}/visit{1}/2.png", "{}", "{}.0", "ID,visit"),
+        ("year{1}/p{0}.png", "p{}", "year {}", "ID"),
+        ("p{0}/2020-0{1}-01/1.png", "p{}", "2020-0{}-01", "ID,visit"),
+    ],
+)
+def test_a_sheet_keyed_by_id_and_visit(tmp_path, form, patient, visit, key):
+    pairs = [(1, 1), (1, 2), (2, 1), (2, 2)]
+    scans = tree(tmp_path / "scans", *(form.format(*pair) for pair in [*pairs, (2, 3)]))
+    rows = [f"{patient.format(p)},{visit.format(v)},{'abcd'[n]}" for n, (p, v) in enumerate(pairs)]
+    sheet = table(tmp_path / "t.csv", "ID,visit,label", *rows)
+    cohort = load_cohort(sheet, images=scans, id=key)
+    assert labels(cohort) == {form.format(*pair): "abcd"[n] for n, pair in enumerate(pairs)}
+    assert len(set(column(cohort, "patient"))) == 2
+    assert reported(cohort, "no ID and visit in the sheet") == (form.format(2, 3),)
+    assert list(labels(load_cohort(sheet, images=scans, id=key, where="label=b"))) == [
+        form.format(1, 2)
+    ]
+
+
+def test_where_applies_before_ids_are_checked(tmp_path):
+    rows, header = ["p1,a,170", "p1,a,0", "p9,a,1", "p9,b,1"], "ID,label,height"
+    with pytest.raises(InputError, match=r"with another height.*--where.*--id 'ID,COLUMN'"):
+        join(tmp_path, ["p1.png"], *rows, header=header)
+    assert covariates(join(tmp_path, [], *rows, header=header, where="height>0")) == [
+        {"height": 170}
+    ]
 
 
 def test_an_id_twice_is_refused_only_if_its_rows_differ(tmp_path):

@@ -10,7 +10,7 @@ from scan_files import assert_loads_back, column, covariates, reported, table, t
 
 from braincad.cohort import cells, tables
 from braincad.cohort.cohort import Cohort, Entry, Schema
-from braincad.cohort.loading import load_cohort
+from braincad.cohort.loading import load_cohort, load_scans
 from braincad.errors import InputError, ScanError
 from braincad.io.scan import Box
 from braincad.io.source import ScanSource
@@ -118,10 +118,86 @@ def test_unclear_tables_are_refused_with_the_cause(folder, text, cause):
         load(folder, text)
 
 
-def test_other_encodings_and_too_many_rows_are_refused(folder, monkeypatch):
-    (folder / "latin.csv").write_bytes(CLEAN.replace("None", "sain\xe9").encode("latin-1"))
-    with pytest.raises(InputError, match="line 3, is not UTF-8"):
-        load_cohort(folder / "latin.csv")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("label", ["Zürich", "São Paulo", "é", "5 µm \N{EN DASH} €"])
+def test_every_encoding_that_excel_saves_is_read(folder, encoding, label):
+    text = CLEAN.replace("None", label).replace(",", "\t").replace("\n", "\r\n")
+    (folder / "t.txt").write_bytes(text.encode(encoding))
+    assert column(load_scans(folder / "t.txt"), "label")[1] == label
+
+
+def test_accents_are_joined_to_their_letters(folder):
+    assert load(folder, CLEAN.replace("None", "saine\u0301")).classes == ["glioma", "sain\xe9"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("m.braincad", b"PK", "is a model.*braincad predict"),
+        ("model", b'12345678{"__metadata__":{"braincad":', "is a model"),
+        ("scans.tar.gz", b"\x1f\x8b", "is an archive. Unpack"),
+        ("t.sav", b"$FL2\0\0\xff", "not a table of text"),
+    ],
+)
+def test_a_file_that_is_no_table_is_named_for_what_it_is(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        load_cohort(tmp_path / name)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN + "Total,,,131.5,1.5\n",
+        CLEAN + ',,,"1,131.5",1.5\n,Mean:,,65.75,#DIV/0!\n',
+        CLEAN + "* scanned twice\n",
+        CLEAN + ",exported by A. N. Other\n",
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.replace("cdr\n", "cdr\n,,,years,-\n"),
+        CLEAN.replace("cdr\n", "cdr\nFile name,Diagnosis,Who,Age in years,Rating\n"),
+    ],
+)
+def test_units_totals_and_notes_are_no_scans(folder, text, labelled):
+    cohort = load(folder, text, label="cdr", where="cdr<9", labelled=labelled)
+    assert facts(cohort) == facts(load(folder, label="cdr"))
+    assert reported(cohort, "units, totals or notes")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["95", "-9999", "120"], [95, None, 120]),
+        (["1500000", "-9999.0", "1400000"], [1500000, None, 1400000]),
+        (["61", "999", "70"], [61, None, 70]),
+        (["99", "28", "99"], [None, 28, None]),
+        (["-9999", "-9999", "-9999"], [None] * 3),
+        (["R", "-9999", "L"], ["R", None, "L"]),
+        (["99", "20", "31"], [99, 20, 31]),
+        (["999", "1200", "800"], [999, 1200, 800]),
+        (["-999", "-1000", "40"], [-999, -1000, 40]),
+    ],
+)
+def test_a_missing_value_code_is_blank_and_reported(folder, cells, expected):
+    lines = [f"s/{name}.png,x,{cell}" for name, cell in zip("abc", cells, strict=True)]
+    cohort = load(folder, "\n".join(["image,label,iq", *lines]))
+    assert [each["iq"] for each in covariates(cohort)] == expected
+    assert any("code for a missing" in each.text for each in cohort.findings) == (None in expected)
+
+
+def test_a_missing_value_code_is_no_label_and_meets_no_inequality(folder):
+    text = CLEAN.replace("70,0", "-9999,-9999")
+    assert column(load(folder, text, where="age<65"), "patient") == ["0506"]
+    assert column(load(folder, text, where="age!=-9999"), "patient") == ["0506", "506"]
+    assert load(folder, text, label="cdr").classes == ["0.5", "1"]
+
+
+def test_dates_saved_as_day_numbers_are_reported(folder):
+    cohort = load(folder, "image,label,scan_date\ns/a.png,x,44259\ns/b.png,y,\n")
+    assert reported(cohort, "as spreadsheets count days") == ()
+
+
+def test_too_many_rows_are_refused(folder, monkeypatch):
     monkeypatch.setattr(tables, "_MAX_ROWS", 10)
     with pytest.raises(InputError, match="the limit is 10"):
         load(folder, CLEAN * 50)
@@ -180,7 +256,7 @@ def test_a_row_that_holds_a_heading_is_not_the_header(folder):
 
 def test_paths_below_images_stay_paths_beside_an_odd_row(folder):
     with pytest.raises(InputError, match="row 5: the image is blank"):
-        load(folder, CLEAN + ",total\n", images=folder)
+        load(folder, CLEAN + ",glioma,7\n", images=folder)
 
 
 @pytest.mark.parametrize("name", ["x.mhd", "x" * 300 + ".hdr", "x" * 300 + ".nhdr", "\0.hdr"])

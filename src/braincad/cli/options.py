@@ -44,7 +44,7 @@ class Reading:
     categorical: Annotated[str | None, _reading("A,B", "Numbers that are codes, as sites.")] = None
     continuous: Annotated[str | None, _reading("A,B", "Numbers that are amounts, as ages.")] = None
     images: Annotated[Path | None, _reading("DIR", "Join a sheet of ids to this folder.")] = None
-    id: Annotated[str | None, _reading("COLUMN", "The ids to join --images on.")] = None
+    id: Annotated[str | None, _reading("COLUMN", "Join --images on ID or ID,VISIT.")] = None
     sheet: Annotated[str | None, _reading("NAME", "The sheet of a workbook.")] = None
     series: Annotated[str | None, _reading("PATTERN", "The DICOM series or contrasts.")] = None
     where: Annotated[list[str] | None, _reading("TEST", "Keep rows: 'Age>=60'. Repeatable.")] = None

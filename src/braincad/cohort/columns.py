@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -31,6 +32,15 @@ _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be 1234 or 1.234.
 _GROUPED = re.compile(r"[-+]?\d{1,3}(?P<mark>[ ,.])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?")
 
+# Surveys and statistics programs write these for "not known".
+_MISSING_CODES = {sign * (10**digits - 1) for sign in (-1, 1) for digits in range(1, 8)} - {9}
+_MIN_CODE_DISTANCE = 3  # A code is at least this many times as far from 0 as any real value.
+_SUMMARY = re.compile(
+    r"(grand )?(totals?|sum|mean|average|median|count|sd|std|min|max|summe|gesamt|totaa?le?)\s*:?"
+)
+_DATE_HEADING = re.compile(r"(?i)date|datum|(?<![a-z])dob(?![a-z])")
+_DAY_NUMBERS = range(1_000, 73_000)  # Spreadsheets count days from 1900; these reach 2099.
+
 _CONDITION = re.compile(r"(.+?)(==|!=|>=|<=|=|>|<)(.*)", re.DOTALL)
 _INEQUALITIES = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 _MAX_EXACT_INTEGER = 2**53  # Longer ids would collide as floats.
@@ -50,10 +60,99 @@ def read_names(cells: Sequence[str]) -> list[str | None]:
     ranked = sorted(counts, key=lambda cell: (counts[cell], cell.isascii(), -len(cell), cell))
     commonest = {keys[cell]: cell for cell in ranked}
     names = {
-        cell: None if key in _BLANKS else " ".join(commonest[key].split())
-        for cell, key in keys.items()
+        cell: None if key in _BLANKS else _tidied(commonest[key]) for cell, key in keys.items()
     }
     return [names[cell] for cell in cells]
+
+
+def _tidied(name: str) -> str:
+    """Give a name single spaces, and join its accents to their letters, which macOS keeps apart."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def read_labels(
+    table: Table, heading: str | None, rules: Sequence[str], findings: list[Finding]
+) -> list[str | None]:
+    """Read a column of labels under the `rules` of ``--merge``. A missing-value code is blank."""
+    labels = read_categories(table.cells(heading))
+    if rules and not any(labels):
+        raise InputError(f"No scan of {table.name} has a label. Leave out --merge, or add --label.")
+    labels = merge_labels(labels, rules, findings)
+    codes = missing_codes(heading or "", [label or "" for label in labels], findings)
+    return [None if label in codes else label for label in labels]
+
+
+def missing_codes(heading: str, cells: Sequence[str], findings: list[Finding]) -> set[str]:
+    """Find and report the cells, such as -9999, that are all nines and far from other values."""
+    counts = Counter(cells)
+    if not any(to_number(cell) in _MISSING_CODES for cell in counts if "9" in cell):
+        return set()
+    numbers = {cell: number for cell in counts if (number := to_number(cell)) is not None}
+    others = [number for number in numbers.values() if number not in _MISSING_CODES]
+    lowest, farthest = min(others, default=0), max(map(abs, others), default=math.inf)
+    codes = {
+        cell
+        for cell, number in numbers.items()
+        if number in _MISSING_CODES
+        and (number < 0 <= lowest or abs(number) > _MIN_CODE_DISTANCE * farthest)
+        and (number not in (-9, 99) or counts[cell] > 1)  # Once, these may be real.
+    }
+    if codes:
+        text = (
+            f"In the column {heading}, {listing(sorted(codes))} is taken as a code for a missing "
+            f"value, so {sum(counts[code] for code in codes):,} cell(s) count as blank."
+        )
+        findings.append(Finding("warning", text))
+    return codes
+
+
+def without_margins(table: Table, keys: Sequence[str], findings: list[Finding]) -> Table:
+    """Leave out a row of units under the header, and totals or footnotes under the last scan.
+
+    The first of `keys` that the table has is the column that names its scans.
+    """
+    names = table.cells(table.find(*keys))
+    start = 1 if len(table) > 1 and _is_units_row(table, names[0]) else 0
+    end = len(table)
+    while end > start + 1 and _is_footer(table, end - 1, names[end - 1]):
+        end -= 1
+    margins = [*range(start), *range(end, len(table))]
+    if not margins:
+        return table
+    shown = (
+        f"row {table.row_numbers[row]}: {listing(filter(None, _cells_of(table, row)), 4)}"
+        for row in margins
+    )
+    text = f"Rows of {table.name} that hold units, totals or notes are skipped."
+    findings.append(Finding("note", text, tuple(shown)))
+    return replace(table.take(range(start, end)), original=None)
+
+
+def _cells_of(table: Table, row: int) -> list[str]:
+    return [cells[row] for cells in table.columns.values()]
+
+
+def _is_units_row(table: Table, name: str) -> bool:
+    """Tell whether the first row names no scan, and has text but no number where numbers follow."""
+    first = _cells_of(table, 0)
+    if re.search(r"[\d/\\]|\.\w", name) or any(to_number(cell) is not None for cell in first):
+        return False
+    n_units = 0
+    for unit, *cells in table.columns.values():
+        values = {cell: to_number(cell) for cell in set(cells)}
+        is_numeric = any(each is not None for each in values.values()) and not _text_cells(values)
+        n_units += is_numeric and bool(_text_cells({unit: None}) if name else unit)
+    return n_units > (1 if name else 0)
+
+
+def _is_footer(table: Table, row: int, name: str) -> bool:
+    """Tell whether a row holds only totals, or one remark."""
+    filled = list(filter(None, _cells_of(table, row)))
+    if len(filled) == 1 and not re.match(r"[\w./\\]", name):
+        return True
+    words = [cell for cell in filled if not _SUMMARY.fullmatch(name_key(cell))]
+    is_summary = not name or name not in words
+    return is_summary and not _text_cells({c: to_number(c.replace(",", "")) for c in words})
 
 
 def read_categories(cells: Sequence[str]) -> list[str | None]:
@@ -102,19 +201,28 @@ class NumberReader:
         self._check_unambiguous(heading, values)
         return [values[cell] for cell in cells]
 
+    def amounts(self, heading: str, findings: list[Finding]) -> list[float | None]:
+        """Read a column of numbers in which a code such as -9999 is blank."""
+        codes = missing_codes(heading, self._table.whole.columns[heading], findings)
+        pairs = zip(self._table.columns[heading], self.numbers(heading), strict=True)
+        return [None if cell in codes else number for cell, number in pairs]
+
     def covariate(
         self, heading: str, findings: list[Finding], kind: CovariateKind | None = None
     ) -> tuple[CovariateKind, Sequence[float | str | None]]:
         """Read a column as `kind`, or else as continuous if every cell is a number or blank."""
-        cells = self._table.columns[heading]
-        if kind:
-            return kind, self.numbers(heading) if kind == "continuous" else read_categories(cells)
         values = self._parse(heading)
-        if not (text := _text_cells(values)):
-            self._check_unambiguous(heading, values)
-            return "continuous", [values[cell] for cell in cells]
+        text = _text_cells(values)
+        if kind == "continuous" or not (kind or text):
+            numbers = self.amounts(heading, findings)
+            _note_day_numbers(heading, numbers, findings)
+            return "continuous", numbers
+        codes = missing_codes(heading, self._table.whole.columns[heading], findings)
+        cells = ["" if cell in codes else cell for cell in self._table.columns[heading]]
+        if kind:
+            return kind, read_categories(cells)
         counts = Counter(cells)
-        n_numbers = sum(count for cell, count in counts.items() if values[cell] is not None)
+        n_numbers = sum(count for cell, count in counts.items() if values.get(cell) is not None)
         if n_numbers > sum(counts[cell] for cell in text):
             message = (
                 f"The column {heading} is mostly numbers, but counts as text because of other "
@@ -170,6 +278,21 @@ class NumberReader:
                 "table without thousands separators and with decimal points, or leave the column "
                 "out with --covariates."
             )
+
+
+def _note_day_numbers(
+    heading: str, numbers: Sequence[float | None], findings: list[Finding]
+) -> None:
+    """Report a column of dates that a spreadsheet has saved as numbers of days."""
+    if not _DATE_HEADING.search(heading):
+        return
+    days = [int(number) for number in numbers if number is not None]
+    if days and all(day in _DAY_NUMBERS for day in days) and max(days) > 10_000:  # Not years.
+        text = (
+            f"The column {heading} holds numbers such as {days[0]}, as spreadsheets count days. "
+            "They stay numbers. To have dates, format the column as dates before saving it."
+        )
+        findings.append(Finding("note", text))
 
 
 def declared_kinds(
@@ -259,7 +382,7 @@ def _evaluate(table: Table, condition: str, findings: list[Finding]) -> tuple[st
                 f"--where {condition!r} compares with {value!r}, which is no number. Give one "
                 "number, and repeat --where for each further condition."
             )
-        numbers = NumberReader(table).numbers(heading)
+        numbers = NumberReader(table).amounts(heading, findings)
         return heading, [number is not None and compare(number, bound) for number in numbers]
     cells = table.columns[heading]
     matched, absent = _match_values(value, set(cells))

@@ -12,8 +12,8 @@ import pandas as pd
 
 from braincad.cohort.cells import CellReader, parse_mask_labels
 from braincad.cohort.cohort import Schema
-from braincad.cohort.columns import merge_labels, read_categories, rows_where
-from braincad.cohort.identifiers import infer_patients, join_sheet, read_patients
+from braincad.cohort.columns import read_labels, rows_where, without_margins
+from braincad.cohort.identifiers import infer_patients, join_sheet, key_headings, read_patients
 from braincad.cohort.layouts.catalogue import find_sheet, read_files, read_folder
 from braincad.cohort.layouts.generic import class_folders
 from braincad.cohort.manifest import (
@@ -56,7 +56,8 @@ class ReadingOptions(TypedDict, total=False):
     images
         The folder of scans to which a sheet of ids is joined, or where a table's paths start.
     id
-        The column whose ids name the scans in `images`.
+        The column whose ids name the scans in `images`, or the columns of ids and of visits, as in
+        ``"participant_id,session_id"``.
     sheet
         The sheet of a workbook. It is needed only if several could be meant.
     series
@@ -223,7 +224,7 @@ class InputReader:
     def _read_table(self, data: Path | pd.DataFrame, *, of_ids: bool) -> Table:
         """Read a table, which must have a column of images or, if it may be a sheet, of ids."""
         if id_column := self.options.get("id"):
-            keys, remedy = [id_column], "Name one of them with --id."
+            keys, remedy = [id_column.partition(",")[0], id_column], "Name one of them with --id."
         elif of_ids:
             keys, remedy = [*_ID_COLUMNS, "image"], "Name the column of ids with --id."
         else:
@@ -236,7 +237,7 @@ class InputReader:
         if isinstance(data, pd.DataFrame):
             data, images = self._namer.name_cells(data, self.findings)
         table = read_table(data, keys, remedy=remedy, sheet=self.options.get("sheet"))
-        return replace(table, images=images)
+        return replace(without_margins(table, keys, self.findings), images=images)
 
     def _listed(self, table: Table, folder: Path) -> Manifest:
         """Make the manifest of a table whose cells name scans by paths that start at `folder`."""
@@ -262,10 +263,10 @@ class InputReader:
 
     def _joined(self, table: Table, id_column: str | None, found: list[Row]) -> Manifest:
         """Make the manifest of a sheet whose ids name some of the scans `found` in a folder."""
-        key = table.find(*[id_column] if id_column else _ID_COLUMNS) or table.require("image", "")
+        key, visit = key_headings(table, id_column or table.find(*_ID_COLUMNS) or "image")
         label, patient = self._label_and_patient(table)
-        joined = join_sheet(table, key, found, self.findings)
         labels = self._select_lines(table, label, key)
+        joined = join_sheet(table, key, found, self.findings, visit=visit, kept=labels)
         ids = table.columns[key]
         if absent := [ids[line] or table.place(line) for line in labels if line not in joined]:
             text = f"Rows left out because no scan has their {key}: {len(absent):,}."
@@ -327,9 +328,7 @@ class InputReader:
 
         Those meet `where`, and have a label if one is needed. Messages name a line by its `key`.
         """
-        labels = read_categories(table.cells(label))
-        if any(labels) or self.labelled:
-            labels = merge_labels(labels, self.options.get("merge") or (), self.findings)
+        labels = read_labels(table, label, self.options.get("merge") or (), self.findings)
         lines = rows_where(table, self.options.get("where") or (), self.findings)
         names = sorted(filter(None, set(labels)))
         if doubtful := [name for name in names if name.casefold() in _DOUBTFUL_LABELS]:

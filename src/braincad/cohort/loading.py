@@ -50,6 +50,7 @@ _ACCEPTED_SCANS = (
     "DataFrame, or a list of these."
 )
 
+_TABLE_FILES = (*TABLE_SUFFIXES, ".txt")  # Excel saves tab-separated and Unicode text as .txt.
 _SERIES_COLUMN = "series_pattern"
 _STANDARD_COLUMNS = (
     *("image", "patient", "patient_source", "fold", "fold_group", "mask"),
@@ -193,7 +194,7 @@ def load_scans(scans: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
     items = _items(scans)
     singles, manifests = [], []
     for item in items:
-        is_table_file = isinstance(item, Path) and item.suffix.lower() in TABLE_SUFFIXES
+        is_table_file = isinstance(item, Path) and item.suffix.lower() in _TABLE_FILES
         if isinstance(item, Path) and item.is_dir():
             manifests.append(reader.scan_folder(item, alone=len(items) == 1))
         elif is_table_file or isinstance(item, pd.DataFrame):

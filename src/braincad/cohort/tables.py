@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 import re
 import zipfile
@@ -21,6 +22,7 @@ from braincad.errors import InputError, listing
 
 _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOK_SUFFIXES)
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 FRAME_NAME = "the data frame"
 
 # These limits keep a wrong file from filling the memory. Each lies well above real use.
@@ -210,6 +212,8 @@ def cell_text(value: object) -> str:
 
 def _file_rows(path: Path, wanted: Collection[str], sheet: str | None) -> Sequence[Sequence[str]]:
     try:
+        if path.suffix.lower() not in _WORKBOOK_SUFFIXES:
+            _refuse_other_file(path)
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} is over the limit of 1 GiB for a table. Split it.")
         if path.suffix.lower() in _WORKBOOK_SUFFIXES:
@@ -219,15 +223,38 @@ def _file_rows(path: Path, wanted: Collection[str], sheet: str | None) -> Sequen
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
 
 
+def _refuse_other_file(path: Path) -> None:
+    """Say what a file is, if it is of a kind that is given in place of a table by mistake."""
+    with path.open("rb") as file:
+        start = file.read(64)
+    if path.suffix.lower() == ".braincad" or b'{"__metadata__":{"braincad"' in start:
+        raise InputError(
+            f"{path} is a model, where scans are needed. Give a table or a folder of scans. To "
+            f"apply the model: braincad predict {path} SCANS --out DIR"
+        )
+    if path.suffix.lower() in _ARCHIVE_SUFFIXES:
+        raise InputError(f"{path} is an archive. Unpack it, and give the folder or table in it.")
+
+
+def _decoded(path: Path) -> str:
+    """Read a text file in any of the encodings in which Excel saves a table."""
+    from charset_normalizer import from_bytes
+
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    readings = from_bytes(path.read_bytes(), cp_isolation=encodings, threshold=math.inf)
+    # Nearly any bytes are valid Windows-1252, so it counts only if no other reading does.
+    found = min(readings, key=lambda each: each.encoding == "cp1252", default=None)
+    if found is None or (found.encoding == "cp1252" and "\0" in str(found)):
+        raise InputError(
+            f"{path} is not a table of text in UTF-8, UTF-16 or Windows-1252. If it is a workbook, "
+            "end its name with .xlsx; if it is another kind of table, save it as 'CSV UTF-8'."
+        )
+    return str(found)
+
+
 def _text_rows(path: Path, wanted: Collection[str]) -> list[Sequence[str]]:
     """Read a text file with the delimiter that gives the widest header."""
-    try:
-        text = path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}, is not UTF-8 text. Save the table as 'CSV UTF-8' or as XLSX."
-        ) from error
+    text = _decoded(path).replace("\r\n", "\n").replace("\r", "\n")
 
     def header_width(delimiter: str) -> tuple[int, int]:
         # Without a header, the widest row gives the most useful list of columns for the error.
