@@ -336,6 +336,7 @@ def train(
         method=chosen.name,
         task=study.task,
         n_contrasts=training.n_contrasts,
+        contrasts=study.cohort.schema.contrasts,
         preprocessor=preprocessor,
         fitted=fitted,
         detector=OutOfDistributionDetector.fit(appearances, study.groups),

@@ -12,6 +12,7 @@ from braincad.building_blocks import Features, feature_names, load_samples
 from braincad.cohort.cohort import Cohort
 from braincad.features.catalogue import parse_extractor
 from braincad.features.table import FeatureTable
+from braincad.qc.contrasts import ScanKind
 from braincad.qc.measurements import GEOMETRY
 from braincad.qc.reading import fit_preprocessor, read_cohort
 
@@ -35,8 +36,9 @@ class ScanFeatures(TransformerMixin, BaseEstimator):
     ----------
     preprocessor_ : Preprocessor
         Whether 2D images are cropped to the head, or keep the frame that those of `fit` shared.
-    n_contrasts_ : int
-        The number of contrasts that every scan must have.
+    kind_ : ScanKind
+        Whether `fit` had slices or volumes, and the number and any names of their contrasts.
+        `transform` reorders named contrasts to match, and refuses other scans.
     n_features_out_ : int
         The length of a row.
 
@@ -65,7 +67,7 @@ class ScanFeatures(TransformerMixin, BaseEstimator):
             load_samples(X), [GEOMETRY], [self.extractor_], skip_bad=False, jobs=self.jobs
         )
         self.preprocessor_ = fit_preprocessor(cohort)
-        self.n_contrasts_ = int(cohort["n_contrasts"][0])
+        self.kind_ = ScanKind.of(cohort)
         rows = _one_row_each(cohort, store.table(cohort, self.extractor_, self.preprocessor_))
         self.n_features_out_ = rows.shape[1]
         return rows
@@ -78,7 +80,7 @@ class ScanFeatures(TransformerMixin, BaseEstimator):
             [GEOMETRY],
             [self.extractor_],
             preprocessor=self.preprocessor_,
-            n_contrasts=self.n_contrasts_,
+            kind=self.kind_,
             skip_bad=False,
             jobs=self.jobs,
         )

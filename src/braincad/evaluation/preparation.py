@@ -24,7 +24,7 @@ class Study:
 
     cohort: Cohort  # The usable scans, grouped, and sorted by a hash of their pixels.
     task: Task
-    features: FeatureStore
+    features: FeatureStore | None  # There are none if a saved model is scored.
     seed: int
     # Before scans were left out for their labels, or for overlapping the training set.
     as_read: Cohort
@@ -64,7 +64,7 @@ class Study:
     def rare_strata(self) -> list[int]:
         """The strata, such as classes, of which a training side may hold a single patient."""
         counts = groups_per_stratum(self.groups, self.task.strata(self.targets))
-        return np.flatnonzero(counts <= 2).tolist()
+        return np.flatnonzero((counts > 0) & (counts <= 2)).tolist()
 
     @property
     def in_external_test(self) -> np.ndarray:
@@ -77,6 +77,7 @@ class Study:
 
     def training_set(self, method: Method, preprocessor: Preprocessor) -> TrainingSet:
         """Give all that `method` may learn from, for every scan. A fold takes its own part."""
+        assert self.features is not None
         extractor = method.extractor.resolved() if method.extractor else None
         return TrainingSet(
             self.features.table(self.cohort, extractor, preprocessor),
@@ -119,6 +120,8 @@ class Study:
                 "warning",
                 f"At most two patients have the label {', '.join(rare)}: too few to learn or "
                 "measure it. --merge can join it to another class.",
+                doubt=f"At most two training patients had the label {', '.join(rare)}, so do not "
+                "rely on it to recognise that class.",
             )
         changing = in_mixed_group(self.groups, self.targets)
         if changing.any():
@@ -167,6 +170,7 @@ def prepare(
         cohort,
         [*grouping.measurements_for_grouping(cohort), *measurements],
         list(dict.fromkeys(extractors)),
+        external_test=test is not None,
         skip_bad=skip_bad,
         jobs=jobs,
     )

@@ -1,7 +1,7 @@
 """The trained model, as users hold it: applying it to new scans, saving it and opening it."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from braincad.models.model_file import read_model, write_model
 from braincad.models.parts import ModelParts
 from braincad.models.predictions import measure_masks, prediction_tables
 from braincad.models.tasks import ClassificationTask, LabelTask
+from braincad.qc.contrasts import ScanKind, match_contrasts
 from braincad.qc.measurements import APPEARANCE
 from braincad.qc.pictures import mask_gallery, registration_gallery
 from braincad.qc.reading import read_cohort
@@ -67,6 +68,8 @@ class Model(ModelParts):
         The pattern that selected DICOM series in training. It selects them in new scans too.
     provenance : Provenance
         What it was trained on, the settings that tuning chose, and any score.
+    contrasts : tuple of str
+        The name of each contrast, in order. It is empty unless the training scans told them.
     findings : tuple of Finding
         What the checks before training found. They are not saved with the model.
     """
@@ -106,6 +109,16 @@ class Model(ModelParts):
         """The cross-validated balanced accuracy per scan, if `train` was asked for it."""
         return self.provenance.per_scan
 
+    @property
+    def takes(self) -> str:
+        """The scans that it is for, such as "volumes with the contrasts flair and t1"."""
+        return str(self._kind)
+
+    @property
+    def _kind(self) -> ScanKind:
+        seen = self.provenance
+        return ScanKind(self.n_contrasts, self.contrasts, seen.pictures, seen.volumes)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which holds no pickle.
 
@@ -123,10 +136,11 @@ class Model(ModelParts):
         write_model(self, Path(path))
 
     def load_scans(self, scans: ScansLike, **options: Any) -> Cohort:
-        """Load scans as `braincad.load_scans` does, by default with the model's DICOM series."""
-        if isinstance(scans, Cohort):
-            return scans
-        return load_scans(scans, **options | {"series": options.get("series") or self.series})
+        """Load scans as `braincad.load_scans` does, with the model's series and contrasts."""
+        if not isinstance(scans, Cohort):
+            scans = load_scans(scans, **options | {"series": options.get("series") or self.series})
+        # Those that cannot be matched are refused later, together with any that cannot be read.
+        return match_contrasts(scans, self.contrasts, "the model takes")[0]
 
     def predict(
         self,
@@ -202,7 +216,7 @@ class Model(ModelParts):
                 f"A {self.method} model draws no outlines. Train one with --method "
                 "lesion-guided, or leave out --model."
             )
-        cohort, output = self._apply(scans, skip_bad, jobs)
+        cohort, output = self._apply(scans, skip_bad, jobs, masks_only=True)
         if unfamiliar := tuple(cohort["image"][cohort["unfamiliar"]]):
             text = f"{len(unfamiliar)} scan(s) are unlike the training scans: do not trust these."
             cohort = cohort.with_findings(Finding("warning", text, unfamiliar))
@@ -211,7 +225,7 @@ class Model(ModelParts):
     def examine(self, source: ScanSource, box: Box | None = None) -> Examination:
         """Give one scan's probabilities with its evidence map and mask, for the viewer."""
         one = Cohort.from_entries("scan", [Entry(Path(source.name).name, source, box=box)])
-        cohort, output = self._apply(one, skip_bad=False, jobs=1)
+        cohort, output = self._apply(one, skip_bad=False, jobs=1, masks_only=not self.classes)
         best = int(output.values[0].argmax()) if self.classes else 0
         scan = self.preprocessor.read(*cohort.boxed_sources[0])
         return Examination(
@@ -222,16 +236,20 @@ class Model(ModelParts):
             output.masks[0] if output.masks else None,
         )
 
-    def _apply(self, scans: ScansLike, skip_bad: bool, jobs: int | None) -> tuple[Cohort, Output]:
+    def _apply(
+        self, scans: ScansLike, skip_bad: bool, jobs: int | None, *, masks_only: bool = False
+    ) -> tuple[Cohort, Output]:
         """Give the usable scans, with a column ``unfamiliar``, and the bare outputs for them."""
         cohort = self._with_boxes_as_trained(self.load_scans(scans))
         extractor = self.fitted.extractor
+        # Masks are drawn slice by slice, so a scan of the other kind is only flagged as unfamiliar.
+        kind = replace(self._kind, pictures=True, volumes=True) if masks_only else self._kind
         cohort, store = read_cohort(
             cohort,
             [APPEARANCE],
             [extractor] if extractor else [],
             preprocessor=self.preprocessor,
-            n_contrasts=self.n_contrasts,
+            kind=kind,
             skip_bad=skip_bad,
             jobs=jobs,
         )

@@ -129,6 +129,11 @@ def _check_consistency(model: ModelParts) -> None:
     """Raise ValueError for damage that the probes would not show."""
     if not 1 <= model.n_contrasts <= _MAX_CONTRASTS:
         raise ValueError(f"it takes {model.n_contrasts} contrasts")
+    if (
+        model.contrasts
+        and not len(set(model.contrasts)) == len(model.contrasts) == model.n_contrasts
+    ):
+        raise ValueError("its contrasts do not have one name each")
     if isinstance(task := model.task, ClassificationTask):
         if len(set(task.classes)) < len(task.classes):
             raise ValueError("it names a class twice")

@@ -43,3 +43,4 @@ class ModelParts:
     detector: OutOfDistributionDetector  # It flags scans that are unlike the training scans.
     series: str | None  # The pattern that selects DICOM series, if training had one.
     provenance: Provenance
+    contrasts: tuple[str, ...] = ()  # Their names in order, if the training scans told them.

@@ -56,7 +56,8 @@ def _find_extractor(name: str, version: int, settings: dict[str, Any]) -> Extrac
 KINDS = {
     # A model.
     "model": Kind(
-        ModelParts, "method task n_contrasts preprocessor fitted detector series provenance"
+        ModelParts,
+        "method task n_contrasts preprocessor fitted detector series provenance contrasts",
     ),
     "classification": Kind(tasks.ClassificationTask, "classes priors positive"),
     "segmentation": Kind(tasks.SegmentationTask),
@@ -112,7 +113,7 @@ KINDS = {
     # The results of a fold. Only the cache holds these, and only for the code that wrote them.
     "output": Kind(Output, "values masks"),
     "mask": Kind(Mask, "crop offset grid"),
-    "grid": Kind(Grid, "shape affine in_mm stored_axes"),
+    "grid": Kind(Grid, "shape affine in_mm stored_axes nifti_fields"),
     "stored-axes": Kind(StoredAxes, "affine orientation"),
     "diagnostics": Kind(Diagnostics, "chosen trials details"),
     "trial": Kind(Trial, "reducer classifier error size"),

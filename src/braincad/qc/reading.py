@@ -1,7 +1,8 @@
 """Read a cohort's scans: refuse those that cannot be used, and keep what the others give."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from braincad.features.table import FeatureTable, TableBuilder
 from braincad.io.source import MaskSource, ScanSource
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.preprocessing.registration import RegistrationStatus
+from braincad.qc.contrasts import ScanKind, match_contrasts, settle_contrasts, with_contrast_column
 from braincad.qc.measurements import MARGIN_COLUMNS, REGISTRATION_COLUMNS, SHAPE_COLUMNS
 from braincad.report.records import RegistrationSummary
 from braincad.runtime.cache import Cache
@@ -64,17 +66,30 @@ def read_cohort(
     extractors: Sequence[Extractor] = (),
     *,
     preprocessor: Preprocessor | None = None,
-    n_contrasts: int | None = None,
+    kind: ScanKind | None = None,
+    external_test: bool = False,
     skip_bad: bool,
     jobs: int | None,
 ) -> tuple[Cohort, FeatureStore]:
     """Measure every scan and extract its features, in one pass.
 
-    A scan is bad if it cannot be read, or if it has not `n_contrasts` contrasts: by default, as
-    many as most of the cohort. The cohort that is returned has a column for each array of the
-    `measurements`, which must include the geometry, and the column ``digest``.
+    Named contrasts are put in one order. A scan is bad if it cannot be read, or is not of the
+    `kind` that a model takes. By default the cohort decides that, or with an `external_test` its
+    training side. The cohort that is returned has a column for each array of the `measurements`,
+    which must include the geometry, and the columns ``digest`` and ``contrast``.
     """
     Cache().bound()
+    training = cohort["split"] == "train" if external_test else np.ones(len(cohort), bool)
+    if kind:
+        whose, names = "the model takes", kind.contrasts
+        cohort, problems = match_contrasts(cohort, names, whose)
+    else:
+        whose = "the training scans have" if external_test else "most scans have"
+        cohort, names, problems = settle_contrasts(cohort, training, whose)
+    total = len(cohort)
+    positions = np.setdiff1d(np.arange(total), list(problems))
+    cohort = replace(cohort.take(positions), schema=replace(cohort.schema, contrasts=names))
+
     if preprocessor is None:
         preprocessor = _guess_preprocessor(cohort) if extractors else Preprocessor()
     results = process_scans(
@@ -86,32 +101,34 @@ def read_cohort(
         title="Reading scans",
     )
     # Rows differ in length with the number of contrasts, so each number is gathered apart.
-    outputs: dict[int, dict[int, ScanOutputs]] = defaultdict(dict)
+    outputs: dict[int, ScanOutputs] = {}
+    shapes: dict[int, tuple[int, int]] = {}  # The numbers of slices and of contrasts.
     builders: dict[int, list[TableBuilder]] = defaultdict(
         lambda: [TableBuilder() for _ in extractors]
     )
-    problems = {}
     for index, result in enumerate(results):
         if isinstance(result, ScanError):
-            problems[index] = str(result)
+            problems[positions[index]] = str(result)
             continue
         count = int(result.measured["n_contrasts"][0])
-        outputs[count][index] = result._replace(rows=[])
+        outputs[index] = result._replace(rows=[])
+        shapes[index] = int(result.measured["n_slices"][0]), count
         for builder, rows in zip(builders[count], result.rows, strict=True):
             builder.add(rows)
 
-    wanted = n_contrasts or max(sorted(outputs), key=lambda count: len(outputs[count]), default=1)
-    usable = outputs.pop(wanted, {})
-    whose = "the model takes" if n_contrasts else "most scans have"
-    for count, others in outputs.items():
-        for index in others:
-            image = cohort.entries[index].image
-            problems[index] = f"{image} has {count} contrast(s), but {whose} {wanted}."
-    left_out = report_bad_scans([problems[at] for at in sorted(problems)], len(cohort), skip_bad)
+    kind = kind or _usual_kind([shapes[at] for at in shapes if training[positions[at]]], names)
+    for index, shape in shapes.items():
+        if cause := kind.mismatch(*shape, whose):
+            problems[positions[index]] = f"{cohort.entries[index].image} {cause}"
+    left_out = report_bad_scans([problems[at] for at in sorted(problems)], total, skip_bad)
 
-    cohort = cohort.take(np.array(list(usable))).with_columns(**_columns(list(usable.values())))
-    cohort = cohort.with_findings(*left_out, *_registration_findings(cohort))
-    tables = [builder.finish() for builder in builders[wanted]]
+    built = np.array([index for index, (_, count) in shapes.items() if count == kind.n_contrasts])
+    suits = np.array([positions[index] not in problems for index in built])
+    tables = [builder.finish() for builder in builders[kind.n_contrasts]]
+    tables = [table.take(np.flatnonzero(suits)) for table in tables]
+    usable = built[suits]
+    cohort = cohort.take(usable).with_columns(**_columns([outputs[index] for index in usable]))
+    cohort = with_contrast_column(cohort.with_findings(*left_out, *_registration_findings(cohort)))
     return cohort, FeatureStore(
         cohort, preprocessor, dict(zip(extractors, tables, strict=True)), jobs
     )
@@ -154,6 +171,14 @@ def summarise_registrations(cohort: Cohort) -> dict[int, RegistrationSummary]:
         )
         if status
     }
+
+
+def _usual_kind(shapes: Sequence[tuple[int, int]], names: tuple[str, ...]) -> ScanKind:
+    """Describe the scans that have the commonest number of contrasts."""
+    counts = Counter(count for _, count in shapes)
+    usual = len(names) or max(sorted(counts), key=counts.__getitem__, default=1)
+    is_volume = {n_slices > 1 for n_slices, count in shapes if count == usual} or {False, True}
+    return ScanKind(usual, names, pictures=False in is_volume, volumes=True in is_volume)
 
 
 def _mask_problem(sources: tuple[ScanSource, MaskSource]) -> str | None:
