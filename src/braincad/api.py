@@ -1,7 +1,6 @@
 """The commands as Python functions. Each lists its steps in order; the packages do the work."""
 
 import os
-import platform
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,37 +13,35 @@ import numpy as np
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.loading import CohortLike, ScansLike, load_cohort, load_scans
 from braincad.cohort.simulated import simulated_files
-from braincad.errors import Finding, InputError, ScanError, by_severity, look_up
+from braincad.errors import InputError, ScanError, by_severity, look_up
 from braincad.evaluation import outputs
-from braincad.evaluation.comparison import Comparison
-from braincad.evaluation.cross_validation import (
-    Run,
-    Scorer,
-    cross_validate,
-    library_versions,
-)
-from braincad.evaluation.preparation import Study, prepare
+from braincad.evaluation.comparison import audit, compare
+from braincad.evaluation.preparation import prepare
 from braincad.evaluation.protocol import Protocol, patient_unit
-from braincad.evaluation.shortcuts import score_shortcuts
+from braincad.evaluation.saved_model import evaluate_saved_model
 from braincad.evaluation.summary import summarise
 from braincad.io.scan import Box
 from braincad.models.catalogue import DEFAULT_METHOD, SUITES, parse_method
+from braincad.models.external_score import short_hashes
 from braincad.models.method import Method
 from braincad.models.model import Model, load_model
 from braincad.models.parts import Provenance
-from braincad.models.tasks import ClassificationTask, LabelTask
+from braincad.models.tasks import LabelTask
 from braincad.qc import pictures as drawing
 from braincad.qc.measurements import APPEARANCE
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
 from braincad.qc.reading import report_bad_scans, unusable_masks
-from braincad.report.records import Baseline, CheckRecord, Design, EvaluationRecord, Pictures
+from braincad.report.records import (
+    Baseline,
+    CheckRecord,
+    MethodResult,
+    Pictures,
+)
 from braincad.results import Check, Evaluation, Segmentation
 from braincad.runtime.output import OutputFolder
 from braincad.runtime.workers import cores, map_tasks
-from braincad.segmentation.metrics import MeasuredMask, averages, measure_mask
+from braincad.segmentation.metrics import MeasuredMask, measure_mask
 from braincad.segmentation.prompts import Prompt, check_method
-from braincad.stats.intervals import Estimate
-from braincad.version import VERSION
 
 _MIN_BYTES_FOR_WORKERS = 2**23  # Fewer bytes of scans are segmented before a worker has started.
 _WORST_MASKS_SHOWN = 32
@@ -84,7 +81,7 @@ def check(
     study = prepare(
         scans, test=test_scans, exclude_overlap=False, skip_bad=True, seed=seed, jobs=jobs
     )
-    baselines, found = _audit(study)
+    baselines, found = audit(study)
     findings = by_severity([*found, *unusable_masks(study.as_read, jobs=jobs)])
 
     understood, preprocessor = study.as_read.in_table_order(), study.preprocessor()
@@ -104,6 +101,7 @@ def evaluate(
     cohort: CohortLike,
     methods: str | Method | Sequence[str | Method] = (),
     *,
+    model: Model | str | os.PathLike[str] | None = None,
     suite: str | None = None,
     folds: int | None = None,
     repeats: int | None = None,
@@ -132,6 +130,9 @@ def evaluate(
     methods : str, Method or a list of these
         The methods to compare on the same folds, such as ``"dwt+pca+svm"`` or a result of
         `make_method`. By default, ``"auto"``.
+    model : Model or path, optional
+        A trained model to score on `cohort`, with no refit, in place of any method and folds. Scans
+        whose label it lacks, and patients whom it was trained on, are counted apart.
     suite : str, optional
         The name of a paper's comparison table, whose methods are added.
     folds : int, optional
@@ -154,9 +155,10 @@ def evaluate(
     regress : str or list of str
         Covariates, such as ``"age,site"``, to regress out of the scores inside each fold.
     positive : str, optional
-        Of two classes, the one that sensitivity refers to. By default, the names decide.
+        Of two classes, the one that sensitivity refers to. By default the names decide,
+        and if they do not tell, no class is called positive.
     prevalence : dict, optional
-        How common each class is taken to be in tuning and calibration. By default, all equally.
+        How common the probabilities take each class to be. By default, all are equally common.
     pictures : bool
         Whether to draw evidence maps and the report's pictures. Without them it is quicker.
     skip_bad : bool
@@ -178,6 +180,19 @@ def evaluate(
         If the data cannot be loaded, if options contradict each other, or if no honest split
         exists, as when a class has a single patient.
     """
+    if model is not None:
+        refits = (methods, suite, folds, repeats, holdout, leave_one_out, permutations, regress)
+        if any(refits) or prevalence or test is not None or split_by != "patient":
+            raise InputError(
+                "--model scores a saved model as it is. Leave out the options that choose methods, "
+                "folds or a prevalence."
+            )
+        model = model if isinstance(model, Model) else load_model(model)
+        scans = model.load_cohort(cohort)
+        return evaluate_saved_model(
+            model, scans, positive=positive, draw=pictures, skip_bad=skip_bad, seed=seed, jobs=jobs
+        )
+
     suite = look_up(suite, SUITES, "suite") if suite else None
     chosen = _parse_methods(methods, suite)
     protocol = Protocol(
@@ -208,51 +223,25 @@ def evaluate(
     )
     feature_seconds = time.perf_counter() - started
 
-    plan, stricter_plans = protocol.plan(study), protocol.stricter_plans(study)
-    confounds = study.confounds(regress)
-    baselines, shortcut_findings = score_shortcuts(
-        study, stricter_plans.get("patient", plan), boxes=any(map(study.is_given_boxes, chosen))
+    comparison = compare(
+        study,
+        protocol,
+        chosen,
+        confounds=study.confounds(regress),
+        permutations=permutations,
+        keep_fitted=pictures,
+        jobs=jobs,
     )
-    comparison = Comparison(study, protocol, plan, stricter_plans, confounds, permutations, jobs)
-    results, runs = comparison.run(chosen, keep_fitted=pictures)
-    masks = [outputs.measured_masks(study, run, jobs=jobs) for run in runs]
-    results = [
-        replace(result, outline_scores={each.measure: each.mean for each in averages(own)})
-        for result, own in zip(results, masks, strict=True)
-    ]
-
-    task = study.task
-    assert isinstance(task, ClassificationTask)
-    in_test = study.in_external_test
-    tested = replace(study.cohort.take(in_test), name=test_scans.name) if test_scans else None
-    record = EvaluationRecord(
-        cohort=summarise(study.cohort.take(~in_test)),
-        test_cohort=summarise(tested) if tested else None,
-        excluded_from_test=study.excluded_from_test,
-        classes=list(task.classes),
-        rare_classes=[task.classes[code] for code in study.rare_strata],
-        findings=by_severity([*study.findings(), *shortcut_findings]),
-        design=Design(
-            scheme=plan.scheme,
-            split_by=split_by,
-            folds=len(plan.repeats[0]),
-            repeats=len(plan.repeats),
-            holdout=holdout,
-            permutations=permutations,
-            regressed_out=confounds,
-            positive=task.positive,
-            prevalence=dict(zip(task.classes, task.priors, strict=True)) if prevalence else None,
-            seed=seed,
-        ),
-        preprocessing=study.preprocessor().space,
+    return outputs.assemble(
+        comparison,
+        *comparison.shortcuts(),
+        preprocessor=study.preprocessor(),
         suite=suite,
-        methods=results,
-        differences=comparison.differences(results, runs),
-        baselines=baselines,
+        test_name=test_scans.name if test_scans else None,
         feature_seconds=feature_seconds,
-        versions={"braincad": VERSION, "python": platform.python_version(), **library_versions()},
+        draw=pictures,
+        jobs=jobs,
     )
-    return outputs.assemble(study, record, runs, masks, draw=pictures, jobs=jobs)
 
 
 def train(
@@ -260,6 +249,7 @@ def train(
     method: str | Method | None = None,
     *,
     score: bool = False,
+    positive: str | None = None,
     prevalence: Mapping[str, float] | None = None,
     skip_bad: bool = False,
     seed: int = 0,
@@ -275,8 +265,10 @@ def train(
         Such as ``"dwt+pca+svm"``, or a result of `make_method`. By default, ``"auto"``.
     score : bool
         Whether to cross-validate it too, as `evaluate` does, and keep that score in the model.
+    positive : str, optional
+        Of two classes, the one that counts as disease. By default the names decide, if they tell.
     prevalence : dict, optional
-        How common each class is taken to be in tuning and calibration. By default, all equally.
+        How common the probabilities take each class to be. By default, all are equally common.
     skip_bad : bool
         Whether to go on without the scans that cannot be used.
     seed : int
@@ -309,25 +301,39 @@ def train(
             stacklevel=2,
         )
     scans = load_cohort(cohort, labelled=not chosen.segments)
+    started = time.perf_counter()
     study = prepare(
         scans,
         [chosen],
         measurements=[APPEARANCE],
+        positive=positive,
         prevalence=prevalence,
         skip_bad=skip_bad,
         seed=seed,
         jobs=jobs,
     )
-    baselines: tuple[Baseline, ...] = ()
-    findings = study.findings()
-    if isinstance(study.task, LabelTask):
-        study.task.check_learnable(study.targets, study.groups, patient_unit(study.cohort))
-        baselines, findings = _audit(study)
-    per_scan, per_patient = (
-        _cross_validate(study, chosen, protocol, jobs) if score else (None, None)
-    )
+    feature_seconds = time.perf_counter() - started
 
     preprocessor = study.preprocessor()
+    baselines: tuple[Baseline, ...] = ()
+    findings, evaluation = study.findings(), None
+    if score:
+        comparison = compare(study, protocol, [chosen], jobs=jobs)
+        baselines, findings = comparison.shortcuts()
+        evaluation = outputs.assemble(
+            comparison,
+            baselines,
+            findings,
+            preprocessor=preprocessor,
+            feature_seconds=feature_seconds,
+            draw=False,
+            jobs=jobs,
+        )
+    elif isinstance(study.task, LabelTask):
+        study.task.check_learnable(study.targets, study.groups, patient_unit(study.cohort))
+        baselines, findings = audit(study)
+    best = evaluation.record.best if evaluation else None
+
     training = replace(study.training_set(chosen, preprocessor), threads=cores(jobs))
     fitted, diagnostics = chosen.fit(training)
     appearances = np.stack(list(study.cohort["appearance"]))
@@ -351,13 +357,17 @@ def train(
             given_location=given_boxes,
             ignores_boxes=not given_boxes,
             segments=chosen.segments,
-            shortcuts=tuple(each.subject for each in baselines if each.revealed_classes),
+            shortcuts=tuple(each.subject for each in baselines if _is_suspect(each, best)),
+            doubts=tuple(finding.doubt for finding in findings if finding.doubt),
+            verdict_level=evaluation.verdict_level if evaluation else None,
+            scan_hashes=short_hashes(study.cohort),
             seed=seed,
             chosen=dict(diagnostics.chosen),
-            per_scan=per_scan,
-            per_patient=per_patient,
+            per_scan=best.per_scan.balanced_accuracy if best else None,
+            per_patient=best.per_patient.balanced_accuracy if best else None,
         ),
         findings=by_severity(findings),
+        evaluation=evaluation,
     )
 
 
@@ -435,6 +445,7 @@ def segment(
         pictures=Pictures(masks=gallery),
         method=method,
         measured_masks=masks,
+        sources=[each.digest() if each.in_memory else each for each in cohort["source"]],
     )
 
 
@@ -489,30 +500,9 @@ def _max_default_repeats(methods: Sequence[Method]) -> int:
     return 1 if any(method.segments for method in methods) else Protocol.max_default_repeats
 
 
-def _audit(study: Study) -> tuple[tuple[Baseline, ...], list[Finding]]:
-    """Gather every finding, with shortcuts scored on the folds that `evaluate` would use."""
-    findings = study.findings()
-    default = Protocol(seed=study.seed)
-    # Asking for a repeat draws new folds, so the second try gets past a faulty fold column.
-    for protocol in (default, replace(default, repeats=1)):
-        try:
-            baselines, shortcut_findings = score_shortcuts(study, protocol.plan(study))
-        except InputError as error:
-            findings.append(Finding("serious", str(error)))
-        else:
-            return baselines, findings + shortcut_findings
-    return (), findings
-
-
-def _cross_validate(
-    study: Study, method: Method, protocol: Protocol, jobs: int | None
-) -> tuple[Estimate, Estimate]:
-    """Measure the balanced accuracy per scan and per patient that a model keeps as its score."""
-    plan = protocol.plan(study)
-    [run] = cross_validate(study, [Run(method, plan)], jobs=jobs)
-    scorer = Scorer(study, study.label_task, study.groups, plan.retrained)
-    per_scan, per_patient = scorer.score_both(run.repeats)
-    return per_scan.balanced_accuracy, per_patient.balanced_accuracy
+def _is_suspect(baseline: Baseline, result: MethodResult | None) -> bool:
+    """Tell whether a model may have learned a shortcut. Without a score, any that works counts."""
+    return baseline.casts_doubt(result.per_scan if result else baseline.per_scan)
 
 
 def _segment_each(

@@ -15,16 +15,20 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
+from braincad.cohort.cells import source_cell
 from braincad.cohort.cohort import Cohort
 from braincad.cohort.loading import cohort_rows
+from braincad.cohort.tables import read_table
 from braincad.errors import Finding
+from braincad.io.formats import split_name
 from braincad.io.scan import Grid, Mask
+from braincad.io.source import ScanSource
 from braincad.io.writing import encode_mask, encode_values, file_stems, mask_suffix
 from braincad.preprocessing.resampling import resample
 from braincad.report import pages, verdicts
 from braincad.report.records import CheckRecord, EvaluationRecord, MethodResult, Pictures, Suite
 from braincad.report.wording import METRIC_TITLES
-from braincad.runtime.output import Content, OutputFolder, csv_text
+from braincad.runtime.output import REPORT, Content, OutputFolder, csv_text
 from braincad.runtime.workers import cores, map_threads
 from braincad.segmentation.metrics import MeasuredMask
 
@@ -79,7 +83,7 @@ class Results:
     @classmethod
     def check_folder(cls, folder: Path) -> None:
         """Refuse a folder that `save` would refuse, before any work is spent."""
-        OutputFolder(folder).check(["report.html", *cls.main_files])
+        OutputFolder(folder).check([REPORT, *cls.main_files], cls.command)
 
     @property
     def masks(self) -> list[Mask]:
@@ -96,7 +100,8 @@ class Results:
         Parameters
         ----------
         folder : path
-            Where to write. It is made if need be, and earlier results in it are replaced.
+            Where to write. It is made if need be. Earlier results of the same command are
+            replaced, but `segment` adds to them and replaces only those of the same scans.
         jobs : int, optional
             The number of threads that compress masks and maps. By default, one for each core.
 
@@ -108,11 +113,12 @@ class Results:
         Raises
         ------
         InputError
-            If the folder cannot be written, or a file that is not braincad's is in the way.
+            If the folder cannot be written, holds another command's results, or has a file in the
+            way that is not braincad's.
         """
         files = self._files(Path(folder), cores(jobs))
         OutputFolder(folder).write(self.command, files, tidy=self.replaces_earlier_run)
-        return Path(folder, "report.html")
+        return Path(folder, REPORT)
 
     def _repr_html_(self) -> str:
         page = html.escape(self.report())
@@ -125,12 +131,16 @@ class Results:
     def _files(self, folder: Path, threads: int) -> Iterator[tuple[str, Content]]:
         yield from self._own_files(folder)
         if self.measured_masks:
-            table = self._mask_table()
-            yield "outlines.csv", csv_text(table)
+            earlier, table = self._mask_rows(folder)
+            yield "outlines.csv", csv_text([*earlier, *table.to_dict("records")])
             encoded = map_threads(encode_mask, self.masks, threads=threads)
             yield from zip(table["mask"], (content for _, content in encoded), strict=True)
         yield from map_threads(_map_file, self.maps.items(), threads=threads)
-        yield "report.html", self.report()
+        yield REPORT, self.report()
+
+    def _mask_rows(self, folder: Path) -> tuple[list[dict[str, str]], pd.DataFrame]:
+        """Give the rows of `folder`'s outlines.csv that are to stay, and the table of new ones."""
+        return [], self._mask_table()
 
     def _mask_table(self) -> pd.DataFrame:
         """Make the table of outlines.csv."""
@@ -196,6 +206,8 @@ class Evaluation(Results):
         The out-of-fold predictions, with a row for each method, repeat and scan.
     patients : pandas.DataFrame
         The same with a row for each patient, from the mean of their scans' probabilities.
+    cohort : Cohort
+        The scans as they were understood, each with its patient and ``fold_group``. It is scans.csv.
     record : EvaluationRecord
         Every figure of the report. `metrics` has the same as a dictionary.
     suite : Suite or None
@@ -207,11 +219,17 @@ class Evaluation(Results):
 
     predictions: pd.DataFrame
     patients: pd.DataFrame
+    cohort: Cohort
     record: EvaluationRecord
     suite: Suite | None
 
     def __repr__(self) -> str:
         return str(verdicts.evaluation_verdict(self.record))
+
+    @property
+    def verdict_level(self) -> str:
+        """The verdict in a word: "supported", "doubtful", "no evidence" or "invalid"."""
+        return str(verdicts.evaluation_verdict(self.record).level)
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -235,11 +253,22 @@ class Evaluation(Results):
         yield "patients.csv", csv_text(self.patients)
         yield "comparison.csv", csv_text(self.comparison)
         yield "metrics.json", self._json()
+        yield self.scans_file(folder, self.command)
         for name, svg in self.figures.items():
             yield f"figures/{name}.svg", svg
 
+    def scans_file(self, folder: Path, command: str) -> tuple[str, str]:
+        """Give the name and text of scans.csv. It gets another name if the user has such a file."""
+        taken = not OutputFolder(folder).may_replace("scans.csv", command)
+        name = f"scans-{command}.csv" if taken else "scans.csv"
+        return name, csv_text(cohort_rows(self.cohort, folder))
+
     def _json(self) -> str:
-        everything = {"verdict": repr(self), **asdict(self.record)}
+        everything = {
+            "verdict": repr(self),
+            "verdict_level": self.verdict_level,
+            **asdict(self.record),
+        }
         return json.dumps(everything, indent=1, allow_nan=False, default=lambda n: n.item())
 
     def _comparison_row(self, result: MethodResult) -> dict[str, Any]:
@@ -250,6 +279,10 @@ class Evaluation(Results):
                     row[f"{prefix}{name}"] = estimate.value
                     row[f"{prefix}{name}_low"] = estimate.low
                     row[f"{prefix}{name}_high"] = estimate.high
+        if positive := self.record.design.positive:
+            row["positive"] = positive
+        for name, own in result.per_scan.classes.items():
+            row[f"recall_of_{name}"] = own.recall.value
         for other in result.other_splits:
             row[f"balanced_accuracy_by_{other.split_by}"] = other.per_scan.balanced_accuracy.value
             row[f"accuracy_by_{other.split_by}"] = other.per_scan.accuracy.value
@@ -278,6 +311,8 @@ class Prediction(Results):
         The model's description of itself, and of what its probabilities assume.
     classes : tuple of str
         The classes among which it chose.
+    verdict : Verdict or None
+        The model's score on these scans, if they have labels. ``evaluate(model=...)`` gives more.
     """
 
     command = "predict"
@@ -287,9 +322,10 @@ class Prediction(Results):
     patients: pd.DataFrame
     about_model: str
     classes: tuple[str, ...]
+    verdict: verdicts.Verdict | None
 
     def __repr__(self) -> str:
-        return repr(self.predictions)
+        return f"{self.verdict}\n{self.predictions!r}" if self.verdict else repr(self.predictions)
 
     def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
         yield "predictions.csv", csv_text(self.predictions)
@@ -304,6 +340,9 @@ class Segmentation(Results):
     main_files = ("outlines.csv",)
     replaces_earlier_run = False  # Users segment scan after scan into one folder.
 
+    # Which scan each mask is of: its files, or for a scan in memory a digest of its voxels.
+    sources: Sequence[ScanSource | str]
+
     def __repr__(self) -> str:
         return verdicts.mask_verdict(self.measured_masks, self.method).headline
 
@@ -311,6 +350,39 @@ class Segmentation(Results):
     def table(self) -> pd.DataFrame:
         """A row for each of `masks`, as in outlines.csv."""
         return self._mask_table()
+
+    def _mask_rows(self, folder: Path) -> tuple[list[dict[str, str]], pd.DataFrame]:
+        """Keep the rows of other scans, and name the masks so that none of theirs is replaced."""
+        table, base = self._mask_table(), folder.resolve()
+        table["source"] = [s if isinstance(s, str) else source_cell(s, base) for s in self.sources]
+        # Release 0.2.0 wrote no source, so its rows are known only by their image.
+        by_image = dict(zip(table["image"], table["source"], strict=True))
+        own_files: dict[str, list[str]] = {source: [] for source in table["source"]}
+        earlier = []
+        for row in _saved_rows(folder / "outlines.csv"):
+            source = row.get("source") or by_image.get(row["image"])
+            if source in own_files:
+                own_files[source].append(row["mask"])
+            else:
+                earlier.append(row)
+
+        taken = sorted({split_name(file.name)[0] for file in folder.glob("masks/*")})
+        stems = [each.stem for each in self.measured_masks]
+        free = file_stems([""] * len(taken) + list(table["image"]), taken + stems)[len(taken) :]
+        table["mask"] = [
+            own_files[source].pop(0) if own_files[source] else f"masks/{stem}{mask_suffix(mask)}"
+            for source, stem, mask in zip(table["source"], free, self.masks, strict=True)
+        ]
+        return earlier, table
+
+
+def _saved_rows(path: Path) -> list[dict[str, str]]:
+    """Read the rows of a table that an earlier run saved, if there is one."""
+    OutputFolder(path.parent).check([REPORT, path.name], Segmentation.command)  # It is trusted.
+    if not path.exists():
+        return []
+    columns = read_table(path, ["image"], remedy="Choose another --out.").columns
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
 def _map_file(item: tuple[str, VolumeMap | bytes]) -> tuple[str, bytes]:

@@ -9,6 +9,7 @@ from PIL import Image
 from scan_files import picture, volume
 
 from braincad import InputError, segment
+from braincad.runtime.output import OutputFolder
 from braincad.segmentation.metrics import dice
 
 BOX = box_around(head_with_lesion(slices=1)[1]).numbers
@@ -130,3 +131,43 @@ def test_bad_options_are_refused_before_any_reading():
         segment("missing.png", box=BOX, point=(1, 1))
     with pytest.raises(InputError, match="Choose from auto, lgdf, otsu, fcm"):
         segment("missing.png", method="snake")
+
+
+def test_a_second_run_adds_its_masks_and_replaces_only_those_of_the_same_scan(
+    tmp_path, monkeypatch
+):
+    out = tmp_path / "out"
+
+    def run(who, box):
+        monkeypatch.chdir(tmp_path / who)  # So both scans are called flair.png.
+        segment("flair.png", box=box, method="otsu", pictures=False).save(out)
+        return {row["source"]: (row["mask"], row["prompt"]) for row in saved_rows(out)}
+
+    for who in "ab":
+        save_picture(tmp_path / who / "flair.png")
+    first = run("a", BOX)["../a/flair.png"]
+    mask = (out / first[0]).read_bytes()
+    second = run("b", (5, 5, 40, 40))["../b/flair.png"]
+    again = run("b", (5, 5, 30, 30))
+    assert again == {"../a/flair.png": first, "../b/flair.png": (second[0], "box 5,5,30,30")}
+    assert len(list((out / "masks").iterdir())) == 2 and (out / first[0]).read_bytes() == mask
+
+
+def test_arrays_saved_one_after_another_keep_their_masks(tmp_path):
+    pixels = head_with_lesion(slices=1)[0].voxels[0, ..., 0].T
+    for array in (pixels, pixels[::-1], pixels):
+        segment(array, box=BOX, method="otsu", pictures=False).save(tmp_path)
+    assert len(saved_rows(tmp_path)) == len(list((tmp_path / "masks").iterdir())) == 2
+
+
+def test_rows_without_a_source_are_known_by_their_image(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_picture(tmp_path / "a.png")
+    rows = "image,mask,dice\na.png,masks/a.png,0.5\nb.png,masks/b.png,0.25\n"
+    old = {"outlines.csv": rows, "masks/a.png": "", "masks/b.png": "", "report.html": ""}
+    OutputFolder("out").write("segment", old)
+    segment("a.png", box=BOX, method="otsu", pictures=False).save("out")
+    assert [(row["mask"], row["dice"]) for row in saved_rows(tmp_path / "out")] == [
+        ("masks/b.png", "0.25"),
+        ("masks/a.png", ""),
+    ]

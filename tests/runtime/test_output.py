@@ -34,10 +34,41 @@ def test_a_foreign_or_edited_file_is_never_overwritten(tmp_path, edited):
     OutputFolder(tmp_path).write("check", {"a": "1", **({"scans.csv": "1"} if edited else {})})
     (tmp_path / "scans.csv").write_text("mine")
     with pytest.raises(InputError, match=r"scans\.csv.*another --out"):
-        OutputFolder(tmp_path).check(["a", "scans.csv"])
+        OutputFolder(tmp_path).check(["a", "scans.csv"], "check")
     with pytest.raises(InputError, match=r"scans\.csv"):
         OutputFolder(tmp_path).write("check", {"a": "2", "scans.csv": "2"})
     assert contents(tmp_path) == {"a": "1", "scans.csv": "mine"}
+
+
+def test_a_command_refuses_the_folder_of_another_while_any_of_its_results_is_left(tmp_path):
+    folder = OutputFolder(tmp_path)
+    folder.write("evaluate", {"report.html": "1", "metrics.json": "1"})
+    for name in ("report.html", "metrics.json"):
+        with pytest.raises(InputError, match=r"results of `braincad evaluate`.*another --out"):
+            folder.check(["report.html"], "predict")
+        with pytest.raises(InputError, match="braincad evaluate"):
+            folder.write("predict", {"report.html": "2"})
+        (tmp_path / name).unlink()
+    folder.write("predict", {"report.html": "2"})
+
+
+def test_a_single_file_goes_beside_any_results_but_replaces_none(tmp_path):
+    folder = OutputFolder(tmp_path)
+    folder.write("features", {"a.csv": "1"}, tidy=False)
+    folder.write("evaluate", {"report.html": "1", "patients.csv": "1"})
+    folder.write("features", {"a.csv": "2", "b.csv": "2"}, tidy=False)
+    with pytest.raises(InputError, match="braincad evaluate"):
+        folder.check(["patients.csv"], "features")
+    folder.write("evaluate", {"report.html": "3"})
+    assert contents(tmp_path) == {"a.csv": "2", "b.csv": "2", "report.html": "3"}
+
+
+def test_a_folder_that_two_commands_once_shared_belongs_to_the_last(tmp_path):
+    folder = OutputFolder(tmp_path)
+    folder.write("check", {"scans.csv": "1"})
+    folder.write("evaluate", {"report.html": "1"})
+    folder.write("evaluate", {"report.html": "2", "scans.csv": "2"})
+    assert contents(tmp_path) == {"report.html": "2", "scans.csv": "2"}
 
 
 def test_a_file_in_place_of_the_folder_is_refused(tmp_path):

@@ -47,6 +47,8 @@ def predict(
         report = result.save(out, jobs=running.jobs)
 
         tell_findings(result.findings)
+        if result.verdict:
+            print_paragraph(f"{result.verdict}\n")
         rows = result.predictions.to_dict("records")
         flagged = Counter(row["predicted"] for row in rows if row["unfamiliar"])
         if len(rows) > _MAX_LISTED:
@@ -136,7 +138,7 @@ def features(
         if out.suffix.lower() != ".csv":
             raise InputError(f"--out is {out}. Name a file that ends in .csv.")
         folder = OutputFolder(out.parent)
-        folder.check([out.name])
+        folder.check([out.name], "features")
         cohort = braincad.load_scans(scans, **asdict(reading))
         table = braincad.extract_features(cohort, features, skip_bad=skip_bad, jobs=running.jobs)
         folder.write("features", {out.name: csv_text(table)}, tidy=False)

@@ -13,7 +13,7 @@ import signal
 import tempfile
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 Content = str | bytes
 
 _MANIFEST = ".braincad.json"
+REPORT = "report.html"
 _SCRATCH_PREFIX = "braincad-scratch-"
 _STAGING_NAME = re.compile(r"\.braincad-(?P<pid>[0-9]{1,9})-[0-9a-f]{16}\.part")
 _MAX_STAGING_SECONDS = 24 * 3600  # After this long, a live process id is one that was reused.
@@ -103,17 +104,20 @@ class OutputFolder:
     """A folder of results. A manifest in it records which files are braincad's own.
 
     A file counts as braincad's only while it is as braincad wrote it: once edited, it is the
-    user's, and is neither replaced nor removed.
+    user's, and is neither replaced nor removed. The folder belongs to the command that wrote its
+    report, and no other command may write a report there or replace one of its files.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
 
-    def check(self, names: Iterable[str]) -> None:
-        """Refuse if these files cannot be written. Commands ask before they start their work."""
+    def check(self, names: Collection[str], command: str = "") -> None:
+        """Refuse if `command` cannot write these files. Commands ask before they start to work."""
         check_writable(self.path)
         with writing_to(self.path):
-            self._refuse_foreign(names, self._own_files())
+            own = self._own_files()
+            self._refuse_other_results(command, names, own)
+            self._refuse_foreign(names, own)
 
     def write(
         self,
@@ -143,9 +147,16 @@ class OutputFolder:
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
 
+    def may_replace(self, name: str, command: str) -> bool:
+        """Tell whether the file `name` is absent, or still as `command` wrote it."""
+        if not os.path.lexists(self.path / name):
+            return True
+        own = self._own_files().get(name)
+        return own is not None and own.command == command
+
     def results(self) -> set[Path]:
         """List the results written here, whose masks and maps must never be taken for data."""
-        commands = ("evaluate", "predict", "segment")
+        commands = ("evaluate", "predict", "segment", "measure")
         return {self.path / file.name for file in self._manifest() if file.command in commands}
 
     def _commit(
@@ -153,6 +164,7 @@ class OutputFolder:
     ) -> None:
         """Move the staged files into place, and bring the manifest up to date."""
         own = self._own_files()
+        self._refuse_other_results(command, new, own)
         self._refuse_foreign(new, own)
         others = [file for file in own.values() if file.name not in new]
         stale = {file for file in others if tidy and file.command == command}
@@ -184,6 +196,22 @@ class OutputFolder:
 
     def _save_manifest(self, files: list[_WrittenFile]) -> None:
         write_file(self.path / _MANIFEST, json.dumps(files).encode(), tidy=False)
+
+    def _refuse_other_results(
+        self, command: str, names: Collection[str], own: Mapping[str, _WrittenFile]
+    ) -> None:
+        """Raise an InputError if writing `names` would replace another command's results."""
+        # A command keeps the folder while any of its files is left, even if the report is not.
+        owners = {file.command for file in self._manifest() if file.name == REPORT}
+        owners &= {file.command for file in own.values()}
+        if command in owners:  # Release 0.2.0 may have left other commands' files beside these.
+            return
+        others = {own[name].command for name in names if name in own} - {command}
+        if others := (owners if REPORT in names else set()) or others:
+            raise InputError(
+                f"{self.path} holds results of `braincad {min(others)}`, which those of "
+                f"`braincad {command}` would replace. Choose another --out, or delete them first."
+            )
 
     def _refuse_foreign(self, names: Iterable[str], own: Mapping[str, _WrittenFile]) -> None:
         """Raise an InputError if a file of the user's stands where one of `names` would go."""
