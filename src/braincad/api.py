@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from braincad.cohort.cohort import Cohort, Entry
-from braincad.cohort.loading import CohortLike, ScansLike, load_cohort, load_scans
+from braincad.cohort.loading import CohortLike, ScansLike, load_any, load_cohort, load_scans
 from braincad.cohort.simulated import simulated_files
 from braincad.errors import InputError, ScanError, by_severity, look_up
 from braincad.evaluation import outputs
@@ -26,11 +26,12 @@ from braincad.models.external_score import short_hashes
 from braincad.models.method import Method
 from braincad.models.model import Model, load_model
 from braincad.models.parts import Provenance
-from braincad.models.tasks import LabelTask
+from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.qc import pictures as drawing
+from braincad.qc.geometry import Geometry, geometry_findings
 from braincad.qc.measurements import APPEARANCE
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
-from braincad.qc.reading import report_bad_scans, unusable_masks
+from braincad.qc.reading import report_bad_scans, unlabelled_scans, unusable_masks
 from braincad.report.records import (
     Baseline,
     CheckRecord,
@@ -48,19 +49,20 @@ _WORST_MASKS_SHOWN = 32
 
 
 def check(
-    cohort: CohortLike, *, test: CohortLike | None = None, seed: int = 0, jobs: int | None = None
+    cohort: ScansLike, *, test: CohortLike | None = None, seed: int = 0, jobs: int | None = None
 ) -> Check:
     """Look for all that would spoil a score, without fitting any method.
 
     It finds unreadable files, duplicates, conflicting labels, patients on both sides of a split,
-    and shortcuts. What `evaluate` would refuse is reported here as a finding.
+    and shortcuts. What `evaluate` would refuse is reported here as a finding. Scans without a
+    label get every check that needs none.
 
     Parameters
     ----------
-    cohort : path, DataFrame or Cohort
-        The labelled scans. Use `load_cohort` first to pass reading options.
+    cohort : path, DataFrame, Cohort, image or a list of these
+        Anything that `load_cohort` or `load_scans` takes. Use those first to pass reading options.
     test : path, DataFrame or Cohort, optional
-        An external test set, to be checked for overlap with `cohort`.
+        A labelled external test set, to be checked for overlap with `cohort`.
     seed : int
         The seed of the folds on which shortcuts are scored.
     jobs : int, optional
@@ -69,29 +71,39 @@ def check(
     Returns
     -------
     Check
-        The ``findings``, and the ``cohort`` as it was understood. ``save`` writes a report and
-        scans.csv.
+        The ``findings``, what was ``inferred``, and the ``cohort`` as it was understood. ``save``
+        writes a report and scans.csv.
 
     Raises
     ------
     InputError
         If the data cannot be loaded, or none of its scans can be read.
     """
-    scans, test_scans = load_cohort(cohort), None if test is None else load_cohort(test)
     study = prepare(
-        scans, test=test_scans, exclude_overlap=False, skip_bad=True, seed=seed, jobs=jobs
+        load_any(cohort),
+        test=None if test is None else load_cohort(test),
+        exclude_overlap=False,
+        read_unlabelled=True,
+        skip_bad=True,
+        seed=seed,
+        jobs=jobs,
     )
-    baselines, found = audit(study)
-    findings = by_severity([*found, *unusable_masks(study.as_read, jobs=jobs)])
-
     understood, preprocessor = study.as_read.in_table_order(), study.preprocessor()
+    baselines, found = audit(study) if understood.classes else ((), study.findings())
+    found += [*unlabelled_scans(understood), *unusable_masks(study.as_read, jobs=jobs)]
+    findings = by_severity(found)
+
+    labelled = understood.has("label")
+    shown = understood.with_columns(label=np.where(labelled, understood["label"], "no label"))
+    counted = shown.take(~labelled | shown.table.index.isin(study.cohort.table.index))
     return Check(
         findings=findings,
-        record=CheckRecord(summarise(study.cohort), findings, baselines),
+        record=CheckRecord(summarise(counted), findings, baselines),
         cohort=understood,
         preprocessing=preprocessor.space,
+        positive=study.task.positive if isinstance(study.task, ClassificationTask) else None,
         pictures=Pictures(
-            drawing.contact_sheet(understood, preprocessor, jobs=jobs),
+            drawing.contact_sheet(shown, preprocessor, jobs=jobs),
             registrations=drawing.registration_gallery(understood, jobs=jobs),
         ),
     )
@@ -520,26 +532,28 @@ def _segment_each(
     results = list(map_tasks(work, cohort.entries, jobs=jobs, title="Outlining"))
     causes = [str(result) for result in results if isinstance(result, ScanError)]
     cohort = cohort.with_findings(*report_bad_scans(causes, len(cohort), skip_bad))
-    usable = np.array([isinstance(result, MeasuredMask) for result in results])
-    return cohort.take(usable), [result for result in results if isinstance(result, MeasuredMask)]
+    cohort = cohort.take(np.array([not isinstance(result, ScanError) for result in results]))
+    masks, geometries = zip(*(each for each in results if isinstance(each, tuple)), strict=True)
+    return cohort.with_findings(*geometry_findings(list(cohort["image"]), geometries)), list(masks)
 
 
 def _segment_one(
     prompt: Prompt | None, method: str, contrast: int | None, entry: Entry
-) -> MeasuredMask | ScanError:
+) -> tuple[MeasuredMask, Geometry] | ScanError:
     from braincad.segmentation.lesions import outline_lesion  # Numba is slow to import.
 
     prompt = prompt or (Prompt.box(entry.box) if entry.box else None)
     try:
         scan = entry.source.read()
+        geometry = Geometry.of(entry.source, scan)
         try:
-            mask = outline_lesion(scan, prompt, method, contrast=contrast)
+            mask = outline_lesion(geometry.applied_to(scan), prompt, method, contrast=contrast)
         except ScanError as error:
             return ScanError(f"{entry.image}: {error}")
         reference = entry.mask.read(scan) if entry.mask else None
     except ScanError as error:
         return error
-    stem = entry.source.stem
+    mask, stem = replace(mask, grid=scan.grid), entry.source.stem  # No estimate enters its file.
     return measure_mask(
         mask, scan, reference, image=entry.image, stem=stem, prompt=prompt, contrast=contrast
-    )
+    ), geometry

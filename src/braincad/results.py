@@ -26,6 +26,7 @@ from braincad.io.source import ScanSource
 from braincad.io.writing import encode_mask, encode_values, file_stems, mask_suffix
 from braincad.preprocessing.resampling import resample
 from braincad.report import pages, verdicts
+from braincad.report.inferences import Inference, inferences
 from braincad.report.records import CheckRecord, EvaluationRecord, MethodResult, Pictures, Suite
 from braincad.report.wording import METRIC_TITLES
 from braincad.runtime.output import REPORT, Content, OutputFolder, csv_text
@@ -175,6 +176,8 @@ class Check(Results):
         The cohort as braincad understood it, with a patient for every scan. It is scans.csv.
     preprocessing : {"crop", "native"}
         Whether 2D images will be cropped to the head or keep their common frame.
+    positive : str or None
+        Of two classes, the one that `evaluate` would count as disease, if their names tell.
     """
 
     command = "check"
@@ -183,6 +186,7 @@ class Check(Results):
     record: CheckRecord
     cohort: Cohort
     preprocessing: str
+    positive: str | None = None
 
     def __repr__(self) -> str:
         return "\n".join([self.headline, *(finding.text for finding in self.findings)])
@@ -190,7 +194,15 @@ class Check(Results):
     @property
     def headline(self) -> str:
         """One sentence on whether anything would spoil a score."""
-        return verdicts.check_verdict(self.findings).headline
+        verdict = verdicts.check_verdict(self.findings)
+        if verdict.tone == "good" and not self.cohort.classes:
+            return "Nothing wrong was found with the scans. They have no labels."
+        return verdict.headline
+
+    @property
+    def inferred(self) -> list[Inference]:
+        """How the data was understood: each ``subject``, its ``value`` and its ``override``."""
+        return list(inferences(self.cohort, self.findings, self.preprocessing, self.positive))
 
     def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
         yield "scans.csv", csv_text(cohort_rows(self.cohort, folder))

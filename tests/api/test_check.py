@@ -127,3 +127,58 @@ def test_training_runs_the_same_checks_and_the_model_remembers_shortcuts(tmp_pat
     model = braincad.train(easy_cohort(tmp_path, 20, site=["A", "B"] * 10), QUICK, jobs=1)
     assert said(model, "'site' alone")[0].severity == "serious"
     assert "'site'" in repr(model)
+
+
+def inferred(result):
+    return {each.subject: each.value for each in result.inferred}
+
+
+def test_unlabelled_scans_are_checked_too(tmp_path):
+    for number in range(3):
+        Image.fromarray(head(number)[4]).save(tmp_path / f"{number}.png")
+    shutil.copy(tmp_path / "0.png", tmp_path / "copy.png")
+    (tmp_path / "cut.png").write_bytes(b"")
+    for data in (tmp_path, sorted(tmp_path.glob("*.png"))):
+        result = check(data)
+        assert said(result, "are copies") and said(result, "No scan has a label")
+        assert inferred(result)["Label"] == "none"
+        assert inferred(result)["Left out"].startswith("1 file")
+        assert result.report().count("<img") == 4
+    result.save(tmp_path / "out")
+    assert len(check(tmp_path / "out/scans.csv").cohort) == 4
+    for single in (tmp_path / "0.png", head(0)[4]):
+        assert len(check(single).cohort) == 1
+
+
+def test_a_partly_labelled_table_is_scored_on_its_labelled_scans(tmp_path):
+    table = easy_cohort(tmp_path, 22, slices=1, site=["A", "B"] * 11)
+    rows = pd.read_csv(table)
+    rows.loc[:1, "label"] = None
+    rows.to_csv(table, index=False)
+    result = check(table)
+    assert len(said(result, "2 of 22 scans have no label")[0].items) == 2
+    assert said(result, "'site' alone") and len(result.cohort) == 22
+    assert result.record.cohort.classes["no label"].scans == 2
+    assert "no label" not in result.cohort.classes and "no label" in result.report()
+
+
+def test_a_table_without_labels_offers_its_columns(tmp_path):
+    table = easy_cohort(tmp_path)
+    table.write_text(table.read_text().replace("label", "diagnosis"))
+    assert said(check(table), "--label, from: diagnosis")[0].severity == "warning"
+
+
+def test_a_folders_only_table_gives_labels_or_the_reason_why_not(tmp_path):
+    table = easy_cohort(tmp_path).rename(tmp_path / "people.csv")
+    assert check(tmp_path).cohort.classes == ["healthy", "ill"]
+    table.write_text("name,age\nal,7\n")
+    assert said(check(tmp_path), "people.csv gives no labels")
+
+
+def test_what_was_inferred_stands_beside_its_option(tmp_path):
+    table = easy_cohort(tmp_path, age=list(range(12)), site=[1, 2, 3] * 4)
+    result = check(braincad.load_cohort(table, categorical="site"))
+    assert inferred(result)["Continuous covariates"] == "age"
+    assert inferred(result)["Categorical covariates"] == "site (declared)"
+    assert {"Label", "Patient", "Contrasts", "Preprocessing"} < set(inferred(result))
+    assert all(each.override in result.report() for each in result.inferred)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import braincad
 from braincad.cli.console import (
@@ -20,6 +20,7 @@ from braincad.cli.console import (
 from braincad.cli.options import (
     Data,
     Out,
+    Positive,
     Prevalence,
     Reading,
     Running,
@@ -37,7 +38,9 @@ _WORKER_MODULE = "braincad.evaluation.fold"
 
 
 def check(
-    data: Data,
+    data: Annotated[
+        list[Path], Argument(metavar="DATA...", help="A table, folders or files, labelled or not.")
+    ],
     *,
     out: Out = Path("braincad-check"),
     test: Test = None,
@@ -46,15 +49,18 @@ def check(
 ) -> None:
     """See what is in the data, and what would spoil a score."""
     with command_context(running):
+        from braincad.cohort.loading import load_any
+
         braincad.Check.check_folder(out)
         result = braincad.check(
-            braincad.load_cohort(data, **asdict(reading)),
+            load_any(data, **asdict(reading)),
             test=braincad.load_cohort(test, **asdict(reading)) if test else None,
             seed=running.seed,
             jobs=running.jobs,
         )
         report = result.save(out, jobs=running.jobs)
         cohort = result.record.cohort
+        print_table(["", "Understood as", "To change it"], result.inferred)
         print_table(
             ["Class", "Scans", cohort.people.capitalize()],
             [(name, each.scans, each.patients) for name, each in cohort.classes.items()],
@@ -71,6 +77,9 @@ def evaluate(
         list[str] | None,
         Option(metavar="M", help="Such as dwt+pca:components=20+rf. Repeat it to compare methods."),
     ] = None,
+    model: Annotated[
+        Path | None, Option(metavar="FILE", help="Score this saved model, with no refit.")
+    ] = None,
     suite: Annotated[str | None, Option(metavar="S", help="A paper's comparison table.")] = None,
     folds: Annotated[int | None, Option(help="New outer folds; 5 by default.")] = None,
     repeats: Annotated[int | None, Option(help="Up to 5 by default, for small cohorts.")] = None,
@@ -82,7 +91,7 @@ def evaluate(
     ] = "patient",
     permutations: Annotated[int, Option(help="Reruns on shuffled labels, for a p-value.")] = 0,
     regress: Annotated[str | None, Option(metavar="A,B", help="Covariates to regress out.")] = None,
-    positive: Annotated[str | None, Option(metavar="CLASS", help="Of two, the disease.")] = None,
+    positive: Positive = None,
     prevalence: Prevalence = None,
     skip_bad: SkipBad = False,
     reading: Reading,
@@ -94,10 +103,13 @@ def evaluate(
 
         with starting_workers(_WORKER_MODULE, jobs=running.jobs):
             braincad.Evaluation.check_folder(out)
-            cohort = braincad.load_cohort(data, **asdict(reading))
+            trained = braincad.load_model(model) if model else None
+            load_cohort = trained.load_cohort if trained else braincad.load_cohort
+            cohort = load_cohort(data, **asdict(reading))
         result = braincad.evaluate(
             cohort,
             method or (),
+            model=trained,
             suite=suite,
             folds=folds,
             repeats=repeats,
@@ -133,6 +145,7 @@ def train(
     score: Annotated[
         bool, Option("--score", help="Cross-validate too, and keep the score in the model.")
     ] = False,
+    positive: Positive = None,
     prevalence: Prevalence = None,
     skip_bad: SkipBad = False,
     reading: Reading,
@@ -153,6 +166,7 @@ def train(
             cohort,
             method,
             score=score,
+            positive=positive,
             prevalence=parse_prevalence(prevalence),
             skip_bad=skip_bad,
             seed=running.seed,
@@ -161,6 +175,12 @@ def train(
         model.save(out)
         tell_findings(model.findings)
         print_paragraph(repr(model))
+        if model.evaluation:
+            from braincad.runtime.output import OutputFolder
+
+            name, text = model.evaluation.scans_file(out.parent, "train")
+            OutputFolder(out.parent).write("train", {name: text}, tidy=False)
+            print(f"Table: {out.parent / name}")
         print(f"Model: {out}")
 
 

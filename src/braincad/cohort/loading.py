@@ -23,13 +23,14 @@ from braincad.cohort.columns import (
     read_names,
 )
 from braincad.cohort.inputs import InputReader, ReadingOptions, checked_options
+from braincad.cohort.layouts.catalogue import find_sheet
 from braincad.cohort.layouts.naming import SPLITS
 from braincad.cohort.layouts.published import with_tcga_channels
 from braincad.cohort.manifest import Manifest, Row, check_name
 from braincad.cohort.series import select_series
 from braincad.cohort.tables import TABLE_SUFFIXES, Table, heading_key
 from braincad.errors import Finding, InputError, listing
-from braincad.io.formats import split_name
+from braincad.io.formats import format_of, split_name
 from braincad.io.scan import Scan
 from braincad.io.source import MaskSource, ScanSource, is_image
 from braincad.io.volumes import lacks_orientation
@@ -206,6 +207,27 @@ def load_scans(scans: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
     is_one_path = len(items) == 1 and isinstance(items[0], Path)
     name = items[0].resolve().name if is_one_path else _UNNAMED
     return _build_cohort(name, manifests, reader)
+
+
+def load_any(data: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
+    """Load whatever `load_cohort` or `load_scans` takes, with the labels that it has, if any."""
+    if isinstance(data, Cohort):
+        return load_scans(data, **options)
+    first, *others = items = _items(data)
+    is_scan = is_image(first) or (isinstance(first, Path) and first.is_file() and format_of(first))
+    if others or is_scan:
+        return load_scans(items, **options)
+    cohort = load_cohort(first, labelled=False, **options)
+    # A folder's only table, whatever its name, is read if it can label the scans.
+    is_folder = isinstance(first, Path) and first.is_dir()
+    if is_folder and not cohort.classes and (sheet := find_sheet(first, any_name=True)):
+        try:
+            return load_cohort(first, **options)
+        except InputError as error:
+            return cohort.with_findings(
+                Finding("warning", f"{sheet.name} gives no labels. {error}")
+            )
+    return cohort
 
 
 def _already_loaded(cohort: Cohort, options: ReadingOptions) -> Cohort:

@@ -143,6 +143,7 @@ def prepare(
     *,
     test: Cohort | None = None,
     exclude_overlap: bool = True,
+    read_unlabelled: bool = False,
     measurements: Sequence[Measurement] = (),
     prevalence: Mapping[str, float] | None = None,
     positive: str | None = None,
@@ -154,12 +155,14 @@ def prepare(
 
     A `test` cohort is joined to the other, and unless `exclude_overlap` is False its scans that
     overlap the training set are left out. `measurements` are taken besides the usual ones. The
-    other options are those of `evaluate`.
+    other options are those of `evaluate`. With `read_unlabelled`, scans need no label, and where
+    only some have one the rest are kept in `as_read` alone.
     """
     if test is not None:
         cohort = external.join_test_set(cohort, test)
     masks_suffice = bool(methods) and all(method.segments for method in methods)
-    cohort = _with_labels_settled(cohort, masks_suffice)
+    if not (read_unlabelled and len(cohort)):
+        cohort = _with_labels_settled(cohort, masks_suffice)
     if any(method.uses_boxes for method in methods):
         cohort = _with_boxes_for_all_or_none(cohort)
     for method in methods:
@@ -175,6 +178,8 @@ def prepare(
         jobs=jobs,
     )
     cohort = as_read = grouping.group_scans(cohort)
+    if read_unlabelled and cohort.classes:
+        cohort = cohort.take(cohort.has("label"))
     excluded: dict[str, int] = {}
     if test is not None and exclude_overlap:
         cohort, excluded = external.exclude_overlap(cohort)

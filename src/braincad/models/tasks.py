@@ -18,9 +18,16 @@ from braincad.stats.classification import Scores, Tested
 from braincad.stats.intervals import Statistic
 from braincad.stats.splits import groups_per_stratum
 
+# These tell which of two classes counts as disease. Each may be followed by further words.
 _SOUNDS_HEALTHY = re.compile(
-    r"(healthy|normal|control|benign|neg(ative)?|-|false|none|no|non.*|no[ _-]?tumou?r|no[ _-].*"
-    r"|hc|cn|nc|0|low(er)?|lgg)s?([ _-].*)?",
+    r"(healthy|normal|control|ctrl?|ctl|con|benign|neg(ative)?|-1?|0|false|none|no|non.*|absent"
+    r"|no[ _-]?tumou?r|unaffected|typical(ly)?|neurotypical|cognitively[ _-](normal|unimpaired)"
+    r"|hc|hv|cn|nc|nl|cu|tdc?|low(er)?|lgg)s?([ _-].*)?",
+    re.IGNORECASE,
+)
+_SOUNDS_ILL = re.compile(
+    r"(pos(itive)?|\+|yes|true|present|case|patient|disease|diseased|ill|sick|abnormal|affected"
+    r"|malignant|tumou?r|lesion|high(er)?|hgg)s?([ _-].*)?",
     re.IGNORECASE,
 )
 # The least slope of a calibration, in units of the scores' spread. Held-out scores without signal
@@ -120,11 +127,15 @@ class SegmentationTask(Task):
 
 @dataclass(frozen=True)
 class ClassificationTask(LabelTask):
-    """Choosing among classes. Targets are indices into `classes`, and outputs are probabilities."""
+    """Choosing among classes. Targets are indices into `classes`, and outputs are probabilities.
+
+    Classes weigh equally in every fit. The `priors` enter only at the end, by Bayes' rule, so they
+    change the probabilities but not how scans are ranked.
+    """
 
     classes: tuple[str, ...]  # Their names, sorted.
-    priors: tuple[float, ...]  # The weight of each class in tuning and calibration, adding up to 1.
-    positive: str | None = None  # Of two classes, the one that counts as disease.
+    priors: tuple[float, ...]  # How common each class is taken to be, adding up to 1.
+    positive: str | None = None  # Of two classes, the one that counts as disease, if that is known.
 
     @classmethod
     def of(
@@ -161,7 +172,9 @@ class ClassificationTask(LabelTask):
             )
             if unit == "estimated patient":
                 remedy += " If the estimate is wrong, give patient ids."
-            if unit != "scan":
+            if all(name.replace(".", "", 1).isdigit() for name in self.classes):
+                remedy += " The labels are numbers, and each value counts as a class."
+            elif unit != "scan":
                 remedy += " To reproduce a paper, `evaluate --split-by image` accepts it."
             raise InputError(
                 f"Only one {unit} has the label {listing(lone)}, so it cannot be both learned and "
@@ -169,13 +182,13 @@ class ClassificationTask(LabelTask):
             )
 
     def sample_weights(self, targets: np.ndarray) -> np.ndarray:
-        return classification.class_weights(targets, np.array(self.priors))
+        return classification.class_weights(targets, np.ones(self.n_outputs))
 
     def least_squares_targets(self, targets: np.ndarray) -> np.ndarray:
-        return np.eye(self.n_outputs)[targets] - self.priors
+        return np.eye(self.n_outputs)[targets] - 1 / self.n_outputs
 
     def loss(self, targets: np.ndarray, scores: np.ndarray) -> float:
-        return classification.ranking_error(targets, scores, np.array(self.priors))
+        return classification.ranking_error(targets, scores)
 
     def calibrate(self, targets: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> Softmax:
         """Fit one slope, and an offset for each class, by weighted likelihood.
@@ -192,7 +205,8 @@ class ClassificationTask(LabelTask):
         slope, fitted = _fit_softmax(centred / spread, smoothed, self.sample_weights(targets))
         offsets = np.zeros(self.n_outputs)
         offsets[present] = fitted
-        return Softmax(slope / spread, offsets)
+        log_priors = np.log(self.priors)
+        return Softmax(slope / spread, offsets + (log_priors - log_priors.mean()))
 
     def default_calibration(self) -> Softmax:
         return Softmax(1.0, np.log(self.priors))
@@ -202,21 +216,23 @@ class ClassificationTask(LabelTask):
 
     def score(self, repeats: Sequence[Tested], *, retrained: bool) -> Scores:
         positive = None if self.positive is None else self.classes.index(self.positive)
-        return classification.score_classifier(repeats, self.classes, positive, retrained=retrained)
+        return classification.score_classifier(
+            repeats, self.classes, positive, np.array(self.priors), retrained=retrained
+        )
 
     def headline(self, tested: Tested) -> Statistic:
         return classification.statistics(*tested)["balanced_accuracy", None]
 
     def curves(self, tested: Tested, n_patients: int) -> dict[str, Any]:
         labels, probabilities, _ = tested
-        present = np.unique(labels)
+        present, priors = np.unique(labels), np.array(self.priors)
+        ranks = classification.without_priors(probabilities, priors)
         roc = {
-            self.classes[code]: classification.roc_curve(labels == code, probabilities[:, code])
+            self.classes[code]: classification.roc_curve(labels == code, ranks[:, code])
             for code in present
             if len(present) > 1
         }
         n_bins = int(np.clip(n_patients // 15, 3, 10))
-        priors = np.array(self.priors)
         calibration = classification.calibration_curve(labels, probabilities, priors, n_bins)
         return {
             "roc": {name: rates.round(4).tolist() for name, rates in roc.items()},
@@ -231,7 +247,10 @@ class ClassificationTask(LabelTask):
     def assumptions(self) -> list[str]:
         if len(set(self.priors)) == 1:
             return ["Probabilities assume that all classes are equally common."]
-        return []
+        shares = (
+            f"{name} {share:.0%}" for name, share in zip(self.classes, self.priors, strict=True)
+        )
+        return [f"Probabilities assume these prevalences: {', '.join(shares)}."]
 
 
 def _fit_softmax(
@@ -261,7 +280,7 @@ def _fit_softmax(
 
 
 def _positive(classes: Sequence[str], given: str | None) -> str | None:
-    """Of two classes, pick the one that counts as disease: as given, or by its name."""
+    """Of two classes, pick the one that counts as disease: as given, or if their names tell."""
     if len(classes) != 2:
         if given is not None:
             raise InputError(
@@ -271,10 +290,11 @@ def _positive(classes: Sequence[str], given: str | None) -> str | None:
         return None
     if given is not None:
         return look_up(given, classes, "--positive class")
-    first, second = classes
-    if _SOUNDS_HEALTHY.fullmatch(second) and not _SOUNDS_HEALTHY.fullmatch(first):
-        return first
-    return second
+    healthy = [name for name in classes if _SOUNDS_HEALTHY.fullmatch(name)]
+    ill = [name for name in classes if _SOUNDS_ILL.fullmatch(name)]
+    if len(healthy) == 1:
+        return next(name for name in classes if name not in healthy)
+    return ill[0] if len(ill) == 1 else None
 
 
 def _priors(classes: Sequence[str], prevalence: Mapping[str, float] | None) -> tuple[float, ...]:

@@ -26,7 +26,7 @@ from braincad.segmentation.metrics import MeasuredMask
 
 THUMBNAIL_SIZE = 160
 
-_CONTACT_SHEET_SCANS = 72
+_CONTACT_SHEET_SCANS, _CONTACT_SHEET_LABELS = 72, 18
 _MEAN_IMAGE_SCANS, _MEAN_IMAGE_SIZE = 60, 192
 _TYPICAL_MASKS = 8
 _OVERLAY_SIZE = 384
@@ -72,9 +72,13 @@ def mean_image(cohort: Cohort, preprocessor: Preprocessor) -> np.ndarray:
 
 def contact_sheet(cohort: Cohort, preprocessor: Preprocessor, *, jobs: int | None) -> list[Card]:
     """Draw some scans of each class as a model will see them."""
-    n_each = int(np.clip(_CONTACT_SHEET_SCANS // len(cohort.classes), 2, 12))
+    # A label such as age has too many values to show them all.
+    labels = [
+        cohort.classes[at] for at in evenly_spaced(len(cohort.classes), _CONTACT_SHEET_LABELS)
+    ]
+    n_each = min(_CONTACT_SHEET_SCANS // len(labels), 12 if len(labels) > 1 else 36)
     shown: list[Entry] = []
-    for label in cohort.classes:
+    for label in labels:
         members = np.flatnonzero(cohort["label"] == label)
         shown += [cohort.entries[at] for at in members[evenly_spaced(len(members), n_each)]]
     sources = [entry.source for entry in shown]

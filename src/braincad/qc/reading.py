@@ -15,12 +15,12 @@ from braincad.io.source import MaskSource, ScanSource
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.preprocessing.registration import RegistrationStatus
 from braincad.qc.contrasts import ScanKind, match_contrasts, settle_contrasts, with_contrast_column
+from braincad.qc.geometry import Geometry, geometry_findings
 from braincad.qc.measurements import MARGIN_COLUMNS, REGISTRATION_COLUMNS, SHAPE_COLUMNS
 from braincad.report.records import RegistrationSummary
 from braincad.runtime.cache import Cache
 from braincad.runtime.workers import map_batches
 
-_MIN_COVERAGE = 0.8  # A volume that holds less of the brain than this is reported.
 _PILOT_SCANS = 16  # This many are enough to guess whether a cohort lies in a common frame.
 
 
@@ -157,6 +157,22 @@ def unusable_masks(cohort: Cohort, *, jobs: int | None) -> list[Finding]:
     return []
 
 
+def unlabelled_scans(cohort: Cohort) -> list[Finding]:
+    """Report the scans without a label, which can be checked but not learned from."""
+    blank = cohort.names(~cohort.has("label"))
+    if not cohort.classes:
+        text = "No scan has a label, so shortcuts were not looked for. "
+        if columns := listing(cohort.schema.covariates):  # One of them may well be the label.
+            return [Finding("warning", f"{text}Pick the labels with --label, from: {columns}.")]
+        remedy = "To add labels, fill in scans.csv, or give SHEET --images FOLDER --label COLUMN."
+        return [Finding("note", text + remedy)]
+    text = (
+        f"{len(blank):,} of {len(cohort):,} scans have no {cohort.schema.label or 'label'}. They "
+        "are checked here, but `evaluate` and `train` leave them out."
+    )
+    return [Finding("warning", text, blank)] if blank else []
+
+
 def fit_preprocessor(cohort: Cohort, scans: np.ndarray | slice = slice(None)) -> Preprocessor:
     """Fit the preprocessing to the measured geometry of some `scans`, or of them all."""
     return Preprocessor.fit(cohort[SHAPE_COLUMNS][scans], cohort[MARGIN_COLUMNS][scans])
@@ -218,12 +234,7 @@ def _columns(outputs: Sequence[ScanOutputs]) -> dict[str, list | np.ndarray]:
 
 def _registration_findings(cohort: Cohort) -> Iterator[Finding]:
     volumes = summarise_registrations(cohort).values()
-    failed, partial = [], []
-    for volume in volumes:
-        if volume.status.problem:
-            failed.append(f"{volume.image}: {volume.status.problem}")
-        elif volume.coverage < _MIN_COVERAGE:
-            partial.append(f"{volume.image}: {volume.coverage:.0%} of the brain")
+    failed = [f"{each.image}: {each.status.problem}" for each in volumes if each.status.problem]
     if failed:
         yield Finding(
             "warning",
@@ -233,6 +244,5 @@ def _registration_findings(cohort: Cohort) -> Iterator[Finding]:
             "pass --orientation.",
             tuple(failed),
         )
-    if partial:
-        text = f"{len(partial)} volume(s) hold only part of the brain. The rest is not scored."
-        yield Finding("warning", text, tuple(partial))
+    geometries = [Geometry(each.coverage, bool(each.status.problem)) for each in volumes]
+    yield from geometry_findings([each.image for each in volumes], geometries)
