@@ -185,6 +185,13 @@ def test_a_missing_value_code_is_blank_and_reported(folder, cells, expected):
     assert any("code for a missing" in each.text for each in cohort.findings) == (None in expected)
 
 
+def test_oddly_named_scans_are_no_remarks(tmp_path):
+    names = ["(a).png", "#1.png", "total.png"]
+    for count in (1, 2, 3):
+        path = table(tree(tmp_path, "a.png", *names) / "t.csv", "image", "a.png", *names[:count])
+        assert len(load_scans(path)) == count + 1
+
+
 def test_a_missing_value_code_is_no_label_and_meets_no_inequality(folder):
     text = CLEAN.replace("70,0", "-9999,-9999")
     assert column(load(folder, text, where="age<65"), "patient") == ["0506"]

@@ -38,6 +38,7 @@ _MIN_CODE_DISTANCE = 3  # A code is at least this many times as far from 0 as an
 _SUMMARY = re.compile(
     r"(grand )?(totals?|sum|mean|average|median|count|sd|std|min|max|summe|gesamt|totaa?le?)\s*:?"
 )
+_REMARK = re.compile(r"(?i)```|[*#\N{DAGGER}]+ |(notes?|source): ")
 _DATE_HEADING = re.compile(r"(?i)date|datum|(?<![a-z])dob(?![a-z])")
 _DAY_NUMBERS = range(1_000, 73_000)  # Spreadsheets count days from 1900; these reach 2099.
 
@@ -148,7 +149,7 @@ def _is_units_row(table: Table, name: str) -> bool:
 def _is_footer(table: Table, row: int, name: str) -> bool:
     """Tell whether a row holds only totals, or one remark."""
     filled = list(filter(None, _cells_of(table, row)))
-    if len(filled) == 1 and not re.match(r"[\w./\\]", name):
+    if len(filled) == 1 and (not name or _REMARK.match(name)):
         return True
     words = [cell for cell in filled if not _SUMMARY.fullmatch(name_key(cell))]
     is_summary = not name or name not in words
