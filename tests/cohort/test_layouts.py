@@ -205,7 +205,7 @@ def test_bids(tmp_path):
     assert_loads_back(cohort, tmp_path / "out")
     only_t2 = load_cohort(root, label="dx", series="T2w")
     assert column(only_t2, "image") == ["sub-02/anat/sub-02_acq-fast_T2w.nii.gz"]
-    assert len(reported(only_t2, "lack of")) == 2
+    assert reported(only_t2, "lack of") == ("sub-01",)
     with pytest.raises(InputError, match="participant_id, dx, age"):
         load_cohort(root)
 
@@ -297,7 +297,7 @@ def test_analyze_is_reported_until_its_orientation_is_set(tmp_path):
     root = tree(tmp_path / "d", "b/1.nii")
     (root / "a").mkdir()
     nibabel.AnalyzeImage(VOXELS, None).to_filename(root / "a/1.img")
-    nibabel.Nifti1Pair(VOXELS, np.eye(4)).to_filename(root / "a/2.img")
+    nibabel.Nifti1Pair(VOXELS, np.diag([2, 2, 2, 1])).to_filename(root / "a/2.img")
     assert reported(load_cohort(root), "--orientation") == ("a/1.hdr",)
     cohort = load_cohort(root, orientation="asl")
     assert [source.orientation for source in column(cohort, "source")] == ["ASL", None, None]

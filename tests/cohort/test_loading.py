@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 from scan_files import AFFINE, PIXELS, VOXELS, column, covariates, read, reported, tree
 
-from braincad.cohort.cohort import Schema
 from braincad.cohort.loading import cohort_rows, load_cohort, load_scans
 from braincad.errors import InputError
 
@@ -73,7 +72,8 @@ def test_headings_need_not_be_text_and_a_named_index_is_a_column():
     data = frame(patient=list("ppq")).rename(columns={"label": 0}).set_index("patient")
     data[2.5] = [1, 2, 3]
     cohort = load_cohort(data, label=0, covariates=[2.5])
-    assert cohort.schema == Schema("0", "patient", {"2.5": "continuous"})
+    assert (cohort.schema.label, cohort.schema.patient) == ("0", "patient")
+    assert cohort.schema.covariates == {"2.5": "continuous"}
     assert column(cohort, "patient") == list("ppq")
     assert load_cohort(frame().set_index("image", drop=False)).schema.covariates == {}
 
@@ -154,7 +154,7 @@ def test_assumed_axes_are_reported_until_an_orientation_is_given():
     cohort = load_scans(given)
     assert reported(cohort, "(RAS)") == ("array-2",) and reported(cohort, "(LAS)") == ("image-2",)
     assert {finding.severity for finding in cohort.findings} == {"warning"}
-    oriented = load_scans(given, orientation="asl")
+    oriented = load_scans(given, orientation="asl", spacing=(1, 1, 5))
     codes = [source.orientation for source in column(oriented, "source")]
     assert codes == [None, "ASL", None, None, "ASL"] and not oriented.findings
 

@@ -84,7 +84,7 @@ def test_a_table_may_name_patients_folders_or_series(root):
 def test_files_named_one_by_one(root):
     files = sorted((root / "a/FLAIR").iterdir())
     assert depths(load_scans(files)) == [4]
-    assert depths(load_scans(files[:1], series="T1")) == [1]
+    assert depths(load_scans(files[:1], defaults={"series": "T1"})) == [1]
 
 
 def test_each_folder_of_one_series_that_is_named_is_kept(root):

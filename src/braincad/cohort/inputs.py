@@ -14,8 +14,9 @@ from braincad.cohort.cells import CellReader, parse_mask_labels
 from braincad.cohort.cohort import Schema
 from braincad.cohort.columns import read_labels, rows_where, without_margins
 from braincad.cohort.identifiers import infer_patients, join_sheet, key_headings, read_patients
+from braincad.cohort.layouts import bids, naming, sequences
 from braincad.cohort.layouts.catalogue import find_sheet, read_files, read_folder
-from braincad.cohort.layouts.generic import class_folders
+from braincad.cohort.layouts.generic import class_folders, unlabelled_folder
 from braincad.cohort.manifest import (
     ImageNamer,
     Manifest,
@@ -28,7 +29,7 @@ from braincad.cohort.manifest import (
 from braincad.cohort.tables import Table, read_table
 from braincad.errors import Finding, InputError, listing
 from braincad.io.formats import is_folder, split_name
-from braincad.io.volumes import check_orientation
+from braincad.io.volumes import check_orientation, check_spacing
 
 _PATIENT_COLUMNS = ("patient", "patient_id", "participant_id", "subject_id", "subject", "pid")
 _ID_COLUMNS = ("id", *_PATIENT_COLUMNS)
@@ -61,8 +62,8 @@ class ReadingOptions(TypedDict, total=False):
     sheet
         The sheet of a workbook. It is needed only if several could be meant.
     series
-        The DICOM series or contrasts to use, such as ``"t1*post"`` or ``"t1|flair"``. The default
-        is what most patients have.
+        The contrasts, DICOM series or files to use, such as ``"t1|flair"``, ``"t1*post"`` or
+        ``"*_bias"``. The default is the structural contrast that most patients have.
     where
         Conditions that a row must all meet, such as ``"Age>=60"`` or ``"site=CS,DU"``.
     merge
@@ -70,6 +71,9 @@ class ReadingOptions(TypedDict, total=False):
     orientation
         Where the three axes of a volume point, such as ``"ASL"``. It applies to the volumes that
         do not tell, or to all volume files if all do.
+    spacing
+        The width and height of a pixel in millimetres, and for a stack the step between slices,
+        such as ``(1, 1, 5)``. It is for pictures, stacks and arrays, which do not tell their own.
     mask_labels
         The values of a mask that are lesion, such as ``[1, 4]``. The default is all but 0.
     """
@@ -86,6 +90,7 @@ class ReadingOptions(TypedDict, total=False):
     where: Sequence[str] | str | None
     merge: Sequence[str] | str | None
     orientation: str | None
+    spacing: Sequence[float] | str | None
     mask_labels: Sequence[int] | str | None
 
 
@@ -112,6 +117,8 @@ def checked_options(keywords: Mapping[str, Any], function: str) -> ReadingOption
 
 def _normalised(name: str, value: Any) -> Any:
     """Bring an option into one form. Numbers become text, as a data frame's headings do."""
+    if name == "spacing":
+        return check_spacing(value)
     if name == "images":
         if not isinstance(value, str | os.PathLike):
             raise InputError(f"images must be the path of a folder, not {type(value).__name__}.")
@@ -131,21 +138,42 @@ class InputReader:
     """Reads the inputs of one call into manifests, in which each scan has its label and patient.
 
     `options` come from `checked_options`. If `labelled`, scans without a label are left out.
+    `defaults` apply like options, but need not fit the input.
     """
 
-    def __init__(self, options: ReadingOptions, *, labelled: bool) -> None:
-        self.options = options
+    def __init__(
+        self, options: ReadingOptions, *, labelled: bool, defaults: ReadingOptions | None = None
+    ) -> None:
+        self.given = list(options)
+        self.options = options = (defaults or ReadingOptions()) | options
         self.labelled = labelled
         self.findings: list[Finding] = []
         self._namer = ImageNamer()
+        self._has_read_table = self._has_used_images = False
         # Class folders can stand in only for a column called label.
         self._picks_label = (options.get("label") or "label").casefold() != "label"
+        self._wants_table = self._picks_label or "id" in options or "sheet" in options
+
+    def check_table_options(self) -> None:
+        """Refuse the options that are about a table, if the inputs had none that they could fit."""
+        if "images" in self.given and not self._has_used_images:
+            raise InputError(
+                "--images joins a sheet of ids to a folder, but no sheet was given. Give SHEET "
+                "--images FOLDER, or leave out --images."
+            )
+        for name in ("id", "sheet", *["label"] * self._picks_label):
+            if name in self.given and not self._has_read_table:
+                raise InputError(
+                    f"--{name} is about a table, but the scans were given without one. Give a "
+                    f"table or a sheet of ids, or leave out --{name}."
+                )
 
     def table(self, data: Path | pd.DataFrame) -> Manifest:
         """Read a table that names its scans, or with `images` or `id` a sheet of ids."""
         images = self.options.get("images")
         if images and not is_folder(images):
             raise InputError(f"--images {images} is no folder. Name the one with the scans.")
+        self._has_used_images = True
         table = self._read_table(data, of_ids=bool(images))
         folder = Path(images).resolve() if images else table.folder
         id_column = self.options.get("id")
@@ -161,11 +189,11 @@ class InputReader:
         root = path.resolve()
         found = self._read_folder(root)
         by_folders = class_folders(found)
-        wants_table = self._picks_label or "id" in self.options or "sheet" in self.options
+        wants_table = self._wants_table
         if not wants_table and any(row.label for row in by_folders):
             return self._without_table(by_folders, str(root))
         needs_labels = wants_table or self.labelled
-        sheet = find_sheet(root, any_name=needs_labels)
+        sheet = find_sheet(root, any_name=needs_labels, label=self.options.get("label") or "label")
         if sheet is None and not needs_labels:
             return self._without_table(by_folders, str(root))
         if sheet is None:
@@ -183,6 +211,8 @@ class InputReader:
 
     def scan_folder(self, path: Path, *, alone: bool) -> Manifest:
         """Read a folder of scans to predict or segment. Unless `alone`, it starts their names."""
+        if alone and self._wants_table:
+            return self.cohort_folder(path)
         root = path.resolve()
         rows = class_folders(self._read_folder(root))
         if alone:
@@ -233,6 +263,7 @@ class InputReader:
                 "Call the column of paths 'image', or join a sheet of ids to a folder with "
                 "--images DIR --id COLUMN."
             )
+        self._has_read_table = True
         images: dict[str, object] = {}
         if isinstance(data, pd.DataFrame):
             data, images = self._namer.name_cells(data, self.findings)
@@ -259,10 +290,14 @@ class InputReader:
         else:
             infer_patients(rows, self.findings)
         others = [heading for heading in table.columns if heading not in (label, patient)]
-        return Manifest(rows, table, Schema(label, patient), others)
+        return Manifest(rows, table, _schema(rows, "table", label, patient), others)
 
     def _joined(self, table: Table, id_column: str | None, found: list[Row]) -> Manifest:
         """Make the manifest of a sheet whose ids name some of the scans `found` in a folder."""
+        is_bids = Path(table.name).name == bids.SHEET
+        by_subject = not id_column or id_column == table.find("participant_id")
+        if is_bids and by_subject and (sessions := bids.with_sessions(table, found)):
+            table, id_column = sessions, "participant_id,session_id"
         key, visit = key_headings(table, id_column or table.find(*_ID_COLUMNS) or "image")
         label, patient = self._label_and_patient(table)
         labels = self._select_lines(table, label, key)
@@ -283,9 +318,9 @@ class InputReader:
             rows = class_folders(rows)
             infer_patients(rows, self.findings)
         for row in rows:
-            row.label, row.case = labels[row.line], (table, row.patient or row.image)
+            row.label, row.case = labels[row.line], (table, row.line)
         others = [heading for heading in table.columns if heading not in (label, patient, key)]
-        return Manifest(rows, table, Schema(label, patient), others)
+        return Manifest(rows, table, _schema(rows, "sheet of ids", label, patient), others)
 
     def _without_table(self, rows: list[Row], name: str) -> Manifest:
         """Give scans a table of what their paths and headers tell, and apply the options to it."""
@@ -297,12 +332,19 @@ class InputReader:
         table = Table(name, columns, range(1, len(rows) + 1))
         if patient := self.options.get("patient"):
             table.require(patient, "Leave out --patient, which picks a column of a table.")
+        unlabelled = {unlabelled_folder(row.folders) for row in rows if not row.label}
+        if (folders := sorted(filter(None, unlabelled))) and any(columns["label"]):
+            text = (
+                f"The folder {listing(folders)} is named as if its scans had no label, so it is "
+                "not taken for a class. If it is one, rename it."
+            )
+            self.findings.append(Finding("warning", text, tuple(folders)))
         labels = self._select_lines(table, "label", "image")
         classes = defaultdict(set)
         for line, label in labels.items():
             row = rows[line]
             row.line, row.label = line, label
-            row.case = table, row.origin, row.patient or row.image
+            row.case = table, row.origin, row.patient or _owner(row), self.labelled and label
             if row.patient and label:
                 classes[row.patient].add(label)
         if shared := sorted(patient for patient in classes if len(classes[patient]) > 1):
@@ -311,7 +353,9 @@ class InputReader:
                 "they are different people, give them different names."
             )
             self.findings.append(Finding("note", text, tuple(shared)))
-        return Manifest([rows[line] for line in labels], table, Schema(), [])
+        rows = [rows[line] for line in labels]
+        layout = "class folders" if any(columns["label"]) else "files without labels"
+        return Manifest(rows, table, _schema(rows, layout), [])
 
     def _label_and_patient(self, table: Table) -> tuple[str | None, str | None]:
         """Find the headings of the labels and of the patients."""
@@ -349,6 +393,37 @@ class InputReader:
             text = f"Left out for having no {label}: {len(blank):,} of {len(lines):,}."
             self.findings.append(Finding("warning", text, tuple(blank)))
         return {line: labels[line] for line in lines if labels[line] is not None}
+
+
+def _owner(row: Row) -> object:
+    """Return what is equal for the unlike volumes of an unknown patient, as 1_T1 and 1_ADC are."""
+    if not (row.is_volume_file or row.contrasts):
+        return row.image
+    words = naming.tokens(" ".join(row.folders))
+    return *(word for word in words if not sequences.is_technical(word)), sequences.owner(row.stem)
+
+
+def _schema(
+    rows: Sequence[Row], layout: str, label: str | None = None, patient: str | None = None
+) -> Schema:
+    """Say how an input was understood. `layout` stands unless an adapter recognised the scans."""
+    adapters = sorted(filter(None, {row.layout for row in rows}))
+    label_origin = patient_origin = None
+    if any(row.label for row in rows):
+        in_folders = any(row.label in row.folders for row in rows) or not adapters
+        label_origin = "the names of class folders" if in_folders else f"the {adapters[0]} files"
+        label_origin = f"the column {label}" if label else label_origin
+    if any(row.patient for row in rows):
+        in_headers = any(row.header_id and row.header_id == row.patient for row in rows)
+        patient_origin = "the files' headers" if in_headers else "the names of files and folders"
+        patient_origin = f"the column {patient}" if patient else patient_origin
+    return Schema(
+        label,
+        patient,
+        layout=", ".join(adapters) or layout,
+        label_origin=label_origin,
+        patient_origin=patient_origin,
+    )
 
 
 def _are_paths(cells: Sequence[str]) -> bool:

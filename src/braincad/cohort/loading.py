@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,18 +21,19 @@ from braincad.cohort.columns import (
     read_categories,
     read_names,
 )
+from braincad.cohort.geometry import UnusedGeometryError, declare_geometry
 from braincad.cohort.inputs import InputReader, ReadingOptions, checked_options
 from braincad.cohort.layouts.catalogue import find_sheet
+from braincad.cohort.layouts.contrast_names import with_contrast_names
 from braincad.cohort.layouts.naming import SPLITS
 from braincad.cohort.layouts.published import with_tcga_channels
 from braincad.cohort.manifest import Manifest, Row, check_name
 from braincad.cohort.series import select_series
-from braincad.cohort.tables import TABLE_SUFFIXES, Table, heading_key
-from braincad.errors import Finding, InputError, listing
+from braincad.cohort.tables import TABLE_SUFFIXES, Table, heading_key, refuse_other_file
+from braincad.errors import Finding, InputError, ScanError, listing
 from braincad.io.formats import format_of, split_name
 from braincad.io.scan import Scan
-from braincad.io.source import MaskSource, ScanSource, is_image
-from braincad.io.volumes import lacks_orientation
+from braincad.io.source import MaskSource, is_image
 
 if TYPE_CHECKING:
     from nibabel.spatialimages import SpatialImage
@@ -60,26 +60,13 @@ _STANDARD_COLUMNS = (
 _RESERVED = {heading_key(name) for name in (*_STANDARD_COLUMNS, "label", "split", *BOX_COLUMNS)}
 _COVARIATE_PREFIX = "covariate:"  # This marks a covariate whose name is reserved.
 
-# These warn of a volume that does not say where its axes point, by its format.
-_AXES_ASSUMED = {
-    "Analyze": (
-        "Analyze headers do not tell how the head lies, so the axes are taken to point left, "
-        "anterior and superior (LAS). If the previews are not axial slices with the nose up, "
-        "set --orientation."
-    ),
-    "nibabel": (
-        "These nibabel images do not tell how the head lies, so the axes are taken to point left, "
-        "anterior and superior (LAS). Give NIfTI images with an affine, or set orientation."
-    ),
-    "array": (
-        "A 3D array has no affine, so its axes are taken to point right, anterior and superior "
-        "(RAS), and its voxels to be cubes. Give a nibabel image instead, or set orientation."
-    ),
-}
-
 
 def load_cohort(
-    data: CohortLike, *, labelled: bool = True, **options: Unpack[ReadingOptions]
+    data: CohortLike,
+    *,
+    labelled: bool = True,
+    defaults: Mapping[str, Any] | None = None,
+    **options: Unpack[ReadingOptions],
 ) -> Cohort:
     """Load the scans of a table or folder, with their labels, patients, masks and covariates.
 
@@ -99,9 +86,13 @@ def load_cohort(
         - A Cohort, which is returned as it is.
     labelled
         Whether labels are needed. If so, scans without one are left out and listed.
+    defaults
+        Reading options that were meant for other scans, such as a model's series. Unlike
+        `options`, a `series`, `orientation`, `spacing` or `mask_labels` may then fit nothing.
     **options
         The reading options, which `ReadingOptions` explains: `label`, `patient`, `covariates`,
-        `images`, `id`, `sheet`, `series`, `where`, `merge`, `orientation` and `mask_labels`.
+        `images`, `id`, `sheet`, `series`, `where`, `merge`, `orientation`, `spacing` and
+        `mask_labels`.
 
     Returns
     -------
@@ -126,9 +117,9 @@ def load_cohort(
     >>> load_cohort("scans.csv", label="CDR", where="Age>=60")  # doctest: +SKIP
     >>> load_cohort(pd.DataFrame({"image": arrays, "label": labels}))  # doctest: +SKIP
     """
-    reader = InputReader(checked_options(options, "load_cohort"), labelled=labelled)
+    reader = _reader("load_cohort", options, defaults, labelled=labelled)
     if isinstance(data, Cohort):
-        return _already_loaded(data, reader.options)
+        return _already_loaded(data, reader.given)
     if isinstance(data, pd.DataFrame):
         return _build_cohort(_UNNAMED, [reader.table(data)], reader)
     if not isinstance(data, str | os.PathLike):
@@ -146,7 +137,12 @@ def load_cohort(
     return _build_cohort(path.resolve().name, [manifest], reader)
 
 
-def load_scans(scans: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
+def load_scans(
+    scans: ScansLike,
+    *,
+    defaults: Mapping[str, Any] | None = None,
+    **options: Unpack[ReadingOptions],
+) -> Cohort:
     """Load scans to predict or segment, from any mixture of files, folders, tables and images.
 
     Labels are optional. Files are found and some headers are read, but no pixels are decoded.
@@ -165,9 +161,12 @@ def load_scans(scans: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
         - A DataFrame, as for `load_cohort`.
 
         A Cohort, given alone, is returned as it is.
+    defaults
+        Reading options that need not fit these scans, as for `load_cohort`.
     **options
         The reading options, which `ReadingOptions` explains: `label`, `patient`, `covariates`,
-        `images`, `id`, `sheet`, `series`, `where`, `merge`, `orientation` and `mask_labels`.
+        `images`, `id`, `sheet`, `series`, `where`, `merge`, `orientation`, `spacing` and
+        `mask_labels`.
 
     Returns
     -------
@@ -189,9 +188,9 @@ def load_scans(scans: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
     >>> load_scans(["head.nii.gz", array, nibabel_image])  # doctest: +SKIP
     >>> load_scans("dicom/", series="t1").entries[0].source.read()  # doctest: +SKIP
     """
-    reader = InputReader(checked_options(options, "load_scans"), labelled=False)
+    reader = _reader("load_scans", options, defaults, labelled=False)
     if isinstance(scans, Cohort):
-        return _already_loaded(scans, reader.options)
+        return _already_loaded(scans, reader.given)
     items = _items(scans)
     singles, manifests = [], []
     for item in items:
@@ -230,7 +229,14 @@ def load_any(data: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
     return cohort
 
 
-def _already_loaded(cohort: Cohort, options: ReadingOptions) -> Cohort:
+def _reader(
+    function: str, options: Mapping[str, Any], defaults: Mapping[str, Any] | None, *, labelled: bool
+) -> InputReader:
+    given, optional = (checked_options(each or {}, function) for each in (options, defaults))
+    return InputReader(given, labelled=labelled, defaults=optional)
+
+
+def _already_loaded(cohort: Cohort, options: Sequence[str]) -> Cohort:
     if options:
         raise InputError(
             f"The cohort {cohort.name} is already loaded, so {', '.join(options)} cannot apply. "
@@ -280,6 +286,8 @@ def _existing(name: "str | os.PathLike[str]") -> Path:
             f"{os.fsdecode(name)} does not exist, or cannot be reached. Check the path."
         ) from error
     check_name(path.resolve().name)
+    if path.is_file() and not split_name(path.name)[1]:
+        refuse_other_file(path)
     return path
 
 
@@ -290,18 +298,25 @@ def _build_cohort(name: str, manifests: Sequence[Manifest], reader: InputReader)
     if len(manifests) > 1:  # A patient who appears in several inputs gets one spelling.
         for row, patient in zip(rows, read_names([row.patient or "" for row in rows]), strict=True):
             row.patient = patient
-    dropped, series = select_series(rows, options.get("series"), findings)
-    assumed_axes = _orient([row for row in rows if row not in dropped], options.get("orientation"))
+    reader.check_table_options()
+    for row in rows:
+        for each in (row, *(row.contrasts or {}).values()):
+            each.source = with_contrast_names(each.source)
+    lenient = "series" not in reader.given
+    selected, series = select_series(rows, options.get("series"), findings, lenient=lenient)
+    scans = [[new for row in each.rows for new in selected.get(row, (row,))] for each in manifests]
+    assumed_axes = _declare_geometry([row for rows in scans for row in rows], reader)
 
     entries, schema, covariates, kinds = [], Schema(), {}, {}
-    for manifest in manifests:
-        kept = [row for row in manifest.rows if row not in dropped]
+    for manifest, kept in zip(manifests, scans, strict=True):
         table = manifest.table.take([row.line for row in kept])
         entries += _entries(kept, table, reader)
         headings, numbers = {}, NumberReader(table)
         if len(manifests) == 1:  # Several inputs would not share their columns.
             schema = manifest.schema
             headings = _covariate_headings(table, manifest.other_headings, options)
+        elif options.get("covariates"):
+            raise InputError("--covariates needs a single table. Give one, or leave it out.")
         declared = declared_kinds(table, headings, options)
         schema = replace(schema, declared=tuple(name for name in headings if name in declared))
         for each, heading in headings.items():
@@ -311,6 +326,11 @@ def _build_cohort(name: str, manifests: Sequence[Manifest], reader: InputReader)
         raise InputError(
             f"No scan of {name} is left. {' '.join(causes)} Check --series and --where."
         )
+    if "mask_labels" in reader.given:
+        _check_mask_labels(entries, options.get("mask_labels") or ())
+    contrasts = {entry.source.contrast_names for entry in entries} - {()}
+    if len(contrasts) == 1:
+        schema = replace(schema, contrasts=contrasts.pop())
     first = manifests[0].table
     recorded = next(filter(None, first.cells(first.find(_SERIES_COLUMN))), None)
     return Cohort.from_entries(
@@ -320,6 +340,40 @@ def _build_cohort(name: str, manifests: Sequence[Manifest], reader: InputReader)
         schema=replace(schema, covariates=kinds, series=series or recorded),
         findings=list(dict.fromkeys(findings + assumed_axes)),
     )
+
+
+def _declare_geometry(rows: Sequence[Row], reader: InputReader) -> list[Finding]:
+    """Apply `orientation` and `spacing`, but pass over a mere default that fits no scan."""
+    options: dict[str, Any] = {
+        name: reader.options.get(name) for name in ("orientation", "spacing")
+    }
+    while True:
+        try:
+            return declare_geometry(rows, **options)
+        except UnusedGeometryError as error:
+            if error.option in reader.given:
+                raise
+            options[error.option] = None
+
+
+def _check_mask_labels(entries: Sequence[Entry], wanted: Iterable[object]) -> None:
+    """Refuse `mask_labels` that no mask has. Masks are read until one has them."""
+    if not any(map(_has_labelled_lesion, entries)):
+        labels = ",".join(map(str, wanted))
+        cause = "no mask has such a value" if any(e.mask for e in entries) else "no scan has a mask"
+        raise InputError(
+            f"--mask-labels is {labels}, but {cause}. Name the values that are lesion, or leave it "
+            "out to take all but 0."
+        )
+
+
+def _has_labelled_lesion(entry: Entry) -> bool:
+    if not entry.mask or entry.mask.polygons is not None:
+        return False
+    try:
+        return bool(entry.mask.read(entry.source.read()).labels.any())
+    except ScanError:  # That is the cause to report, which reading the scans will do.
+        return True
 
 
 def _entries(rows: Sequence[Row], table: Table, reader: InputReader) -> list[Entry]:
@@ -344,7 +398,7 @@ def _entries(rows: Sequence[Row], table: Table, reader: InputReader) -> list[Ent
             folds[index],
             splits[index],
             masks[index],
-            boxes[index],
+            boxes[index] or row.box,
         )
         for index, row in enumerate(rows)
     ]
@@ -389,31 +443,6 @@ def _covariate_headings(table: Table, others: list[str], options: ReadingOptions
     if clashes := set(headings) - set(by_name.values()):
         raise InputError(f"{table.name} has two covariates called {min(clashes)}. Rename one.")
     return by_name
-
-
-def _orient(rows: Sequence[Row], orientation: str | None) -> list[Finding]:
-    """Give `orientation` to the volumes that lack one, or to all if none does.
-
-    Without an `orientation`, return warnings of the volumes whose axes had to be assumed.
-    """
-    lacking = [row for row in rows if _lacks_orientation(row.source)]
-    if orientation:
-        for row in lacking or [row for row in rows if row.source.takes_orientation]:
-            row.source = replace(row.source, orientation=orientation)
-    assumed = defaultdict(list)
-    for row in lacking:
-        if not row.source.orientation:
-            assumed[row.source.format].append(row.image)
-    return [Finding("warning", _AXES_ASSUMED[kind], tuple(assumed[kind])) for kind in assumed]
-
-
-def _lacks_orientation(source: ScanSource) -> bool:
-    """Tell whether a source is a volume that does not say where its axes point."""
-    if image := source.image:
-        if isinstance(image.content, Scan):
-            return image.is_volume and not image.content.placed
-        return image.is_volume and source.format == "array"
-    return source.format == "Analyze" and lacks_orientation(source.files[0])
 
 
 def cohort_rows(cohort: Cohort, folder: Path) -> list[dict[str, str]]:

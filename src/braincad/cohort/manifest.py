@@ -3,11 +3,11 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,14 +23,15 @@ from braincad.cohort.tables import (
 )
 from braincad.errors import Finding, InputError
 from braincad.io.dicom import Series
-from braincad.io.formats import split_name, with_companions
-from braincad.io.scan import Scan
+from braincad.io.formats import PICTURES, VOLUMES, split_name, with_companions
+from braincad.io.scan import Box, Scan
 from braincad.io.source import MaskSource, ScanSource, is_image
 
 MAX_SCANS = 5_000_000  # This limits a folder, or those that a table names, far above real use.
 
 Folders = tuple[str, ...]
 
+_VOLUME_FORMATS, _PICTURE_FORMATS = frozenset(VOLUMES.values()), frozenset(PICTURES.values())
 # Python keeps the bytes of a file name that are not UTF-8 as surrogates.
 _UNWRITABLE = re.compile(r"[\r\ud800-\udfff]")
 
@@ -46,12 +47,19 @@ class Row:
     format: str = field(init=False)
 
     # Layout adapters set these.
+    layout: str | None = None  # The name of the layout that recognised it.
+    is_found: bool = False  # Whether it was found in a folder, as opposed to named by the user.
+    is_mask: bool = False  # Whether its name or its layout says that it is a lesion's mask.
+    is_label_map: bool = False  # Whether its values show a label map, though its name does not.
     mask: MaskSource | None = None
+    box: Box | None = None
     label: str | None = None
     split: str | None = None
     header_id: str | None = None  # The patient id in its file's header.
     patient_folders: Folders = ()  # Those of its folders that may be named after its patient.
     contrast: str | None = None  # That of a single volume, if its layout declares it.
+    kind: str | None = None  # What tells it from its patient's other files, if its layout knows.
+    preferred: bool = False  # Whether its layout's users take it over others of its contrast.
     series: Series | None = None
     contrasts: Mapping[str, "Row"] | None = None  # The volumes among which `series` selects.
 
@@ -69,6 +77,21 @@ class Row:
         """The first of the scan's files."""
         return self.source.files[0]
 
+    @property
+    def is_volume_file(self) -> bool:
+        """Whether it is in a format of volumes, such as NIfTI."""
+        return self.format in _VOLUME_FORMATS
+
+    @property
+    def is_picture(self) -> bool:
+        """Whether it is one file in a format of 2D images, such as PNG."""
+        return self.format in _PICTURE_FORMATS and len(self.source.files) == 1
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the user named exactly its files, so that there is nothing to select."""
+        return not (self.is_found or self.contrasts or self.series)
+
 
 class Manifest(NamedTuple):
     """The scans of one input, and its table: the user's, or else one made from the scans' paths."""
@@ -77,6 +100,18 @@ class Manifest(NamedTuple):
     table: Table
     schema: Schema  # The headings that gave the labels and the patients.
     other_headings: list[str]  # The user's columns that gave no label, patient or id.
+
+
+def report_left_out(
+    findings: list[Finding],
+    what: str,
+    rows: Sequence[Row],
+    severity: Literal["note", "warning"] = "note",
+) -> None:
+    """List the files that are not used, if there are any. `what` is a plural that says why."""
+    if rows:
+        text = f"{what} left out: {len(rows):,}."
+        findings.append(Finding(severity, text, tuple(row.image for row in rows)))
 
 
 def file_row(path: Path, image: str, folders: Folders | None = None) -> Row:

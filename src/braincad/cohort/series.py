@@ -1,150 +1,358 @@
-"""Series selection: which of a patient's DICOM series, and which contrasts, make up the scans."""
+"""Series selection: which of a patient's DICOM series, files and contrasts make up the scans.
 
+Every scan that was found is taken apart into its volumes. Some are chosen, by the user's pattern or
+by `_choose_by_default`, and those that are contrasts of one another are joined again.
+"""
+
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from itertools import accumulate
+from typing import NamedTuple
 
-from braincad.cohort.layouts import naming
-from braincad.cohort.manifest import Row
+from braincad.cohort.layouts import naming, sequences
+from braincad.cohort.manifest import Row, report_left_out
 from braincad.errors import Finding, InputError, listing
+from braincad.io.formats import split_name
 from braincad.io.source import ScanSource
+
+# A diffusion or functional series is the default only if twice as many people have it.
+_WEIGHT_OF_NON_STRUCTURAL = 0.5
+
+
+@dataclass(eq=False)
+class _Volume:
+    """One DICOM series, file or channel that can be selected."""
+
+    row: Row  # The scan as part of which it was found.
+    image: str
+    source: ScanSource
+    contrast: str | None
+    kind: str  # What tells it from its patient's other volumes: a description, or words of a name.
+    group: Hashable  # Equal for volumes that were found as the contrasts of one scan.
+
+    @property
+    def person(self) -> Hashable:
+        return self.row.patient or self.row.case
+
+    @property
+    def family(self) -> str:
+        """What it has in common with the same series from another site."""
+        return self.contrast or self.kind.casefold()
+
+    @property
+    def visit(self) -> Hashable:
+        return self.row.case, sequences.visit_in(self.image)
+
+    @property
+    def stem(self) -> str:
+        name = self.source.name if self.source.in_memory else self.source.files[0].name
+        return split_name(name)[0]
+
+
+class _Choice(NamedTuple):
+    """The chosen volumes, as the scans that they form."""
+
+    scans: list[list[_Volume]]
+    pattern: str | None = None  # It makes the same choice among other scans.
 
 
 def select_series(
-    rows: Sequence[Row], pattern: str | None, findings: list[Finding]
-) -> tuple[set[Row], str | None]:
-    """Select the DICOM series and contrasts that `pattern` names, or else the commonest.
+    rows: Sequence[Row], pattern: str | None, findings: list[Finding], *, lenient: bool = False
+) -> tuple[dict[Row, list[Row]], str | None]:
+    """Select the series, files and contrasts that `pattern` names, or else the commonest.
 
-    Without a pattern, nothing is selected unless some case has a choice. Returns the rows to drop,
-    and a pattern that makes the same selection among other scans, or None if none was made.
+    Without a pattern, nothing is selected unless some case has a choice. A `lenient` pattern, such
+    as a model's, leaves alone the files that have no alternative.
+
+    Returns the scans, none or more, that take the place of each row that took part, and a pattern
+    that makes the same selection among other scans, or None if none was made.
     """
-    # A damaged file has no description. It is kept, to be listed as unreadable.
-    dicom = [row for row in rows if row.series and row.series.description is not None]
-    kept, series_pattern = _select_dicom(dicom, pattern, findings)
-    dropped = set(dicom) - set(kept)
-    patients, cases = set(map(_patient, kept)), {row.case for row in kept}
-    if absent := sorted(set(map(_patient, dropped)) - patients):
-        text = f"Patients left out for lack of the series: {len(absent):,}."
-        findings.append(Finding("warning", text, tuple(absent)))
-    if lost := [row.image for row in dicom if _patient(row) in patients and row.case not in cases]:
-        text = f"Scans left out because their row or folder lacks the series: {len(lost):,}."
-        findings.append(Finding("warning", text, tuple(lost)))
-
-    volumes = [row for row in rows if row.contrasts]
-    if wanted := _wanted_contrasts(volumes, pattern, findings):
-        dropped |= set(volumes) - set(_keep_contrasts(volumes, wanted, findings))
-    return dropped, series_pattern or "|".join(wanted) or None
-
-
-def _description(row: Row) -> str:
-    return (row.series and row.series.description) or "unnamed"
-
-
-def _patient(row: Row) -> str:
-    return row.patient or row.image
-
-
-def _select_dicom(
-    rows: Sequence[Row], pattern: str | None, findings: list[Finding]
-) -> tuple[list[Row], str | None]:
-    """Return the series to keep, and the pattern that they match."""
-    if localisers := [row.image for row in rows if row.series and row.series.localiser]:
-        text = f"Localisers left out: {len(localisers):,}."
-        findings.append(Finding("note", text, tuple(localisers)))
-    rows = [row for row in rows if row.series and not row.series.localiser]
-    if rows and pattern:
-        return _keep_matching(rows, pattern, findings)
-    by_case, by_origin = defaultdict(set), defaultdict(set)
-    for row in rows:
-        by_case[row.case].add(_description(row).casefold())
-        by_origin[row.origin].add(_description(row).casefold())
-    if any(len(descriptions) > 1 for descriptions in by_case.values()):
-        # A user who names a folder that holds one series wants that series.
-        named = {row for row in rows if row.origin and len(by_origin[row.origin]) == 1}
-        kept, pattern = _keep_matching([row for row in rows if row not in named], None, findings)
-        return [*kept, *named], pattern
-    if len(_patients_by_description(rows)) > 1:
-        findings.append(Finding("note", "The DICOM series differ by name.", _overview(rows)))
-    return rows, None
-
-
-def _patients_by_description(rows: Iterable[Row]) -> dict[str, set[str]]:
-    patients = defaultdict(set)
-    for row in rows:
-        patients[_description(row)].add(_patient(row))
-    return patients
-
-
-def _overview(rows: Sequence[Row]) -> tuple[str, ...]:
-    """Say how many patients have each series, starting with the commonest."""
-    patients = _patients_by_description(rows)
-    total = len({_patient(row) for row in rows})
-    lines = []
-    for description, ids in sorted(patients.items(), key=lambda item: (-len(item[1]), item[0])):
-        examples = f" ({listing(sorted(ids), 5)})" if len(ids) < total else ""
-        lines.append(f"{description}: {len(ids):,} of {total:,} patients{examples}")
-    return tuple(lines)
-
-
-def _keep_matching(
-    rows: Sequence[Row], asked: str | None, findings: list[Finding]
-) -> tuple[list[Row], str]:
-    """Keep the series that were `asked` for or else the commonest, and return their pattern."""
-    pattern = asked or _commonest_series(rows)
-    kept = _matching(rows, pattern)
-    if not kept:
-        raise InputError(
-            f"No DICOM series matches {pattern!r}. There are "
-            f"{listing(_overview(rows), 30, '; ')}. Pick one with --series."
-        )
-    descriptions = sorted({_description(row) for row in kept})
-    text = f"The DICOM series used: {listing(descriptions)}."
-    if not asked:
-        text += " There are several, and no other is commoner; --series picks another."
-    certain = asked and len(descriptions) == 1
-    findings.append(Finding("note" if certain else "warning", text, _overview(rows)))
-    others = {_description(row).casefold() for row in rows if row not in kept}
-    # Without quotation marks, T1 would later select "T1 post" for a patient who has no "T1".
-    alternatives = _alternatives(pattern)
-    quoted = [
-        f'"{wanted}"' if any(wanted in description for description in others) else wanted
-        for wanted in alternatives
+    unwanted = _leave_out_non_scans(rows, findings)
+    strict = bool(pattern) and not lenient
+    # A damaged DICOM file has no description. It is kept, to be listed as unreadable.
+    offered = [
+        row
+        for row in rows
+        if (strict or not (row.is_fixed or (row.is_picture and not row.contrasts)))
+        if row not in unwanted and not (row.series and row.series.description is None)
     ]
-    return list(kept), pattern if quoted == alternatives else "|".join(quoted)
+    volumes = _volumes_of(offered, split=strict)
+    if not pattern:
+        choice = _choose_by_default(volumes, findings)
+    elif strict:
+        choice = _choose_strictly(volumes, pattern, findings)
+    else:
+        choice = _choose_leniently(volumes, pattern, findings)
+    _report_losses(volumes, [volume for scan in choice.scans for volume in scan], findings)
+    replaced: dict[Row, list[Row]] = {row: [] for row in (*unwanted, *offered)}
+    for scan in choice.scans:
+        replaced[scan[0].row].append(_as_row(scan))
+    _report_mixtures([new for row in rows for new in replaced.get(row, (row,))], findings)
+    return replaced, choice.pattern
 
 
-def _commonest_series(rows: Sequence[Row]) -> str:
-    """Name the structural series that most patients have. Ties go to a T1, then to more slices."""
-    patients = _patients_by_description(rows)
-    slices: Counter[str] = Counter()
+def _leave_out_non_scans(rows: Sequence[Row], findings: list[Finding]) -> set[Row]:
+    """List and return localisers, phase images, and the 2D images of those who have a volume."""
+    localisers = [row for row in rows if row.series and row.series.localiser]
+    report_left_out(findings, "Localisers", localisers)
+    phases = [row for row in rows if row.series and row.series.phase]
+    report_left_out(findings, "Phase images", phases)
+    unwanted = {*localisers, *phases}
+    in_3d = {
+        row.case
+        for row in rows
+        if row.is_volume_file or (row.series and row.series.n_slices > 1 and row not in unwanted)
+    }
+    pictures = [row for row in rows if row.is_picture and row.case in in_3d] if in_3d else []
+    report_left_out(findings, "2D images of patients who have a volume", pictures, "warning")
+    return unwanted.union(pictures)
+
+
+def _volumes_of(rows: Sequence[Row], *, split: bool) -> list[_Volume]:
+    """Take scans apart. Those that a table or a 4D file holds together come apart if `split`."""
+    volumes: dict[Hashable, _Volume] = {}
     for row in rows:
-        if row.series and not row.series.repeats:
-            slices[_description(row)] += len(row.series.files)
-
-    def rank(description: str) -> tuple[bool, int, bool, int]:
-        is_t1 = naming.split_contrast(description)[1] == "t1"
-        return slices[description] > 0, len(patients[description]), is_t1, slices[description]
-
-    best = max(sorted(patients), key=rank)
-    return f'"{best}"' if "|" in best else best
+        for volume in _parts(row, split=split):  # Runs share their other contrasts.
+            volumes.setdefault((row.case, volume.image, volume.contrast), volume)
+    _describe_files([each for each in volumes.values() if not each.kind and not each.row.series])
+    for volume in volumes.values():
+        volume.kind = volume.kind or volume.contrast or "unnamed"
+    return list(volumes.values())
 
 
-def _matching(rows: Sequence[Row], pattern: str) -> set[Row]:
-    """Match each alternative as a whole description or number, or failing that as a part."""
-    matched = set()
-    for wanted in _alternatives(pattern):
-        exact = wanted.strip('"')
-        found = [
-            row
-            for row in rows
-            if row.series and exact in (_description(row).casefold(), row.series.number)
-        ]
-        if not found and exact == wanted:
-            glob = wanted.replace("[", "[[]")
-            glob = glob if "*" in wanted else f"*{glob}*"
-            found = [row for row in rows if fnmatchcase(_description(row).casefold(), glob)]
-        matched.update(found)
-    return matched
+def _parts(row: Row, *, split: bool) -> Iterator[_Volume]:
+    source, names = row.source, row.source.contrast_names
+    if row.contrasts:
+        group = row.case, row.file.parent, naming.tokens(row.stem)
+        for name, part in row.contrasts.items():
+            yield _Volume(row, part.image, part.source, name, part.kind or "", group)
+    elif split and source.channels and len(names) == len(source.channels):
+        for channel, name in zip(source.channels, names, strict=True):
+            one = replace(source, channels=(channel,), contrast_names=(name,))
+            yield _Volume(row, row.image, one, name, name, row)
+    elif split and len(source.counts) == len(names) == row.image.count("|") + 1:
+        starts = accumulate(source.counts, initial=0)
+        for n, (image, start) in enumerate(zip(row.image.split("|"), starts, strict=False)):
+            files, spelling = source.files[start : start + source.counts[n]], source.names[n]
+            spellings = () if spelling == str(files[0]) else (spelling,)
+            one = replace(source, files=files, counts=(), spellings=spellings)
+            yield _Volume(row, image, replace(one, contrast_names=(names[n],)), names[n], "", row)
+    else:
+        kind = (row.series.description if row.series else row.kind) or ""
+        contrast = names[0] if len(names) == 1 else None
+        yield _Volume(row, row.image, source, contrast, kind, row)
+
+
+def _grouped(
+    volumes: Iterable[_Volume], key: Callable[[_Volume], Hashable]
+) -> dict[Hashable, list[_Volume]]:
+    groups = defaultdict(list)
+    for volume in volumes:
+        groups[key(volume)].append(volume)
+    return groups
+
+
+def _describe_files(volumes: Sequence[_Volume]) -> None:
+    """Set each file's kind to the words of its path that tell it from its patient's other files.
+
+    A folder of many people may have been taken for one patient's. So a word that is no technical
+    term counts only if other patients have it too, and the files' names start with one number.
+    """
+    words = {volume: sequences.descriptive_words(volume.stem) for volume in volumes}
+    cases = _grouped(volumes, lambda volume: volume.row.case).values()
+    n_cases = Counter(word for case in cases for word in {w for each in case for w in words[each]})
+    for case in cases:
+        shared = set.intersection(*(set(words[volume]) for volume in case))
+        numbers = {tuple(re.findall(r"(?<![Tt])\d+", volume.stem)[:1]) for volume in case}
+        for volume in case:
+            folders = naming.tokens(" ".join(volume.row.folders))
+            telling = [
+                word
+                for word in words[volume]
+                if sequences.is_technical(word)
+                or (word not in shared and n_cases[word] > 1 and len(numbers - {()}) < 2)
+            ]
+            technical = filter(sequences.is_technical, folders if len(case) > 1 else ())
+            volume.kind = "_".join(dict.fromkeys([*technical, *telling]))
+
+
+def _with_a_choice(volumes: Iterable[_Volume], key: Callable[[_Volume], Hashable]) -> set[_Volume]:
+    """Find the volumes that share their `key` with a volume of another kind."""
+    groups = _grouped(volumes, key).values()
+    mixed = (each for each in groups if len({(v.family, v.kind.casefold()) for v in each}) > 1)
+    return {volume for group in mixed for volume in group}
+
+
+def _is_negotiable(volume: _Volume, with_choice: set[_Volume]) -> bool:
+    """Tell whether anything speaks against a volume. A patient's only file, if unnamed, is kept."""
+    return bool(volume.row.series or volume.contrast or volume in with_choice)
+
+
+def _choose_by_default(volumes: Sequence[_Volume], findings: list[Finding]) -> _Choice:
+    """Choose the structural series that most people have, and the contrasts that come with it."""
+    with_choice = _with_a_choice(volumes, lambda volume: volume.row.case)
+    if not with_choice:
+        if len({volume.kind for volume in volumes if volume.row.series}) > 1:
+            findings.append(Finding("note", "The DICOM series differ by name.", _overview(volumes)))
+        return _Choice([[volume] for volume in volumes])
+    # A user who names a folder that holds one series wants that series.
+    mixed = _with_a_choice(volumes, lambda volume: volume.row.origin)
+    free = [
+        volume
+        for volume in volumes
+        if _is_negotiable(volume, with_choice) and (not volume.row.origin or volume in mixed)
+    ]
+    families = _grouped(sorted(free, key=lambda volume: volume.family), lambda each: each.family)
+    commonest = max(families.values(), key=_family_rank)[0]
+    best = _best_of_each_visit(free)
+    groups = _grouped(best, lambda volume: volume.group).values()
+    offers = [dict.fromkeys(volume.family for volume in group) for group in groups]
+    offers = [offer for offer in offers if commonest.family in offer]
+    wanted = [name for name in offers[0] if all(name in offer for offer in offers)]
+    if sequences.is_structural(commonest.contrast) and commonest.row.layout != "nnU-Net":
+        wanted = [each for each in wanted if each == commonest.family or each in naming.CONTRASTS]
+    scans = _join([volume for volume in best if volume.family in wanted], wanted)
+    _report_choice(scans, free, findings, asked=False)
+    kinds = {volume.kind for scan in scans for volume in scan}
+    pattern = "|".join(sequences.in_order(wanted))
+    if commonest.row.series and len(kinds) == 1:
+        pattern = _quoted_if_needed([min(kinds).casefold()], min(kinds), scans, free)
+    fixed = set(volumes).difference(free)
+    return _Choice(scans + [[volume] for volume in volumes if volume in fixed], pattern)
+
+
+def _family_rank(volumes: Sequence[_Volume]) -> tuple[object, ...]:
+    """Rank a series by its people. Ties go to a T1, a known contrast, and then the larger."""
+    contrast = volumes[0].contrast
+    usable = [each for each in volumes if not (each.row.series and each.row.series.repeats)]
+    weight = 1 if sequences.is_structural(contrast) else _WEIGHT_OF_NON_STRUCTURAL
+    order = naming.CONTRASTS.index(contrast) if contrast in naming.CONTRASTS else None
+    return (
+        len({volume.person for volume in usable}) * weight,
+        weight,
+        contrast == "t1",
+        order is not None,
+        volumes[0].kind == "unnamed" and not volumes[0].row.series,
+        max((each.row.series.n_slices for each in usable if each.row.series), default=0),
+        -(order or 0),
+        volumes[0].source.n_bytes,
+    )
+
+
+def _best_of_each_visit(volumes: Sequence[_Volume], exact: Sequence[str] = ()) -> list[_Volume]:
+    """Keep one kind of each contrast at each visit: the commonest, and then the plainest.
+
+    So "MPRAGE" wins over "MPRAGE Repeat", and T1 over T1_bias. A kind in `exact` comes first.
+    """
+    kinds = _grouped(volumes, lambda volume: volume.kind.casefold())
+    people = {kind: len({volume.person for volume in each}) for kind, each in kinds.items()}
+
+    def rank(volume: _Volume) -> tuple[object, ...]:
+        kind, series = volume.kind.casefold(), volume.row.series
+        usable, slices = (not series.repeats, series.n_slices > 1) if series else (True, True)
+        return usable, kind in exact, volume.row.preferred, people[kind], slices, -len(kind), kind
+
+    kept = set()
+    for rivals in _grouped(volumes, lambda volume: (volume.visit, volume.family)).values():
+        best = max(map(rank, rivals))
+        kept.update(volume for volume in rivals if rank(volume) == best)
+    return [volume for volume in volumes if volume in kept]
+
+
+def _join(volumes: Sequence[_Volume], needed: Sequence[str] = ()) -> list[list[_Volume]]:
+    """Join volumes as the contrasts of scans, and drop the scans that lack one that is `needed`.
+
+    Volumes that were not found together are joined only if their visit has one of each contrast.
+    If a contrast was acquired several times, each run is a scan, and shares the other contrasts.
+    """
+    groups, apart = [], []
+    for group in _grouped(volumes, lambda volume: volume.group).values():
+        if {volume.family for volume in group} >= set(needed):
+            groups.append(group)
+        else:
+            apart += group
+    for visit in _grouped(apart, lambda volume: volume.visit).values():
+        if sorted(volume.family for volume in visit) == sorted(needed):
+            groups.append(visit)
+    scans = []
+    for group in groups:
+        runs = _grouped(group, lambda volume: volume.family)
+        order = list(map(str, runs))
+        if group[0].row.contrasts or len({volume.row for volume in group}) > 1:
+            order = sequences.in_order(order)  # A table's cell or a 4D file keeps its own order.
+        for run in range(max(map(len, runs.values()))):
+            scans.append([runs[name][min(run, len(runs[name]) - 1)] for name in order])
+    return scans
+
+
+def _as_row(scan: Sequence[_Volume]) -> Row:
+    first = scan[0]
+    if len(scan) == 1 and first.source is first.row.source:
+        return first.row
+    image = "|".join(dict.fromkeys(volume.image for volume in scan))
+    source = ScanSource.of_contrasts([volume.source for volume in scan])
+    mask = next((volume.row.mask for volume in scan if volume.row.mask), None)
+    return replace(first.row, image=image, source=source, mask=mask)
+
+
+def _choose_strictly(volumes: Sequence[_Volume], pattern: str, findings: list[Finding]) -> _Choice:
+    """Apply the user's pattern. Among rows that name folders, one that names a file keeps it."""
+    choice = _choose(volumes, pattern, findings)
+    chosen = [volume for scan in choice.scans for volume in scan]
+    if all(volume.row.is_fixed for volume in volumes):
+        return choice
+    cases = {volume.row.case for volume in chosen}
+    own = [each for each in volumes if each.row.is_fixed and each.row.case not in cases]
+    if own := [volume for volume in own if not volume.row.origin]:
+        text = f"Rows that name their own series keep it, whatever --series says: {len(own):,}."
+        findings.append(Finding("warning", text, tuple(volume.image for volume in own)))
+    return choice._replace(scans=choice.scans + _join(own))
+
+
+def _choose_leniently(volumes: Sequence[_Volume], pattern: str, findings: list[Finding]) -> _Choice:
+    """Apply a pattern that was meant for other scans, or failing that its contrast."""
+    with_choice = _with_a_choice(volumes, lambda volume: volume.row.case)
+    free = [volume for volume in volumes if _is_negotiable(volume, with_choice)]
+    if not _matching(free, pattern) and '"' not in pattern and "|" not in pattern:
+        contrast = sequences.contrast_in(pattern)
+        pattern = contrast if contrast and _matching(free, contrast) else pattern
+    try:
+        choice = _choose(free, pattern, findings)
+    except InputError:
+        if with_choice or any(volume.row.series for volume in free):
+            raise
+        return _Choice([[volume] for volume in volumes])
+    fixed = set(volumes).difference(free)
+    return choice._replace(scans=choice.scans + [[each] for each in volumes if each in fixed])
+
+
+def _choose(volumes: Sequence[_Volume], pattern: str, findings: list[Finding]) -> _Choice:
+    """Choose the volumes that match. If the pattern names several contrasts, a scan needs all."""
+    alternatives = _alternatives(pattern)
+    matched = _matching(volumes, pattern)
+    contrasts = [sequences.spelled_contrast(each) for each in alternatives]
+    needed = sequences.in_order(set(filter(None, contrasts))) if all(contrasts) else []
+    if len(needed) < 2 or all(each.row.is_picture and not each.row.contrasts for each in matched):
+        needed = []
+    scans = _join(matched, needed)
+    if not scans:
+        has_dicom = any(volume.row.series for volume in volumes)
+        what = "DICOM series" if has_dicom else "contrast or file name"
+        problem = f"No {what} matches {pattern!r}."
+        if matched:
+            problem = f"No patient has all of the contrasts {pattern!r} at one visit."
+        raise InputError(
+            f"{problem} There are {listing(_overview(volumes), 30, '; ') or 'no series'}, such as "
+            f"{listing((volume.image for volume in volumes), 2) or 'a table could name'}. Pick "
+            "with --series, as in 't1|flair' or '*_bias', or leave it out."
+        )
+    _report_choice(scans, volumes, findings, asked=True)
+    if all(contrasts) and not any(volume.row.series for volume in matched):
+        return _Choice(scans, "|".join(sequences.in_order(set(filter(None, contrasts)))))
+    return _Choice(scans, _quoted_if_needed(alternatives, pattern, scans, volumes))
 
 
 def _alternatives(pattern: str) -> list[str]:
@@ -155,53 +363,120 @@ def _alternatives(pattern: str) -> list[str]:
     return [each.strip() for each in pattern.split("|") if each.strip()]
 
 
-def _keep_contrasts(rows: Sequence[Row], wanted: list[str], findings: list[Finding]) -> list[Row]:
-    """Make each scan of the `wanted` contrasts, and return those that have them all."""
-    kept: dict[object, Row] = {}
-    lacking = []
+def _matching(volumes: Sequence[_Volume], pattern: str) -> list[_Volume]:
+    """Match each alternative as a whole name or a contrast, or failing that as a part of a name."""
+    matched: set[_Volume] = set()
+    for wanted in _alternatives(pattern):
+        exact, contrast = wanted.strip('"'), sequences.spelled_contrast(wanted)
+        found = [each for each in volumes if exact in _names(each, whole=True)]
+        if contrast:
+            is_found = set(found).__contains__
+            found = [each for each in volumes if each.contrast == contrast or is_found(each)]
+            found = _best_of_each_visit(found, [exact])
+        if not found and exact == wanted:
+            glob = wanted.replace("[", "[[]")
+            glob = glob if "*" in wanted else f"*{glob}*"
+            # In a file's name, t1 is never meant as a part of t1ce.
+            able = [each for each in volumes if not contrast or each.row.series]
+            found = [v for v in able if any(fnmatchcase(name, glob) for name in _names(v))]
+            found = found or [v for v in able if fnmatchcase(v.image.casefold(), f"*{glob}")]
+        matched.update(found)
+    return [volume for volume in volumes if volume in matched]
+
+
+def _names(volume: _Volume, *, whole: bool = False) -> list[str]:
+    """List what a pattern may call a volume. Some names count only if they are given `whole`."""
+    if series := volume.row.series:
+        return [volume.kind.casefold(), series.number] if whole else [volume.kind.casefold()]
+    names = [volume.stem, volume.image.rpartition("/")[2], volume.kind, volume.contrast or ""]
+    return [name.casefold() for name in names[: None if whole else 2]]
+
+
+def _quoted_if_needed(
+    alternatives: list[str], pattern: str, scans: list[list[_Volume]], volumes: Sequence[_Volume]
+) -> str:
+    """Quote each description that is part of one left out, or T1 might later select "T1 post"."""
+    used = {volume.kind.casefold() for scan in scans for volume in scan}
+    others = {volume.kind.casefold() for volume in volumes} - used
+    if not used <= set(alternatives):
+        return pattern
+    quoted = [
+        f'"{each}"' if "|" in each or any(each in other for other in others) else each
+        for each in alternatives
+    ]
+    return pattern if quoted == alternatives else "|".join(quoted)
+
+
+def _overview(volumes: Sequence[_Volume]) -> tuple[str, ...]:
+    """Say how many patients have each kind of volume, starting with the commonest."""
+    total, lines = len({volume.person for volume in volumes}), []
+    for kind, each in _grouped(volumes, lambda volume: volume.kind).items():
+        people = {volume.person: volume.row.patient or volume.image for volume in each}
+        examples = f" ({listing(sorted(people.values()), 5)})" if len(people) < total else ""
+        lines.append((-len(people), kind, f"{kind}: {len(people):,} of {total:,} patients{examples}"))
+    return tuple(line for *_, line in sorted(lines))
+
+
+def _report_choice(
+    scans: list[list[_Volume]], volumes: Sequence[_Volume], findings: list[Finding], *, asked: bool
+) -> None:
+    """Say what was chosen. It is a warning if the choice may not be the user's."""
+    used = _grouped((volume for scan in scans for volume in scan), lambda volume: volume.kind)
+    is_one_scan = len(used) == max(map(len, scans))
+    if all(volume.row.contrasts and volume.kind == volume.contrast for volume in volumes):
+        names = ", ".join(sequences.in_order(map(str, used)))
+        text = f"Each scan is made of the contrasts {names}; --series picks others."
+        findings.append(Finding("note", text, _overview(volumes)))
+        return
+    is_dicom = any(volume.row.series for scan in scans for volume in scan)
+    text = f"The {'DICOM ' if is_dicom else ''}series used: {listing(sorted(map(str, used)))}."
+    is_everything = all(volume.kind in used for volume in volumes)
+    if not asked:
+        text += (
+            " The default is the structural contrast that most patients have, and of that the "
+            "commonest and plainest kind; --series picks another."
+        )
+    is_certain = is_one_scan and (asked or is_everything)
+    findings.append(Finding("note" if is_certain else "warning", text, _overview(volumes)))
+
+
+def _report_losses(
+    volumes: Sequence[_Volume], chosen: Sequence[_Volume], findings: list[Finding]
+) -> None:
+    """List all that was not chosen, with a warning of the patients and rows that have no scan."""
+    kept, people = set(chosen), {volume.person for volume in chosen}
+    visits = {volume.visit for volume in chosen}
+    others = [volume for volume in volumes if volume not in kept]
+    lacking = (each for each in others if each.person not in people)
+    absent = {volume.person: volume.row.patient or volume.image for volume in lacking}
+    if absent:
+        text = f"Patients left out for lack of the series: {len(absent):,}."
+        findings.append(Finding("warning", text, tuple(sorted(absent.values()))))
+    if lost := [v.image for v in others if v.person in people and v.visit not in visits]:
+        text = f"Scans left out because their visit, row or folder lacks the series: {len(lost):,}."
+        findings.append(Finding("warning", text, tuple(lost)))
+    images = {volume.image for volume in chosen}.union(lost)
+    if rest := tuple(dict.fromkeys(each.image for each in others if each.image not in images)):
+        text = f"Other series and files left out, which --series can pick: {len(rest):,}."
+        findings.append(Finding("note", text, rest))
+
+
+def _report_mixtures(rows: Sequence[Row], findings: list[Finding]) -> None:
+    """Warn if the scans that remain are of different contrasts, or may be."""
+    counts = Counter("|".join(sorted(row.source.contrast_names)) for row in rows)
+    if len(counts.keys() - {""}) > 1:
+        overview = (
+            f"{name or 'unknown'}: {n:,} of {len(rows):,} scans" for name, n in counts.most_common()
+        )
+        text = "The scans' names show different contrasts. Pick one with --series."
+        findings.append(Finding("warning", text, tuple(overview)))
+    unnamed = defaultdict(list)
     for row in rows:
-        if not row.contrasts or not row.contrasts.keys() >= set(wanted):
-            lacking.append(row.image)
-            continue
-        volumes = [row.contrasts[name] for name in wanted]
-        row.image = "|".join(volume.image for volume in volumes)
-        row.source = ScanSource.of_contrasts([volume.source for volume in volumes])
-        # Runs that differ only in an unwanted contrast are one scan.
-        kept.setdefault((row.case, row.image), row)
-    if lacking:
-        text = f"Scans left out for lack of one of {', '.join(wanted)}: {len(lacking):,}."
-        findings.append(Finding("warning", text, tuple(lacking)))
-    return list(kept.values())
-
-
-def _wanted_contrasts(
-    rows: Sequence[Row], pattern: str | None, findings: list[Finding]
-) -> list[str]:
-    """List the contrasts that `pattern` names, or else the commonest and all that come with it.
-
-    The list is empty if there is nothing to select, because each scan has a single contrast.
-    """
-    available = [list(row.contrasts or ()) for row in rows]
-    counts = Counter(contrast for contrasts in available for contrast in contrasts)
-    total = len(available)
-    overview = tuple(f"{name}: {n:,} of {total:,} scans" for name, n in counts.most_common())
-    named = {naming.split_contrast(each)[1] for each in _alternatives(pattern or "")}
-    wanted = [name for name in named if name]
-    if not counts.keys() & wanted:
-        if all(len(contrasts) == 1 for contrasts in available):
-            if len(counts) > 1:
-                text = "The volumes' names show different contrasts. Pick one with --series."
-                findings.append(Finding("warning", text, overview))
-            return []
-        if pattern:
-            raise InputError(
-                f"No contrast matches {pattern!r}. There are {listing(overview, 30, '; ')}. "
-                "Pick some with --series, such as 't1|flair'."
-            )
-        commonest = max(sorted(counts, key=naming.CONTRASTS.index), key=counts.__getitem__)
-        having = [set(contrasts) for contrasts in available if commonest in contrasts]
-        wanted = list(set.intersection(*having))
-    wanted.sort(key=naming.CONTRASTS.index)
-    text = f"Each scan is made of the contrasts {', '.join(wanted)}; --series picks others."
-    findings.append(Finding("note", text, overview))
-    return wanted
+        if row.is_volume_file and row.patient and not (row.is_fixed or row.source.contrast_names):
+            unnamed[row.case, sequences.visit_in(row.image)].append(row.image)
+    if pooled := [image for images in unnamed.values() if len(images) > 1 for image in images]:
+        text = (
+            "Some patients have several volumes whose names do not tell their contrast, and each "
+            "counts as a scan. If they differ in kind, pick one with --series, as in '*_1'."
+        )
+        findings.append(Finding("warning", text, tuple(pooled)))

@@ -10,9 +10,18 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from braincad.cohort.layouts import generic, naming, published
+from braincad.cohort.layouts import (
+    annotations,
+    bids,
+    generic,
+    masks,
+    naming,
+    nnunet,
+    non_scans,
+    published,
+)
 from braincad.cohort.manifest import MAX_SCANS, Folders, Row, file_row
-from braincad.cohort.tables import TABLE_SUFFIXES
+from braincad.cohort.tables import TABLE_SUFFIXES, read_table
 from braincad.errors import Finding, InputError
 from braincad.io.dicom import find_series
 from braincad.io.formats import format_of, split_name
@@ -24,13 +33,18 @@ Layout = Callable[[list[Row], Path | None, list[Finding]], list[Row]]
 LAYOUTS: tuple[Layout, ...] = (
     published.tcga_lgg,
     published.figshare,
-    published.bids,
+    published.oasis,
+    bids.read,
+    nnunet.read,
     generic.dicom_series,
+    masks.by_name,
+    non_scans.set_aside,
     generic.contrast_volumes,
-    generic.mask_files,
+    masks.pair,
+    annotations.read,
 )
 
-_STANDARD_SHEETS = ("scans.csv", published.BIDS_SHEET)  # In order of preference.
+_STANDARD_SHEETS = ("scans.csv", bids.SHEET)  # In order of preference.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "dicomdir"}
 _MAX_DEPTH = 100
 _MAX_MEAN_VISITS = 100  # Links between folders can make countless paths to each of them.
@@ -39,8 +53,9 @@ _MAX_MEAN_VISITS = 100  # Links between folders can make countless paths to each
 def read_folder(root: Path, findings: list[Finding]) -> list[Row]:
     """List the scans below `root`, named relative to it and in the order of those names."""
     rows = []
-    for path, folders in _walk(root):
+    for path, folders in _walk(root, findings):
         row = file_row(path, "/".join((*folders, path.name)), folders)
+        row.is_found = True
         if len(row.source.files) == 1 or row.file == path:  # A data file comes with its header.
             rows.append(row)
     for layout in LAYOUTS:
@@ -56,20 +71,27 @@ def read_files(files: list[Row], findings: list[Finding]) -> list[Row]:
     rows = list(distinct.values()) if len(files) > 1 else []
     for layout in LAYOUTS:
         rows = layout(rows, None, findings)
-    return rows or [with_header(row) for row in files]  # A lone file is a scan, whatever its name.
+    # A lone file is a scan, whatever its name. Masks alone are too.
+    return rows or [with_header(file_row(row.file, row.image)) for row in files]
 
 
 def with_header(row: Row) -> Row:
-    """Add what a single file says about its scan, if its format holds a patient id or a label."""
+    """Add what a single file says about its scan, if its format or layout tells anything."""
     if row.format == "MATLAB":
         published.add_figshare_fields(row)
     elif row.format == "DICOM" and (series := find_series(row.source.files)):
-        row.header_id = series[0].patient
+        row.header_id, row.kind = series[0].patient, series[0].description
+        row.source = generic.series_source(series[0])
+    elif row.is_volume_file:
+        nnunet.declare_axis(row)
     return row
 
 
-def find_sheet(root: Path, *, any_name: bool) -> Path | None:
-    """Find the table that describes a folder: one with a standard name, or else its only one."""
+def find_sheet(root: Path, *, any_name: bool, label: str | None = None) -> Path | None:
+    """Find the table that describes a folder.
+
+    It has a standard name. With `any_name`, it may be the only one, or the only one with `label`.
+    """
     sheets = {
         path.name: path
         for path in root.iterdir()
@@ -78,7 +100,19 @@ def find_sheet(root: Path, *, any_name: bool) -> Path | None:
     for name in _STANDARD_SHEETS:
         if name in sheets:
             return sheets[name]
-    return next(iter(sheets.values())) if any_name and len(sheets) == 1 else None
+    if (raw := root / "rawdata" / bids.SHEET).is_file():
+        return raw
+    fits = list(sheets.values()) if any_name else []
+    if label and len(fits) > 1:
+        fits = [path for path in fits if _has_column(path, label)]
+    return fits[0] if len(fits) == 1 else None
+
+
+def _has_column(sheet: Path, heading: str) -> bool:
+    try:
+        return bool(read_table(sheet, [heading], remedy=""))
+    except InputError:
+        return False
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -86,10 +120,11 @@ def image_files(folder: Path) -> list[Path]:
     return _images_among(folder, _list_folder(folder)[0], OutputFolder(folder).results())
 
 
-def _walk(root: Path) -> Iterator[tuple[Path, Folders]]:
+def _walk(root: Path, findings: list[Finding]) -> Iterator[tuple[Path, Folders]]:
     """Yield each image file below `root`, with the folders on the way. Links are followed."""
     pending: list[tuple[Path, Folders, tuple[str, ...]]] = [(root, (), ())]
     n_visits, n_files, seen, results = 0, 0, set[str](), set[Path]()
+    skipped: list[str] = []
     while pending:
         folder, folders, ancestors = pending.pop()
         real = os.path.realpath(folder)
@@ -109,8 +144,14 @@ def _walk(root: Path) -> Iterator[tuple[Path, Folders]]:
         results |= OutputFolder(folder).results()
         for path in _images_among(folder, names, results):
             yield path, folders
-        for name in reversed(published.bids_subfolders(folder.name, subfolders)):
-            pending.append((folder / name, (*folders, name), (*ancestors, real)))
+        unwanted = bids.skipped_subfolders(folder.name, subfolders)
+        skipped += ("/".join((*folders, name)) for name in sorted(unwanted))
+        for name in reversed(subfolders):
+            if name not in unwanted:
+                pending.append((folder / name, (*folders, name), (*ancestors, real)))
+    if skipped:
+        text = f"BIDS folders that hold no raw structural scans left out: {len(skipped):,}."
+        findings.append(Finding("note", text, tuple(skipped)))
 
 
 def _list_folder(folder: Path) -> tuple[list[str], list[str]]:

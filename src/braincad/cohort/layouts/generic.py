@@ -1,23 +1,22 @@
-"""Adapters for what any folder may hold: DICOM series, contrasts, masks and class folders."""
+"""Adapters for what any folder may hold: DICOM series, contrasts and class folders."""
 
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 from braincad.cohort.columns import name_key
-from braincad.cohort.layouts import naming
-from braincad.cohort.manifest import Folders, Row, as_mask
+from braincad.cohort.layouts import naming, sequences
+from braincad.cohort.manifest import Folders, Row
 from braincad.errors import Finding
 from braincad.io.dicom import Series, find_series
-from braincad.io.formats import VOLUMES, split_name
 from braincad.io.source import ScanSource
 
-_VOLUME_FORMATS = frozenset(VOLUMES.values())
+_NNUNET_SPLITS = {"imagestr": "train", "imagests": "test", "imagesva": "test", "imagesval": "test"}
 _MAX_NUMBERED_CLASSES = 10  # Among more folders than this, any digit suggests an id.
 _MAX_SINGLE_SCAN_CLASSES = 4  # More folders than this with one scan each are patients.
 _MAX_SHARE_OF_IDS = 0.8  # If more of the folders' names look like ids, they are no classes.
@@ -39,10 +38,12 @@ def dicom_series(rows: list[Row], root: Path | None, findings: list[Finding]) ->
 
 def series_source(series: Series) -> ScanSource:
     """Make the source of a DICOM series, with the name by which a table's cell can refer to it."""
+    # The description of several echoes cannot say which is which.
+    contrast = sequences.contrast_in(series.description or "") if series.n_echoes == 1 else None
+    source = ScanSource(series.files, contrast_names=(contrast,) if contrast else ())
     if len(series.files) == 1:
-        return ScanSource(series.files)
-    spelling = f"{series.files[0].parent}{_series_selector(series)}"
-    return ScanSource(series.files, spellings=(spelling,))
+        return source
+    return replace(source, spellings=(f"{series.files[0].parent}{_series_selector(series)}",))
 
 
 def _series_selector(series: Series) -> str:
@@ -60,14 +61,17 @@ def contrast_volumes(rows: list[Row], root: Path | None, findings: list[Finding]
     cases: dict[object, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
     scans = []
     for row in rows:
-        if not row.contrast and is_scan_volume(row):
-            row.stem, row.contrast = naming.split_contrast(row.stem)
+        if not row.contrast and is_scan_volume(row) and not row.source.contrast_names:
+            stem, spelt = naming.split_contrast(row.stem)
+            # Other words may say otherwise, as in t2_swi or T1_C+.
+            if spelt and (contrast := sequences.contrast_in(row.stem)) in naming.CONTRASTS:
+                row.stem, row.contrast = stem, contrast
         if row.contrast:
             cases[row.file.parent, naming.tokens(row.stem)][row.contrast].append(row)
         else:
             scans.append(row)
     for runs in cases.values():
-        order = sorted(runs, key=naming.CONTRASTS.index)
+        order = sequences.in_order(runs)
         for run in range(max(map(len, runs.values()))):
             volumes = {name: runs[name][min(run, len(runs[name]) - 1)] for name in order}
             scans.append(replace(volumes[order[0]], contrasts=volumes))
@@ -75,86 +79,8 @@ def contrast_volumes(rows: list[Row], root: Path | None, findings: list[Finding]
 
 
 def is_scan_volume(row: Row) -> bool:
-    """Tell whether a row is a volume file that is not named like any kind of mask."""
-    is_volume = row.format in _VOLUME_FORMATS
-    return is_volume and not _is_head_mask(row) and not _is_lesion_mask(row)
-
-
-def _is_head_mask(row: Row) -> bool:
-    return row.format in _VOLUME_FORMATS and bool(naming.HEAD_MASK.search(row.stem))
-
-
-def _is_lesion_mask(row: Row) -> bool:
-    if row.contrast:  # Its name was judged before it was shortened.
-        return False
-    named = naming.is_mask_name(row.stem) or any(map(naming.is_mask_folder, row.folders))
-    return named and row.format not in ("DICOM", "MATLAB")
-
-
-def mask_files(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Row]:
-    """Give each file that is named like a mask to the one scan that it fits, and list the rest.
-
-    Masks of the brain or head are dropped.
-    """
-    scans, masks = [], []
-    for row in rows:
-        if not row.contrasts and _is_head_mask(row):
-            continue
-        if _is_lesion_mask(row):
-            masks.append(row)
-        else:
-            scans.append(row)
-    if not masks:
-        return scans
-    masks_by_key = defaultdict(list)
-    for mask in masks:
-        for key in _pairing_keys(mask, is_mask=True):
-            masks_by_key[key].append(mask)
-    scan_keys = [list(_pairing_keys(scan, is_mask=False)) for scan in scans]
-    scan_counts = Counter(key for keys in scan_keys for key in keys)
-    used = set()
-    for scan, keys in zip(scans, scan_keys, strict=True):
-        # A key pairs a scan with a mask only if no other scan or mask has it.
-        fits = [
-            masks_by_key[key][0] for key in keys if scan_counts[key] == len(masks_by_key[key]) == 1
-        ]
-        if fits and fits[0] not in used:
-            scan.mask = as_mask(fits[0].source)
-            used.add(fits[0])
-    if unused := [mask.image for mask in masks if mask not in used]:
-        text = (
-            f"Files named like masks that fit no one scan are not used: {len(unused):,}. "
-            "Name each SCAN_mask, or pair them in a table."
-        )
-        findings.append(Finding("warning", text, tuple(unused)))
-    return scans
-
-
-def _pairing_keys(row: Row, *, is_mask: bool) -> Iterator[tuple[object, ...]]:
-    """Yield the keys that a scan and its mask may share, from the most reliable to the least."""
-    place = tuple(
-        folder.casefold()
-        for folder in row.folders
-        if not (naming.is_mask_folder(folder) or naming.is_image_word(folder))
-    )
-    stem = naming.MASK_WORD.sub("", row.stem) if is_mask else row.stem
-    # The same name in the same place: a.png and a_mask.png, or images/a.png and masks/a.png.
-    yield "name", place, naming.tokens(split_name(row.file.name)[0] if row.contrasts else stem)
-    # The same name but for a contrast or a word such as image: a_flair.nii and a_seg.nii.
-    case = naming.tokens(naming.split_contrast(stem)[0])
-    case = tuple(token for token in case if not naming.is_image_word(token))
-    yield "case", place, case
-    if row.format == "DICOM":  # This pairs p1/ with p1_mask.nii.
-        yield "case", place[:-1], naming.tokens(" ".join(place[-1:]))
-    elif not is_mask and row.format in _VOLUME_FORMATS:  # This pairs p1_mprage with p1_seg.
-        yield from (("case", place, case[:length]) for length in range(1, len(case)))
-    # The same name, with the mask in a folder of masks anywhere.
-    if not is_mask or any(map(naming.is_mask_folder, row.folders)):
-        yield "anywhere", case
-    # The only scan and mask of a folder. A mask with a number of its own belongs to a missing scan.
-    numbered = {token for token in case if token[-1].isdigit()}
-    if not is_mask or numbered <= set(naming.tokens(" ".join(place))):
-        yield "folder", place
+    """Tell whether a row is a volume file that is not known to be any kind of mask."""
+    return row.is_volume_file and not row.is_mask and not row.is_label_map
 
 
 def class_folders(rows: Sequence[Row]) -> list[Row]:
@@ -178,7 +104,8 @@ def class_folders(rows: Sequence[Row]) -> list[Row]:
 
 def _labels_and_subfolders(rows: Sequence[Row]) -> list[tuple[str | None, Folders]]:
     """Find each scan's class folder, if there are classes, and the folders below it."""
-    paths = naming.without_common_folders([_without_splits(row.folders) for row in rows])
+    paths = [() if unlabelled_folder(row.folders) else _without_splits(row.folders) for row in rows]
+    paths = naming.without_common_folders(paths)
     for candidate in map(_without_wrappers, _class_levels(paths)):
         if _are_classes(candidate, rows):
             meanings = {
@@ -190,12 +117,18 @@ def _labels_and_subfolders(rows: Sequence[Row]) -> list[tuple[str | None, Folder
 
 
 @lru_cache(1024)
+def unlabelled_folder(folders: Folders) -> str | None:
+    """Return the first folder whose name says that its scans have no class."""
+    return next(filter(naming.is_unlabelled_folder, folders), None)
+
+
+@lru_cache(1024)
 def _split_of(folders: Folders) -> str | None:
     """Return "train" or "test" for the first folder with a name such as Training or val_set."""
     for folder in folders:
         name = re.sub(r"[-_ ]?(set|data)$", "", folder.casefold())
-        if name in naming.SPLITS:
-            return naming.SPLITS[name]
+        if split := naming.SPLITS.get(name) or _NNUNET_SPLITS.get(name):
+            return split
     return None
 
 

@@ -44,10 +44,22 @@ _CONTRAST = re.compile(
 )
 MASK_WORD = re.compile(
     r"(?<![a-z])(?:(?:lesion|tumou?r)[-_]?)?masks?(?![a-z])|^seg(?:mentation)?(?![a-z])"
-    r"|(?<![a-z])(?:seg|segmentation|labels?|gt|lesion(?<=t1w_lesion))$|(?-i:^OT(?:MultiClass)?$)",
+    r"|(?<![a-z])(?:(?:lesion|tumou?r)[-_]?)?(?:seg|segmentation|labels?|gt)$"
+    r"|(?<=t1w_)lesion$|(?-i:^OT(?:MultiClass)?$)",
     re.IGNORECASE,
 )
-HEAD_MASK = re.compile(r"(?i)(?:brain|head|deface)[-_]?mask")  # As opposed to a lesion's.
+_ANATOMY = r"brain|head|deface|skull|parenchyma|tissues?|(?<![a-z])(?:wm|gm|csf)"
+# The mask or segmentation of anatomy, as opposed to a lesion's.
+HEAD_MASK = re.compile(rf"(?i)(?:{_ANATOMY})[-_]?(?:mask|seg(?:mentation)?$)")
+ANATOMY_WORD = re.compile(
+    rf"(?i)(?:{_ANATOMY}|ventricles?|hippo[a-z]*|[adf]seg|synthseg|pveseg|parc|atlas|ribbon)"
+    r"(?![a-z])(?![-_ ]?(?:tumou?r|lesion))"
+)
+_UNLABELLED_FOLDER = re.compile(
+    r"(?i)(?:.*[-_ ])?(?:pred|preds|predict(?:ions?)?|inference|un(?:labell?ed|sorted|classified)"
+    r"|no[-_ ]?labels?|not[-_ ]?labell?ed|to[-_ ]?(?:predict|label|classify))"
+    r"(?:[-_ ]?(?:images?|scans?|data|set))?"
+)
 _MASK_FOLDER = re.compile(
     r"(?i)(?:.*[-_ ])?masks?|seg|segs|segmentations?|labels(?:tr|ts)?|gt|ground[-_ ]?truths?"
 )
@@ -105,9 +117,8 @@ def split_contrast(stem: str) -> tuple[str, str | None]:
     match = _CONTRAST.search(stem)
     if not match:
         return stem, None
-    enhanced = match.lastgroup == "t1" and "_ce-" in stem  # As BIDS marks a contrast agent.
     rest = stem[: match.start()] + stem[match.end() :]
-    return rest.strip("-_ ."), "t1ce" if enhanced else match.lastgroup
+    return rest.strip("-_ ."), match.lastgroup
 
 
 @lru_cache(1024)
@@ -119,7 +130,13 @@ def is_mask_name(stem: str) -> bool:
 @lru_cache(1024)
 def is_mask_folder(name: str) -> bool:
     """Tell whether a folder has a name such as masks or labelsTr."""
-    return bool(_MASK_FOLDER.fullmatch(name))
+    return bool(_MASK_FOLDER.fullmatch(name)) and not is_unlabelled_folder(name)
+
+
+@lru_cache(1024)
+def is_unlabelled_folder(name: str) -> bool:
+    """Tell whether a folder has a name such as pred or unlabelled."""
+    return bool(_UNLABELLED_FOLDER.fullmatch(name))
 
 
 def is_image_word(word: str) -> bool:

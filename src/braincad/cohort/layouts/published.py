@@ -1,4 +1,4 @@
-"""Adapters for published layouts: BIDS, TCGA-LGG and the figshare brain tumour set.
+"""Adapters for published layouts: OASIS-1, TCGA-LGG and the figshare brain tumour set.
 
 BraTS needs none, since its case folders follow the generic rules for contrasts and masks.
 """
@@ -9,45 +9,23 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from braincad.cohort.layouts import naming
-from braincad.cohort.layouts.generic import is_scan_volume
 from braincad.cohort.manifest import Folders, Row
 from braincad.errors import Finding, ScanError
 from braincad.io.formats import PICTURES, split_name
 from braincad.io.pictures import matlab_facts
 from braincad.io.source import MaskSource, ScanSource
 
-BIDS_SHEET = "participants.tsv"
-
-_BIDS_SESSION = re.compile(r"sub-[^\W_]+(_ses-[^\W_]+)?(?=_)")
-_BIDS_NOT_RAW = {"derivatives", "sourcedata", "code", "stimuli"}
-_BIDS_NOT_STRUCTURAL = {"func", "dwi", "fmap", "perf", "pet", "meg", "eeg", "ieeg", "beh"}
+_OASIS_1 = re.compile(r"OAS[12]_\d{4}_MR\d+_mpr[-_](?P<kind>.+)")
 _TCGA_SLICE = re.compile(r"(?P<case>TCGA_\w+?)_(?P<number>[0-9]+)(?P<mask>_mask)?")
 
 
-def bids(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Row]:
-    """Name each BIDS volume after its session, so that the session's contrasts form one scan.
-
-    Volumes in anat/ that have no structural contrast, such as maps and angiograms, are dropped.
-    """
-    kept = []
+def oasis(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Row]:
+    """Of the five T1 volumes of an OASIS-1 session, prefer the stripped one in atlas space."""
     for row in rows:
-        if (session := _BIDS_SESSION.match(row.stem)) and is_scan_volume(row):
-            if contrast := naming.split_contrast(row.stem)[1]:
-                row.stem, row.contrast = session[0], contrast
-            elif row.file.parent.name == "anat":
-                continue
-        kept.append(row)
-    return kept
-
-
-def bids_subfolders(parent: str, subfolders: list[str]) -> list[str]:
-    """Leave out the subfolders that, in BIDS, hold no raw structural scans."""
-    if any(name.startswith("sub-") for name in subfolders):
-        return [name for name in subfolders if name not in _BIDS_NOT_RAW]
-    if parent.startswith(("sub-", "ses-")):
-        return [name for name in subfolders if name not in _BIDS_NOT_STRUCTURAL]
-    return subfolders
+        if row.is_volume_file and (match := _OASIS_1.fullmatch(row.stem)):
+            row.layout, row.preferred = "OASIS", row.stem.endswith("_t88_masked_gfc")
+            row.kind = match["kind"].partition("anon")[2].strip("_") or "raw"
+    return rows
 
 
 def tcga_lgg(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Row]:
@@ -70,7 +48,7 @@ def tcga_lgg(rows: list[Row], root: Path | None, findings: list[Finding]) -> lis
         files = tuple(slices[number].file for number in sorted(slices, key=int))
         source = ScanSource(files, spellings=(str(files[0].with_name(pattern)),))
         stem = split_name(pattern)[0].replace("_*", "")
-        stacked.append(Row(image, source, folders, stem))
+        stacked.append(Row(image, source, folders, stem, layout="TCGA-LGG", is_found=True))
     if broken:
         text = "Some numbered slices are missing or repeated, so each counts as a picture."
         findings.append(Finding("warning", text, tuple(broken)))
@@ -110,6 +88,7 @@ def add_figshare_fields(row: Row) -> None:
         row.label, patient, has_mask = matlab_facts(row.file)
     except ScanError:
         return  # The cause is reported when the scan is read.
+    row.layout = "figshare"
     # A final letter marks another scan of the same person.
     row.header_id = patient and re.sub(r"(?<=\d)[A-Za-z]$", "", patient)
     row.mask = MaskSource(row.source.files) if has_mask else None
