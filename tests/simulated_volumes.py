@@ -49,3 +49,16 @@ def ball(side: int, voxel_mm: float) -> Scan:
     values = 100 * (radii < 0.4) - 70 * (radii < 0.1)
     values = values + np.random.default_rng(0).normal(0, 3, radii.shape)
     return Scan(values[None].astype(np.float32), np.diag([voxel_mm] * 3 + [1.0]), in_mm=True)
+
+
+def with_shoulders(head: Scan) -> Scan:
+    """Put 12 cm of neck and 9 cm of wide shoulders, both in bright fat, under a 3 mm head."""
+    voxels = np.pad(head.voxels[0], ((30, 30), (0, 0), (70, 0)))
+    x, y, z = np.indices((*voxels.shape[:2], 80))
+    radii = np.hypot((x - 67) / np.where(z < 30, 65, 19), (y - 38) / np.where(z < 30, 34, 19))
+    rng = np.random.default_rng(0)
+    flesh = 400 + 1500 * ndimage.gaussian_filter(rng.normal(size=radii.shape), 2)
+    voxels[..., :80] += np.select([radii < 0.8, radii < 1], [flesh.clip(0), 1600])
+    affine = head.affine.copy()
+    affine[:3, 3] -= 3 * np.array([30, 0, 70])
+    return Scan(voxels[None], affine, in_mm=True, placed=True)

@@ -139,7 +139,10 @@ class PreprocessedScan:
         """The scan as a 3D image in MNI space, if it is a volume that could be registered."""
         if self.registration is None or self.registration.failed:
             return None
-        return RegisteredVolume(self.contrasts, self.registration)
+        contrasts = self.contrasts
+        if neck := self.registration.neck_slices:  # Shoulders must not set the intensity levels.
+            contrasts = [(stack, find_head(stack[neck:])) for stack, _ in contrasts]
+        return RegisteredVolume(contrasts, self.registration)
 
     @cached_property
     def head_box(self) -> tuple[slice, ...]:

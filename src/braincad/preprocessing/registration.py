@@ -16,7 +16,9 @@ import numpy as np
 from braincad.preprocessing.resampling import grid, resample
 from braincad.runtime.cache import Arrays, Cache
 
-REGISTRATION_VERSION = 7  # Raise it whenever a volume would get another affine or bias field.
+# Raise it whenever a volume that was registered correctly would get another affine or bias field.
+# Saved models then refuse to open. If only failures are mended, raise the version of the digests.
+REGISTRATION_VERSION = 7
 SLAB_MM = 5  # The thickness of a registered volume's standard slices.
 
 VOXEL_MM = 2.0
@@ -62,9 +64,10 @@ class Registration:
     status: RegistrationStatus
     affine: np.ndarray  # From MNI millimetres to the (column, row, slice) of `Scan.slices`.
     match: float = 0.0  # The correlation of the edges inside the brain with the template's.
-    coverage: float = 0.0  # The share of the brain that the volume holds.
+    coverage: float = 0.0  # The share of the brain that it holds or, after a failure, could hold.
     # A gain field for each contrast, on the grid of `bias_affine`. If empty, nothing is corrected.
     bias: np.ndarray = field(default_factory=lambda: np.ones(0))
+    neck_slices: int = 0  # Those below the brain, if they misled the search of the whole volume.
 
     @property
     def failed(self) -> bool:
@@ -77,8 +80,9 @@ class Registration:
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         """Rebuild a registration from what `arrays` gave."""
-        status, match, coverage = (arrays[key].item() for key in ("status", "match", "coverage"))
-        return cls(RegistrationStatus(status), arrays["affine"], match, coverage, arrays["bias"])
+        numbers = {key: arrays[key].item() for key in ("match", "coverage", "neck_slices")}
+        status = RegistrationStatus(arrays["status"].item())
+        return cls(status, arrays["affine"], bias=arrays["bias"], **numbers)
 
 
 @dataclass(frozen=True, eq=False)

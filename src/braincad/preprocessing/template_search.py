@@ -7,7 +7,7 @@ and what they cannot explain, such as a tumour, loses its weight. Nothing is sam
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import pairwise, product
 
@@ -16,6 +16,7 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from braincad.preprocessing.field_of_view import cut_faces, guess_spacing, max_coverage, neck_slices
 from braincad.preprocessing.head import Contrast, Head, find_head
 from braincad.preprocessing.registration import (
     CENTRE,
@@ -26,7 +27,7 @@ from braincad.preprocessing.registration import (
     correct_bias,
     template,
 )
-from braincad.preprocessing.resampling import finer
+from braincad.preprocessing.resampling import finer, grid
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,9 @@ _INTENSITY_LIMITS = (1.4, 1.1)
 _MIN_HEAD_VOXELS, _MIN_HEAD_MM = (20, 20, 8), 70
 _MIN_MATCH, _MIN_SURFACE_MATCH, _MIN_COVERAGE = 0.08, 0.25, 0.1
 _DOUBTFUL_MATCH = 0.2  # Below it, the template is also tried in other orientations.
+_MIN_RETRY_MATCH = 0.15  # Each further search is another chance of a false match.
+_AGREEMENT_MM = 10  # Two searches that end this near each other have both found the brain.
+_MAX_HEAD_HEIGHT_MM, _MAX_HEAD_ASPECT = 260, 1.1  # More height, or width over length, is a body.
 _MIN_ROTATED_MM = 40  # A rotated fit that ends nearer than this has only rotated back.
 _SAME_FIT_MM = 4.0  # Closer fits count as one, as do the usual versions of MNI space.
 _LANDMARKS = CENTRE + 60 * np.vstack([np.eye(3), -np.eye(3)])
@@ -64,6 +68,8 @@ _VAULT_MM = 90  # So much of the top of the head lies above the face, neck and s
 _HEAD_HEIGHTS_MM = (150, 185, 220)  # What a file may hold, if its slice gap is wrong or unknown.
 _SCALP_MM = (0, 14, 24)  # With the skull: stripped, thin or thick.
 _PITCHES = np.radians([-12, 4, 20])
+_USUAL_SCALE = 0.92  # Of a brain, relative to the template.
+_BEYOND_CUT_MM = (-40, -15, 10, 35)  # Where the brain's centre may lie.
 
 # The refinement.
 _BRAIN_RADIUS_MM = 60.0  # In this unit, all 12 parameters move the brain about equally far.
@@ -91,19 +97,87 @@ class AffineFit:
 def find_template(
     contrasts: Sequence[Contrast], affine: np.ndarray, *, in_mm: bool
 ) -> Registration:
-    """Register a volume by the first of its contrasts that matches the template.
+    """Register a volume as a whole or, failing that, without its neck or as a part of a head.
 
-    `affine` takes their (column, row, slice) to RAS coordinates, which are millimetres if `in_mm`.
+    `affine` takes the (column, row, slice) of the `contrasts` to RAS coordinates, which are
+    millimetres if `in_mm`.
     """
-    extent = np.array([span.stop - span.start for span in contrasts[0][1].box[::-1]])
+    extent, spacing = _extent(contrasts[0]), np.linalg.norm(affine[:3, :3], axis=0)
+    size_mm = extent * (spacing if in_mm else guess_spacing(extent))
+    if size_mm[:2].max() < _MIN_HEAD_MM:
+        return Registration(RegistrationStatus.TOO_SMALL, np.eye(4), coverage=1.0)
+    found = _register(contrasts, affine)
+    is_weak = not found.failed and found.match < _DOUBTFUL_MATCH
+    if found.status is RegistrationStatus.NO_MATCH or (is_weak and _shows_body(found, extent)):
+        found = _retry(found, contrasts, affine, in_mm=in_mm)
+    return replace(found, coverage=max_coverage(size_mm[::-1])) if found.failed else found
+
+
+def separation(first: np.ndarray, second: np.ndarray) -> float:
+    """Measure the mean distance in mm, at the brain's surface, between two affines from MNI."""
+    moved = apply_affine(np.linalg.solve(first, second), _LANDMARKS)
+    return float(np.linalg.norm(moved - _LANDMARKS, axis=1).mean())
+
+
+def _extent(contrast: Contrast) -> np.ndarray:
+    """Count the columns, rows and slices that hold tissue."""
+    return np.array([span.stop - span.start for span in contrast[1].box[::-1]])
+
+
+def _shows_body(found: Registration, extent: np.ndarray) -> bool:
+    """Tell whether the tissue is taller or wider than a head, on the scale that a fit gives it."""
+    width, length, height = extent / np.linalg.norm(found.affine[:3, :3], axis=1)
+    is_whole = found.coverage > 0.9  # A coronal slab is wider than it is long, too.
+    return bool(height > _MAX_HEAD_HEIGHT_MM or (is_whole and width > _MAX_HEAD_ASPECT * length))
+
+
+def _retry(
+    first: Registration, contrasts: Sequence[Contrast], affine: np.ndarray, *, in_mm: bool
+) -> Registration:
+    """Search again where the `first` search may have been misled by a body or by a cut."""
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
-    if (extent < _MIN_HEAD_VOXELS).any() or (in_mm and (extent * spacing)[:2].max() < _MIN_HEAD_MM):
+    neck = neck_slices(contrasts[0], spacing[2] if in_mm else None)
+    heads = [(stack[neck:], find_head(stack[neck:])) for stack, _ in contrasts]
+    to_whole = grid([1, 1, 1], [0, 0, neck])
+    attempts: list[Sequence[np.ndarray]] = [()] if neck > contrasts[0][1].box[0].start else []
+    if in_mm and (starts := _starts_at_cuts(heads[0], spacing)):
+        attempts.append(starts)
+    if not attempts:
+        return first
+    for given in attempts:
+        found = _register(heads, affine @ to_whole, given)
+        found = replace(found, affine=to_whole @ found.affine)
+        agrees = separation(first.affine, found.affine) < _AGREEMENT_MM
+        if agrees and not first.failed and found.match < 2 * first.match:
+            return first
+        if found.status is RegistrationStatus.TURNED:
+            return found
+        if not found.failed and found.match >= _MIN_RETRY_MATCH:
+            return _with_neck(found, neck)
+    return Registration(RegistrationStatus.NO_MATCH, first.affine, first.match)
+
+
+def _with_neck(found: Registration, ignored: int) -> Registration:
+    """Add the part of the brain in the `ignored` lowest slices, and note where the neck ends."""
+    samples = _sample_template(_MEDIUM)
+    levels = apply_affine(found.affine, samples.positions[samples.outside < 0])[:, 2] + 0.5
+    coverage = found.coverage + float(np.mean((levels >= 0) & (levels < ignored)))
+    return replace(found, coverage=min(1, coverage), neck_slices=max(0, int(levels.min())))
+
+
+def _register(
+    contrasts: Sequence[Contrast], affine: np.ndarray, starts: Sequence[np.ndarray] = ()
+) -> Registration:
+    """Register by the first contrast that matches, from `starts` or else from the head's top."""
+    extent, spacing = _extent(contrasts[0]), np.linalg.norm(affine[:3, :3], axis=0)
+    if (extent < _MIN_HEAD_VOXELS).any():
         return Registration(RegistrationStatus.TOO_SMALL, np.eye(4))
     factors = np.maximum(1, extent // _VOXELS_ACROSS)
     volumes = [_downsample(stack, head, factors) for stack, head in contrasts]
     to_full_size = finer(1 / factors)
+    starts = [np.linalg.solve(to_full_size, start) for start in starts]
     for limit, voxels in product(_INTENSITY_LIMITS, volumes):
-        status, fit = _search(voxels.clip(0, limit), affine @ to_full_size)
+        status, fit = _search(voxels.clip(0, limit), affine @ to_full_size, starts)
         if status is RegistrationStatus.ALIGNED:
             aspect = spacing[0] * factors[0] / spacing[1] / factors[1]
             fit = _refine_on_brain(voxels, fit, aspect=aspect)
@@ -115,12 +189,6 @@ def find_template(
     return Registration(status, to_full_size @ fit.affine, fit.match, fit.coverage)
 
 
-def separation(first: np.ndarray, second: np.ndarray) -> float:
-    """Measure the mean distance in mm, at the brain's surface, between two affines from MNI."""
-    moved = apply_affine(np.linalg.solve(first, second), _LANDMARKS)
-    return float(np.linalg.norm(moved - _LANDMARKS, axis=1).mean())
-
-
 def _downsample(stack: np.ndarray, head: Head, factors: np.ndarray) -> np.ndarray:
     """Average blocks into an array (columns, rows, slices) with air at 0 and tissue near 1."""
     counts = np.array(stack.shape[::-1]) // factors
@@ -130,7 +198,9 @@ def _downsample(stack: np.ndarray, head: Head, factors: np.ndarray) -> np.ndarra
     return (total / int(factors.prod()) - head.background) / (head.median - head.background or 1)
 
 
-def _search(voxels: np.ndarray, affine: np.ndarray) -> tuple[RegistrationStatus, AffineFit]:
+def _search(
+    voxels: np.ndarray, affine: np.ndarray, given_starts: Sequence[np.ndarray]
+) -> tuple[RegistrationStatus, AffineFit]:
     """Fit the template to one contrast, whose header gives `affine`, from coarse to fine."""
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
 
@@ -145,7 +215,7 @@ def _search(voxels: np.ndarray, affine: np.ndarray) -> tuple[RegistrationStatus,
             return RegistrationStatus.IN_PLACE, fit
 
     fits = [from_header]
-    for starts in _starting_affines(voxels, spacing):
+    for starts in [given_starts] if given_starts else _starting_affines(voxels, spacing):
         coarse = fitter(_COARSE, starts[-1])
         fits += [coarse.refine(start, 14) for start in starts]
     candidates = [fitter(_MEDIUM, fit.affine).refine(fit.affine, 15) for fit in _best_fits(fits)]
@@ -216,6 +286,16 @@ def _starting_affines(voxels: np.ndarray, spacing: np.ndarray) -> Iterator[list[
             )
             for scalp, pitch in product(_SCALP_MM, _PITCHES)
         ]
+
+
+def _starts_at_cuts(contrast: Contrast, spacing: np.ndarray) -> list[np.ndarray]:
+    """Guess affines for a part of a head, which put the brain's centre near where it was cut."""
+    scales = list(_USUAL_SCALE / spacing * [-1, -1, 1])
+    return [
+        _compose_affine(scales, pitch, list(centre[::-1] + beyond * outwards[::-1] / spacing))
+        for centre, outwards in cut_faces(contrast, spacing[::-1])
+        for beyond, pitch in product(_BEYOND_CUT_MM, _PITCHES)
+    ]
 
 
 def _compose_affine(scales: list[float], pitch: float, centre: list[float]) -> np.ndarray:

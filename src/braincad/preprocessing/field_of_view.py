@@ -1,0 +1,86 @@
+"""What a volume's shape tells without a registration: where its head ends, and where it is cut.
+
+Arrays and spacings are in the order slices, rows and columns, from the bottom of the head up.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from braincad.io.scan import Scan
+from braincad.preprocessing.head import Contrast, darken_backdrop, find_head
+from braincad.preprocessing.registration import VOXEL_MM, template
+from braincad.preprocessing.resampling import resize
+
+_HEAD_WIDTH_MM = 155
+_HEAD_HEIGHT_MM = 180  # So much, from the top, holds any brain and no shoulders.
+_HEAD_SHARE = 0.6  # The same as a share of head and neck, for when the slice gap is unknown.
+_MAX_GUESSED_GAP_MM = 6  # Clinical slices are seldom further apart.
+
+_STEP_MM = 3  # Samples this far apart show a head's outline.
+_BRAIN_BASE_MM = 130  # Below the top of the head. A cut above it takes much of the brain.
+_CUT_AREA_MM2 = 8000  # About half of a section through the middle of a brain.
+_MIN_SPREAD_MM = 26  # The standard deviation of a whole brain along its shortest axis is more.
+
+
+def neck_slices(contrast: Contrast, gap_mm: float | None) -> int:
+    """Count the slices below the head, which hold the jaw, the neck and any shoulders."""
+    stack, head = contrast
+    bottom, top = head.box[0].start, head.box[0].stop
+    stack = resize(stack, np.minimum(stack.shape, [len(stack), 64, 64]))  # Noise is not scalp.
+    for _ in range(3):  # Bright shoulders can hide the top of the head, until they are left out.
+        height = _HEAD_HEIGHT_MM / gap_mm if gap_mm else _HEAD_SHARE * (top - bottom)
+        count = max(0, int(top - height))
+        top = count + find_head(stack[count:]).box[0].stop
+    return count
+
+
+def cut_faces(contrast: Contrast, spacing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Find where the head ends in a flat face at the brain's height, as if it had been cut off.
+
+    Each face is given by the indices of its centre, and the direction in which it looks.
+    """
+    stack, head = contrast
+    levels, rows, columns = head.box
+    base = int(levels.stop - _BRAIN_BASE_MM / spacing[0])
+    box = slice(max(levels.start, base), levels.stop), rows, columns
+    tissue = stack[box] > head.threshold
+    for axis in range(3):
+        for end, sign in (0, -1), (tissue.shape[axis] - 1, 1):
+            face = np.argwhere(tissue.take(end, axis))
+            is_neck = axis == 0 and sign < 0 and base >= levels.start
+            if not is_neck and len(face) * spacing.prod() / spacing[axis] > _CUT_AREA_MM2:
+                centre = np.insert(face.mean(axis=0), axis, end) + [side.start for side in box]
+                yield centre, sign * np.eye(3)[axis]
+
+
+def may_be_cut(scan: Scan) -> bool:
+    """Tell in milliseconds whether a volume of known spacing might lack much of the brain."""
+    slices, pixel_size = scan.slices()
+    spacing = np.array([scan.spacing.prod() / np.prod(pixel_size), *pixel_size])
+    steps = np.maximum(1, _STEP_MM // spacing).astype(int)
+    stack = darken_backdrop(slices[:: steps[0], 0, :: steps[1], :: steps[2]])
+    head, spacing = find_head(stack), spacing * steps
+    if next(cut_faces((stack, head), spacing), None):
+        return True
+    # An oblique slab in a larger grid has no face along an axis, but it is thin.
+    points = np.argwhere(stack[::2, ::2, ::2] > head.threshold) * 2 * spacing
+    return len(points) < 2 or bool(np.linalg.eigvalsh(np.cov(points.T))[0] < _MIN_SPREAD_MM**2)
+
+
+def guess_spacing(extent: np.ndarray) -> np.ndarray:
+    """Guess the millimetres of a stack's voxels, taking its head to be as tall as it is wide."""
+    pixel = _HEAD_WIDTH_MM / np.sort(extent)[1]
+    spacing = np.full(3, pixel)
+    spacing[extent.argmin()] = max(pixel, min(_HEAD_WIDTH_MM / extent.min(), _MAX_GUESSED_GAP_MM))
+    return spacing
+
+
+def max_coverage(extent_mm: np.ndarray) -> float:
+    """Give the largest share of the brain that a box with sides this long could hold."""
+    brain = template().outside.T < 0
+    shares = []
+    for axis, length in enumerate(extent_mm):
+        sections = np.sort(np.moveaxis(brain, axis, 0).sum(axis=(1, 2)))[::-1]
+        shares.append(sections[: int(np.ceil(1.15 * length / VOXEL_MM))].sum())  # MNI is larger.
+    return float(min(shares) / brain.sum())
