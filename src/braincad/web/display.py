@@ -5,7 +5,7 @@ Masks are run-length encoded, as [start, length, start, length, ...] over the fl
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from braincad.io.formats import shape_text
 from braincad.io.scan import Mask, Scan
 from braincad.io.source import ScanSource
 from braincad.preprocessing.head import find_head
+from braincad.qc.geometry import Geometry
 from braincad.segmentation.prompts import Prompt
 from braincad.segmentation.regions import as_slices
 
@@ -30,6 +31,7 @@ class Display:
     scan: Scan
     axial: Scan  # A volume reoriented so that x, y and z are slices, rows and columns, or `scan`.
     oriented: bool  # Whether the file or the user said how the head lies.
+    geometry: Geometry = field(default_factory=Geometry)  # Only `axial` has its estimated gap.
 
     @classmethod
     def read(cls, source: ScanSource) -> "Display":
@@ -40,7 +42,9 @@ class Display:
                 f"{source.name} has {shape_text(scan.shape)} voxels, and the viewer's limit "
                 f"is {_MAX_VOXELS:,}. Downsample it, or use `braincad segment`."
             )
-        return cls.of(scan, oriented=scan.placed or source.orientation is not None)
+        geometry = Geometry.of(source, scan)
+        shown = cls.of(geometry.applied_to(scan), oriented=scan.placed or bool(source.orientation))
+        return replace(shown, scan=scan, geometry=geometry)
 
     @classmethod
     def of(cls, scan: Scan, *, oriented: bool = False) -> "Display":
@@ -69,8 +73,11 @@ class Display:
             "shape": stacks.shape[1:],
             "spacing": scan.spacing[order].tolist(),
             "in_mm": scan.in_mm,
+            "voxel_size": scan.grid.voxel_size,
             "towards": [towards[axis] for axis in order],
             "oriented": self.oriented,
+            "partial": self.geometry.partial,
+            "gap": self.geometry.gap,
             "tilt": round(math.degrees(math.acos(min(tilt_cosine, 1)))),
             "windows": [_default_window(stack) for stack in stacks],
         }

@@ -44,6 +44,8 @@ function facts(scan) {
   const list = (values) => axes.map((axis) => number(values[axis], 2)).join(" × ");
   const spacing = scan.in_mm ? `, ${list(scan.spacing)} mm` : "";
   const sentences = [`${scan.format}, ${list(scan.shape)}${spacing}.`];
+  if (scan.partial) sentences.push(`It holds ${scan.partial}.`);
+  if (scan.gap) sentences.push(`Its spacing is unknown, and was estimated: ${scan.gap}.`);
   if (!scan.oriented) sentences.push("The file does not say which side is left.");
   if (scan.tilt > SLIGHT_TILT) sentences.push(`Its slices are tilted by ${scan.tilt}°.`);
   return sentences.join(" ");

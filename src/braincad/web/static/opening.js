@@ -33,7 +33,8 @@ export async function openScan(row, notes = []) {
       const scan = request === latest && (await withContrast(row, facts, 1));
       if (request !== latest) return;
       show(scan, runs);
-      tell([problem, ...notes].filter(Boolean).join("\n"), "warning");
+      const partial = facts.partial && `This scan holds ${facts.partial}.`;
+      tell([problem, partial, ...notes].filter(Boolean).join("\n"), "warning");
       examine();
     } catch (error) {
       if (request === latest) throw error;
