@@ -25,7 +25,6 @@ from braincad.qc.reading import fit_preprocessor
 from braincad.runtime.workers import map_tasks
 from braincad.stats.classification import Scores, Tested
 from braincad.stats.diagnostics import Diagnostics
-from braincad.stats.regression import design_matrix, quadratic
 from braincad.stats.splits import Split
 
 
@@ -136,7 +135,7 @@ def library_versions() -> dict[str, str]:
 def _folds(study: Study, run: Run) -> Iterator[tuple[Preprocessor, Fold]]:
     """Yield each fold of a run, with the preprocessing that its training side calls for."""
     targets = study.targets if run.targets is None else run.targets
-    confounds = [study.covariates[name] for name in run.confounds]
+    confounds = [study.regressor(name) for name in run.confounds]
     run_key = _run_key(study, run, targets)
 
     @cache
@@ -148,14 +147,11 @@ def _folds(study: Study, run: Run) -> Iterator[tuple[Preprocessor, Fold]]:
         for number, split in enumerate(splits):
             preprocessor = fit_preprocessor(study.cohort, split.train)
             whole = everything(preprocessor)
-            designs = None
-            if confounds:
-                design = design_matrix(confounds, split.train, quadratic)
-                designs = design[split.train], design[split.test]
+            covariates = [each.take(np.r_[split.train, split.test]) for each in confounds]
             keep = repeat == 0 and number < run.n_kept
             key = _hash(run_key, split.train, split.test, keep) if run_key else None
             training, test = whole.take(split.train), whole.features.take(split.test)
-            yield preprocessor, Fold(run.method, training, test, designs, keep, key)
+            yield preprocessor, Fold(run.method, training, test, covariates, keep, key)
 
 
 def _gather(plan: Plan, preprocessors: list[Preprocessor], results: list[FoldResult]) -> CVResult:
@@ -190,7 +186,7 @@ def _run_key(study: Study, run: Run, targets: np.ndarray) -> str | None:
                 (cohort[["digest", "box"]].tolist(), masks, study.task, study.seed),
                 targets,
                 run.plan.groups,
-                *(study.covariates[name] for name in run.confounds),
+                *(part for name in run.confounds for part in study.regressor(name)),
             )
     return None
 

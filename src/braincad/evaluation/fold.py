@@ -15,8 +15,10 @@ from braincad.models.method import INNER_FOLDS, FittedMethod, Method, Output, Tr
 from braincad.models.serialisation import deserialise, serialise
 from braincad.runtime.cache import Arrays, Cache
 from braincad.stats.diagnostics import Diagnostics
-from braincad.stats.regression import fit_linear_effect
+from braincad.stats.regression import Regressor, fit_additive, quadratic
 from braincad.stats.splits import inner_splits
+
+_CONFOUND_PENALTY = 1e-6  # Next to none, since an effect that is shrunk is partly left in.
 
 
 class FoldResult(NamedTuple):
@@ -36,8 +38,7 @@ class Fold:
     method: Method
     training: TrainingSet
     test: FeatureTable
-    # The design matrices of any covariates to regress out, for the training and the test side.
-    confounds: tuple[np.ndarray, np.ndarray] | None
+    confounds: list[Regressor]  # Covariates to regress out, of the training and then test scans.
     keep_fitted: bool  # Whether to return the fitted method, for evidence maps.
     key: str | None  # Where the cache keeps the finished fold, so that a killed run resumes.
 
@@ -56,7 +57,7 @@ class Fold:
     def _compute(self) -> FoldResult:
         started = time.perf_counter()
         if self.confounds:
-            output, diagnostics = self._predict_without(*self.confounds)
+            output, diagnostics = self._predict_without_confounds()
             return FoldResult(output, diagnostics, None, time.perf_counter() - started, 0)
         fitted, diagnostics = self.method.fit(self.training)
         trained = time.perf_counter()
@@ -65,14 +66,13 @@ class Fold:
         kept = fitted if self.keep_fitted else None
         return FoldResult(output, diagnostics, kept, trained - started, per_scan)
 
-    def _predict_without(
-        self, training_design: np.ndarray, test_design: np.ndarray
-    ) -> tuple[Output, Diagnostics]:
+    def _predict_without_confounds(self) -> tuple[Output, Diagnostics]:
         """Predict the test side with the effect of the confounds regressed out.
 
         The regression is on scores, not features: a kernel or a tree would find a site again in
         features from which only its mean was taken. The scores of training scans are overfitted,
-        so each inner fold fits the method and learns the effect on the patients that it holds out.
+        so the effect is learned on the held-out scores of inner folds. These are pooled, since one
+        inner fold may lack a site.
         """
         training, task = self.training, self.training.label_task
         rng = np.random.default_rng(training.seed)
@@ -84,11 +84,21 @@ class Fold:
         held_out_scores, test_scores = [], []
         for split in splits:
             fitted, diagnostics = self.method.fit(training.take(split.train))
-            held_out, design = training.take(split.test), training_design[split.test]
-            scores = task.link(fitted.predict(held_out.features).values)
-            effect = fit_linear_effect(design, scores, task.sample_weights(held_out.targets))
-            held_out_scores.append(scores - effect(design))
-            test_scores.append(task.link(fitted.predict(self.test).values) - effect(test_design))
-        known = training.take(np.concatenate([split.test for split in splits]))
-        calibration = task.calibrate(known.targets, np.concatenate(held_out_scores), known.groups)
-        return Output(calibration(np.mean(test_scores, axis=0))), diagnostics
+            held_out = training.features.take(split.test)
+            held_out_scores.append(task.link(fitted.predict(held_out).values))
+            test_scores.append(task.link(fitted.predict(self.test).values))
+        scans = np.concatenate([split.test for split in splits])
+        scores = np.concatenate(held_out_scores)
+        targets, groups = training.targets[scans], training.groups[scans]
+        effect = fit_additive(
+            self.confounds,
+            scans,
+            scores,
+            weights=task.sample_weights(targets),
+            groups=groups,
+            basis=quadratic,
+            penalty=_CONFOUND_PENALTY,
+        )
+        calibration = task.calibrate(targets, scores - effect[scans], groups)
+        adjusted = np.mean(test_scores, axis=0) - effect[len(training.targets) :]
+        return Output(calibration(adjusted)), diagnostics

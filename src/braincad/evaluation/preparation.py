@@ -15,7 +15,10 @@ from braincad.models.tasks import ClassificationTask, LabelTask, SegmentationTas
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc import external, grouping
 from braincad.qc.reading import FeatureStore, fit_preprocessor, read_cohort
+from braincad.stats.regression import Regressor
 from braincad.stats.splits import groups_per_stratum, in_mixed_group
+
+_MAX_ALONE = 0.2  # The share of patients who may be alone in a category that is regressed out.
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +96,12 @@ class Study:
         """Fit the preprocessing to all scans but those of an external test set."""
         return fit_preprocessor(self.cohort, ~self.in_external_test)
 
+    def regressor(self, name: str) -> Regressor:
+        """Give a covariate for a regression. Numbers of undeclared kind may be codes of sites."""
+        schema = self.cohort.schema
+        guessed = schema.covariates[name] == "continuous" and name not in schema.declared
+        return Regressor(self.covariates[name], may_be_codes=guessed)
+
     def confounds(self, names: str | Sequence[str]) -> list[str]:
         """Look up the covariates that ``--regress`` names."""
         asked = names.split(",") if isinstance(names, str) else names
@@ -102,6 +111,14 @@ class Study:
                 raise InputError(
                     f"The column '{name}' is the same for all scans. Leave out --regress."
                 )
+            if self.cohort.schema.covariates[name] == "categorical":
+                sizes = groups_per_stratum(self.groups, self.covariates[name])
+                if (sizes == 1).sum() > _MAX_ALONE * sizes.sum():
+                    raise InputError(
+                        f"{(sizes == 1).sum()} patients share their '{name}' with no other, so its "
+                        "effect on them cannot be learned. Join its values into larger groups, "
+                        "such as scanner models, or leave out --regress."
+                    )
         return list(dict.fromkeys(found))
 
     def findings(self) -> list[Finding]:

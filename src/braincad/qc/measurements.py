@@ -6,7 +6,7 @@ import numpy as np
 
 from braincad.features.extraction import Measurement
 from braincad.preprocessing.preprocessor import PreprocessedScan
-from braincad.qc import duplicates, out_of_distribution, patients
+from braincad.qc import acquisition, duplicates, out_of_distribution, patients
 from braincad.runtime.cache import Arrays
 
 SHAPE_COLUMNS = ["n_slices", "n_contrasts", "n_rows", "n_columns"]
@@ -38,13 +38,19 @@ def _background(scan: PreprocessedScan) -> Arrays:
     return {name: np.array([value], float) for name, value in named}
 
 
+def _acquisition(scan: PreprocessedScan) -> Arrays:
+    """Take the measures of acquisition, shaped (contrasts, measures)."""
+    measures = [acquisition.measure_acquisition(*contrast) for contrast in scan.contrasts]
+    return {"acquisition": np.array(measures, float)}
+
+
 def _screening(scan: PreprocessedScan) -> Arrays:
     pixels = np.ascontiguousarray(scan.scan.slices()[0])
     identity = {
         "pixel_hash": np.frombuffer(hashlib.sha256(pixels.data).digest(), np.uint8),
         "fingerprint": duplicates.fingerprint(scan.scan),
     }
-    return _geometry(scan) | _background(scan) | identity
+    return _geometry(scan) | _background(scan) | _acquisition(scan) | identity
 
 
 def _appearance(scan: PreprocessedScan) -> Arrays:
@@ -57,6 +63,8 @@ def _patient_descriptor(scan: PreprocessedScan) -> Arrays:
 
 # Every entry of the cache is a file, so the geometry is part of the next two rather than a third.
 GEOMETRY = Measurement("geometry", 1, _geometry)
-SCREENING = Measurement("screening", (1, duplicates.FINGERPRINT_VERSION), _screening)
+SCREENING = Measurement(
+    "screening", (2, acquisition.ACQUISITION_VERSION, duplicates.FINGERPRINT_VERSION), _screening
+)
 APPEARANCE = Measurement("appearance", (1, out_of_distribution.APPEARANCE_VERSION), _appearance)
 PATIENT_DESCRIPTOR = Measurement("patient", patients.DESCRIPTOR_VERSION, _patient_descriptor)

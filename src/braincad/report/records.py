@@ -24,6 +24,7 @@ MASK_COLOURS = {"prompt": (255, 255, 255), "reference": (86, 180, 233), "outline
 
 _MAX_DETAILED_METHODS = 3  # Of more than this, only the best gets a section of its own.
 _RIVAL_SHARE = 0.8  # A baseline with this share of a method's lead over chance rivals it.
+_MIN_ACQUISITION_AUC = 0.65  # Anatomy alone moves the measures of acquisition a little.
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ class CohortSummary:
     simulated: bool
     scans: int
     volumes: int
-    patients: int
+    patients: int  # Given ids count as given, even where `fold_groups` joins some.
+    fold_groups: int
     patients_estimated: bool
     masks: int
     classes: dict[str, ClassSummary]
@@ -56,19 +58,31 @@ class CohortSummary:
         return "estimated patients" if self.patients_estimated else "patients"
 
 
+BaselineKind = Literal["covariate", "file", "background", "acquisition", "registration", "boxes"]
+
+
 @dataclass(frozen=True)
 class Baseline:
     """What a possible shortcut scores alone, on the same folds as the methods."""
 
     name: str
-    kind: Literal["covariate", "file", "background", "acquisition", "boxes"]
+    kind: BaselineKind
     per_scan: Scores
     per_patient: Scores
+    difference: str = ""  # How the classes differ in it, as a sentence, if it is informative.
+    measures_disease: bool = False  # Whether its name says so. It is then no shortcut.
 
     @property
     def subject(self) -> str:
         """What a sentence calls it."""
         return f"the column '{self.name}'" if self.kind == "covariate" else self.name
+
+    @property
+    def informative(self) -> bool:
+        """Whether it ranks the scans better than chance, by enough to be reported."""
+        auc = self.per_scan.auc
+        least = _MIN_ACQUISITION_AUC if self.kind == "acquisition" else 0.5
+        return auc is not None and self.per_scan.ranks_above_chance and auc.value >= least
 
     @property
     def revealed_classes(self) -> dict[str, float]:
@@ -77,22 +91,20 @@ class Baseline:
         return {
             name: auc.value
             for name, auc in aucs.items()
-            if auc and auc.value >= 0.85 and auc.low > 0.6
+            if auc and auc.value >= 0.85 and auc.low > 0.6 and not self.measures_disease
         }
 
     def casts_doubt(self, method_scores: Scores) -> bool:
         """Tell whether it picks out a class, or ranks the scans nearly as well as a method.
 
-        Only AUCs are compared, so that no threshold or prevalence moves the answer.
+        Only AUCs are compared, so that no threshold or prevalence moves the answer. Boxes cast
+        none, since they are an input of the method and its score says so.
         """
-        if self.kind == "boxes":  # They are an input of the method, and its score says so.
-            return False
-        if self.revealed_classes:
-            return True
         own, other = self.per_scan.auc, method_scores.auc
-        if own is None or other is None:
+        if self.kind == "boxes" or self.measures_disease or own is None or other is None:
             return False
-        return own.low > 0.5 and own.value - 0.5 >= _RIVAL_SHARE * (other.value - 0.5)
+        rivals = self.informative and own.value - 0.5 >= _RIVAL_SHARE * (other.value - 0.5)
+        return rivals or bool(self.revealed_classes)
 
 
 @dataclass(frozen=True)
@@ -108,7 +120,9 @@ class CheckRecord:
 class Design:
     """How an evaluation was set up."""
 
-    scheme: str  # Cross-validation, given folds, leave-one-out, hold-out or external test.
+    # Cross-validation, given folds, leave-one-out, hold-out, external test or saved model.
+    scheme: str
+    measured_on: Literal["one source", "an external set"]
     split_by: str
     folds: int
     repeats: int
@@ -124,7 +138,9 @@ class Design:
 class Performance:
     """One method's scores under one way of splitting the cohort."""
 
-    split_by: str  # "patient", "image", or "merged" for estimated patients merged further.
+    # "patient" or "image". Beside a headline by estimated patients, the other of their two
+    # groupings: "estimated" for the finer one, and "merged" for the coarser.
+    split_by: str
     valid_for_new_patients: bool
     per_scan: Scores
     per_patient: Scores
@@ -181,12 +197,22 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class ExternalTest:
+    """What was set aside when a saved model was scored, and what it had scored at home."""
+
+    unknown_labels: dict[str, int]  # The scans of each label that the model lacks.
+    trained_on: int  # The scans of patients whom it was trained on.
+    own_score: Estimate | None  # Its cross-validated balanced accuracy per scan.
+
+
+@dataclass(frozen=True)
 class EvaluationRecord:
     """What `evaluate` found."""
 
     cohort: CohortSummary
     test_cohort: CohortSummary | None
     excluded_from_test: dict[str, int]  # The scans of each class that overlapped the training set.
+    saved_model: ExternalTest | None
     classes: list[str]
     rare_classes: list[str]
     findings: tuple[Finding, ...]
