@@ -126,7 +126,8 @@ def test_what_is_no_volume_is_refused_with_the_cause(tmp_path, options, cause):
 
 def test_mixed_planes_and_cut_files_are_refused(tmp_path):
     files = write_series(tmp_path, SLICES)
-    edit(files[0], lambda data: data.update({"ImageOrientationPatient": list(CORONAL)}))
+    for path in files[:2]:
+        edit(path, lambda data: data.update({"ImageOrientationPatient": list(CORONAL)}))
     with pytest.raises(ScanError, match="several planes"):
         read(*files)
     files[2].write_bytes(files[2].read_bytes()[:-100])

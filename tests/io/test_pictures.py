@@ -200,3 +200,59 @@ def test_reading_a_png_imports_no_heavy_library(tmp_path):
     )
     command = [sys.executable, "-c", script, picture(tmp_path / "a.png")]
     assert subprocess.check_output(command, text=True).strip() == "set()"
+
+
+STACK = np.stack([DEEP // 2 + page for page in range(9)])
+
+
+@pytest.mark.parametrize("options", [{}, {"metadata": None}, {"byteorder": ">"}, {"bigtiff": True}])
+def test_appended_tiff_pages_keep_their_order_whatever_their_compression(tmp_path, options):
+    for index, page in enumerate(STACK.astype(float)):
+        compression = ["lzw", None, "zstd"][index % 3]
+        tifffile.imwrite(tmp_path / "a.tif", page, append=True, compression=compression, **options)
+    assert np.array_equal(read(tmp_path / "a.tif").slices()[0][:, 0], STACK)
+
+
+@pytest.mark.parametrize("metadata", [{"axes": "ZYX"}, {}])
+def test_imagej_stack_with_one_directory_and_a_calibration(tmp_path, metadata):
+    metadata = metadata | {"unit": "mm", "spacing": 5}
+    options = {"imagej": True, "truncate": True, "resolution": (2, 4), "metadata": metadata}
+    tifffile.imwrite(tmp_path / "a.tif", STACK, **options)
+    scan = read(tmp_path / "a.tif")
+    assert np.array_equal(scan.slices()[0][:, 0], STACK)
+    assert scan.in_mm and scan.spacing.tolist() == [0.5, 0.25, 5]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("marked", [0, 1])
+def test_tiff_thumbnails_are_left_out(tmp_path, order, marked):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        for pixels, reduced in [(STACK, 0), (PIXELS[::4, ::4], marked)][::order]:
+            writer.write(pixels, subfiletype=reduced)
+    assert np.array_equal(read(tmp_path / "a.tif").slices()[0][:, 0], STACK)
+
+
+def test_tiff_pages_of_several_sizes_are_refused(tmp_path):
+    for pixels in (DEEP, DEEP[1:]):
+        tifffile.imwrite(tmp_path / "a.tif", pixels, append=True)
+    with pytest.raises(ScanError, match="several sizes"):
+        read(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_tiff_orientation_is_that_of_exif(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS * 1.0, extratags=[(274, "H", 1, orientation)])
+    assert np.array_equal(shown(tmp_path / "a.tif"), shown(picture(tmp_path / "a.png", exif=exif)))
+
+
+@pytest.mark.parametrize(
+    ("mode", "compression"),
+    [("1", "group4"), ("L", "jpeg"), ("RGB", "jpeg"), ("CMYK", "tiff_lzw"), ("P", "packbits")],
+)
+def test_tiff_agrees_with_pillow(tmp_path, mode, compression):
+    Image.fromarray(CONTRASTS).convert(mode).save(tmp_path / "a.tif", compression=compression)
+    with Image.open(tmp_path / "a.tif") as image:
+        expected = ScanSource.from_memory(image).read().voxels
+    assert np.array_equal(read(tmp_path / "a.tif").voxels, expected)

@@ -20,9 +20,10 @@ SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without scans that ca
 Test = Annotated[
     Path | None, Option(metavar="DATA", help="An external test set, read with the same options.")
 ]
+Positive = Annotated[str | None, Option(metavar="CLASS", help="Of two classes, the disease.")]
 Prevalence = Annotated[
     list[str] | None,
-    Option(metavar="CLASS=SHARE", help="Weigh a class as this common, not equally. Repeatable."),
+    Option(metavar="CLASS=SHARE", help="How common a class is taken to be. Repeatable."),
 ]
 
 
@@ -49,7 +50,8 @@ class Reading:
     series: Annotated[str | None, _reading("PATTERN", "The DICOM series or contrasts.")] = None
     where: Annotated[list[str] | None, _reading("TEST", "Keep rows: 'Age>=60'. Repeatable.")] = None
     merge: Annotated[list[str] | None, _reading("NEW=A,B", "Join labels. Repeatable.")] = None
-    orientation: Annotated[str | None, _reading("AXES", "Of Analyze volumes, as in ASL.")] = None
+    orientation: Annotated[str | None, _reading("AXES", "Where axes point, as in ASL.")] = None
+    spacing: Annotated[str | None, _reading("1,1,5", "Of pictures and stacks, in mm.")] = None
     mask_labels: Annotated[str | None, _reading("1,4", "The mask values that are lesion.")] = None
 
 

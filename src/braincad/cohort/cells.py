@@ -27,6 +27,7 @@ from urllib.parse import quote, unquote
 
 from braincad.cohort.layouts import naming
 from braincad.cohort.layouts.catalogue import image_files, read_folder, with_header
+from braincad.cohort.layouts.contrast_names import untold_names
 from braincad.cohort.layouts.generic import series_source
 from braincad.cohort.manifest import (
     MAX_SCANS,
@@ -67,7 +68,7 @@ def source_cell(source: ScanSource | MaskSource, folder: Path) -> str:
         queries = {
             "orientation": source.orientation or "",
             "channels": _numbers(source.channels),
-            "contrasts": ",".join(quote(name, safe="") for name in source.contrast_names),
+            "contrasts": ",".join(quote(name, safe="") for name in untold_names(source)),
             "spacing": _numbers(source.spacing),
         }
     return cell + "".join(f"?{name}={value}" for name, value in queries.items() if value)
@@ -165,7 +166,7 @@ class CellReader:
         if is_compound or "?series=" in cell or self._file(plain):
             parts = [self._single(part.strip()) for part in cell.split("|")]
             source = ScanSource.of_contrasts([part.source for part in parts])
-            if len(source.contrast_names) < len(parts):  # Names after the last part are for all.
+            if len(parts[-1].source.contrast_names) == len(parts):  # Those names are for all.
                 source = replace(source, contrast_names=parts[-1].source.contrast_names)
             return [replace(parts[0], image=cell, source=source)]
         orientation, rows = _orientation(cell), self._scans_in(self._directory(plain))
@@ -248,7 +249,7 @@ class CellReader:
     def _series(self, cell: str, uid: str | None) -> Row:
         """Find a folder's series with the given UID, or else its only one."""
         series = self._series_in(self._directory(cell)).get(uid, [])
-        series = [each for each in series if not each.localiser] or series
+        series = [each for each in series if not (each.localiser or each.phase)] or series
         if len(series) != 1:
             raise InputError(
                 f"{cell} holds {len(series)} DICOM series{f' with the UID {uid}' if uid else ''}, "

@@ -6,11 +6,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from braincad.errors import ScanError
+from braincad.io.dicom_frames import (
+    FRAME_TAGS,
+    Frame,
+    best_component,
+    echoes,
+    frames_of,
+    functional_group,
+    has_repeats,
+    image_type,
+    number,
+    parallel_frames,
+)
 from braincad.io.formats import check_size, reading
 from braincad.io.pictures import luminance
 from braincad.io.scan import PICTURE_AFFINE, Scan
@@ -18,27 +30,17 @@ from braincad.io.volumes import LPS_TO_RAS
 
 # The only elements that are read to group files into series.
 _SERIES_TAGS = (
-    "SpecificCharacterSet",
-    "ImageType",
-    "SOPClassUID",
-    "Modality",
-    "PatientID",
-    "SeriesInstanceUID",
-    "SeriesNumber",
-    "SeriesDescription",
-    "ProtocolName",
-    "ImagePositionPatient",
-    "NumberOfFrames",
-    "Rows",
+    *("SpecificCharacterSet", "SOPClassUID", "Modality", "PatientID", "SeriesInstanceUID"),
+    *("SeriesNumber", "SeriesDescription", "ProtocolName", *FRAME_TAGS),
 )
 _LOCALISER_NAME = re.compile(
-    r"(?i)locali[sz]er|scout|survey|(3|three|tri).?pl|(?<![a-z])loc(?![a-z])"
+    r"(?i)locali[sz]er|scout|survey|(3|three|tri).?pl(?!e)|(?<![a-z])loc(?![a-z])"
 )
+_MAX_LOCALISER_SLICES = 9  # A series in one plane that has more is a scan, whatever its name.
 _NON_IMAGE_MODALITIES = {"SEG", "SR", "PR", "KO", "REG", "DOC", "RTSTRUCT", "RTDOSE", "RTPLAN"}
 _PLACEHOLDER_ID = re.compile(r"(?i)(anon|anonymous|anonymi[sz]ed|unknown|none|removed)?")
 
 _SAME_POSITION_MM = 0.01
-_MAX_COSINE_DIFFERENCE = 0.01  # Between the direction cosines of parallel slices.
 _MAX_STEP_VARIATION = 0.1  # Between slices, as a fraction of the median step.
 _POSITION_ROUNDING_MM = 0.11  # Positions are often rounded to 0.1 mm.
 
@@ -52,169 +54,195 @@ class Series:
     patient: str | None = None  # None if the id is blank or a placeholder such as "anonymous".
     description: str | None = None  # Or else the protocol's name. None if the header is damaged.
     number: str = ""
-    localiser: bool = False
+    localiser: bool = False  # It may also be the picture that shows where a series' slices lie.
+    phase: bool = False  # Whether it is a phase image, or a real one beside its magnitude.
     repeats: bool = False  # Whether it is a mosaic or a time series, which reading will refuse.
+    n_slices: int = 1
+    n_echoes: int = 1
+
+
+class _File(NamedTuple):
+    """The header of one file."""
+
+    series: Series  # As if the file stood alone.
+    frames: list[Frame]
 
 
 def find_series(files: Iterable[Path]) -> list[Series]:
-    """Group `files` into series by their headers, leaving out objects such as reports.
+    """Group `files` into series by their headers, leaving out objects without pixels.
 
-    A damaged file stands alone, so that it is listed when the scans are read.
+    The phase images and the reference pictures of a series are set apart as series of their own,
+    with the same UID. A damaged file stands alone, so that it is listed when the scans are read.
     """
-    groups: dict[object, list[tuple[Series, object]]] = defaultdict(list)
+    groups: dict[object, list[_File]] = defaultdict(list)
     for path in files:
         try:
-            header = _read_header(path)
+            file = _read_header(path)
         except ScanError:
-            header = Series((path,)), None
-        if header:
-            single, position = header
-            key = (path.parent, single.patient, single.uid, single.localiser)
-            groups[key if position else path].append(header)
-    found = []
-    for group in groups.values():
-        slices, positions = zip(*group, strict=True)
-        repeats = slices[0].repeats or len(set(positions)) < len(positions)
-        paths = tuple(single.files[0] for single in slices)
-        found.append(replace(slices[0], files=paths, repeats=repeats))
-    return found
+            file = _File(Series((path,)), [])
+        if file:
+            one = file.series
+            may_join = one.uid or len(file.frames) == 1
+            key = (path.parent, one.patient, one.uid, one.localiser) if may_join else path
+            groups[key].append(file)
+    return [series for group in groups.values() for series in _split(group)]
 
 
-def _read_header(path: Path) -> tuple[Series, tuple[float, ...] | None] | None:
-    """Describe one file as a series, with its position if it is a slice that others may join.
+def _split(files: list[_File]) -> list[Series]:
+    """Make a scan of a series' files, and further series of those that are no part of it."""
+    placed = [frame for file in files for frame in file.frames if frame.position is not None]
+    if not placed:  # Nothing puts them in order, so each is a scan.
+        return [file.series for file in files]
+    best = best_component(placed)
+    slices = parallel_frames(best)
+    in_scan, in_best = set(slices), set(best)
+    kinds = defaultdict(list)
+    for file in files:
+        if in_scan.intersection(file.frames):
+            kinds["scan"].append(file.series)
+        elif in_best.intersection(file.frames) or file.frames[0].position is None:
+            kinds["localiser"].append(replace(file.series, localiser=True))
+        else:
+            kinds["phase"].append(replace(file.series, phase=True))
+    found = {
+        kind: replace(ones[0], files=tuple(one.files[0] for one in ones))
+        for kind, ones in kinds.items()
+    }
+    if scan := found.pop("scan", None):
+        is_thin = len(slices) <= _MAX_LOCALISER_SLICES
+        is_scout = is_thin and bool(_LOCALISER_NAME.search(scan.description or ""))
+        repeats = scan.repeats or has_repeats(slices)
+        scan = replace(scan, n_slices=len(slices), n_echoes=len(echoes(slices)))
+        return [
+            replace(scan, localiser=scan.localiser or is_scout, repeats=repeats),
+            *found.values(),
+        ]
+    return list(found.values())
 
-    Return None for an object that holds no image.
-    """
+
+def read_header(path: Path) -> list[Frame]:
+    """Describe the frames of one file, without decoding them."""
+    file = _read_header(path)
+    return file.frames if file else []
+
+
+def _read_header(path: Path) -> _File | None:
+    """Describe one file, or return None for an object that holds no image."""
     from pydicom import dcmread
 
     # Old files lack the preamble, hence `force`.
-    with reading(path), warnings.catch_warnings(action="ignore"):
-        data = dcmread(path, force=True, stop_before_pixels=True, specific_tags=[*_SERIES_TAGS])
+    with reading(path), warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+        data = dcmread(file, force=True, stop_before_pixels=True, specific_tags=[*_SERIES_TAGS])
         sop_class = data.get("SOPClassUID") or data.file_meta.get("MediaStorageSOPClassUID")
-        if data.get("Modality") in _NON_IMAGE_MODALITIES:
+        # An image of a standard class that has no pixels is damaged, and must be reported.
+        has_pixels = data.get("Rows") and file.read(1)
+        is_other_object = sop_class and "Image" not in sop_class.name and not has_pixels
+        if is_other_object or data.get("Modality") in _NON_IMAGE_MODALITIES:
             return None
-        if "Rows" not in data:
-            if sop_class and "Storage" in sop_class.name and "Image" not in sop_class.name:
-                return None
-            raise ValueError("it holds no image")
-        number = str(data.get("SeriesNumber") or "")
+        frames = _checked_frames(data, path, 1)
+        series_number = str(data.get("SeriesNumber") or "")
         description = str(data.get("SeriesDescription") or data.get("ProtocolName") or "").strip()
         patient = str(data.get("PatientID") or "").strip()
-        image_type = data.get("ImageType") or ""
         series = Series(
             (path,),
-            uid=str(data.get("SeriesInstanceUID") or number),
+            uid=str(data.get("SeriesInstanceUID") or series_number),
             patient=None if _PLACEHOLDER_ID.fullmatch(patient) else patient,
             description=description,
-            number=number,
-            localiser="LOCALIZER" in image_type or bool(_LOCALISER_NAME.search(description)),
-            repeats="MOSAIC" in image_type,
+            number=series_number,
+            localiser="LOCALIZER" in image_type(data),
+            phase=all(frame.component == "phase" for frame in frames),
+            repeats="MOSAIC" in image_type(data),
         )
-        position = int(data.get("NumberOfFrames") or 1) == 1 and data.get("ImagePositionPatient")
-        return series, tuple(map(float, position)) if position else None
+        return _File(series, frames)
 
 
-@dataclass(frozen=True, eq=False)
-class _Frame:
-    """One slice of a series, with its geometry where the file gives it."""
-
-    pixels: np.ndarray  # Real values, shaped (rows, columns).
-    inverted: bool  # Whether the lowest value is shown as white.
-    position: np.ndarray | None  # Of the first pixel, in LPS millimetres.
-    directions: np.ndarray | None  # Along a row, then down a column; shaped (2, 3).
-    spacing: np.ndarray | None  # Between columns, rows and slices.
+def _checked_frames(data: Any, path: Path, n_files: int) -> list[Frame]:
+    """Describe the frames in one file of a series that has `n_files`, unless it is too large."""
+    if not (data.get("Rows") and data.get("Columns")):
+        raise ValueError("it holds no image")
+    check_size(path, (data.Columns, data.Rows, int(number(data, "NumberOfFrames") or 1) * n_files))
+    return frames_of(data)
 
 
 def read_dicom(files: Sequence[Path]) -> Scan:
-    """Read one slice as it is stored, or a volume sorted along its normal, in rescaled values."""
-    frames = [frame for path in files for frame in _read_frames(path, len(files))]
+    """Read one slice as it is stored, or a volume sorted along its normal, in rescaled values.
+
+    Echoes are contrasts. Phase images and reference pictures among the slices are left out.
+    """
+    decoded = [_decode(path, len(files)) for path in files]
+    pixels = {frame: values for each, _ in decoded for frame, values in each.items()}
     name = str(files[0]) if len(files) == 1 else f"The DICOM series of {files[0]}"
-    if len({frame.pixels.shape for frame in frames}) > 1:
-        raise ScanError(f"{name} mixes slices of several sizes. Export one volume a series.")
+    frames = parallel_frames(best_component(list(pixels)))
+    if not frames:
+        raise ScanError(
+            f"{name} has slices in several planes or sizes, as a localiser has. Choose another "
+            "series."
+        )
     first = frames[0]
-    placed = all(frame.position is not None for frame in frames)
+    if first.component == "phase":
+        raise ScanError(
+            f"{name} is a phase or imaginary image, which shows no anatomy. Choose the magnitude "
+            "series."
+        )
+    volumes, placed = echoes(frames), first.position is not None
     if placed:
-        frames, affine = _sort_frames(frames, name)
+        ordered = [_sort_frames(volume, name) for volume in volumes]
+        volumes, affine = [volume for volume, _ in ordered], ordered[0][1]
     elif len(files) > 1:
         raise ScanError(f"{name} has slices without a position. List the files in a table.")
     else:
         affine = PICTURE_AFFINE * (1 if first.spacing is None else [*first.spacing, 1])
-    voxels = np.stack([frame.pixels for frame in frames]).T[np.newaxis]
-    if first.inverted:
+    voxels = np.array([[pixels[frame] for frame in each] for each in volumes]).transpose(0, 3, 2, 1)
+    if next(inverted for each, inverted in decoded if first in each):
         voxels = voxels.max() + voxels.min() - voxels
     in_mm = first.spacing is not None
-    return Scan(voxels, affine, in_mm=in_mm, placed=placed and in_mm)
+    names = tuple(f"echo{n + 1}" for n in range(len(volumes))) if len(volumes) > 1 else ()
+    return Scan(voxels, affine, in_mm=in_mm, placed=placed and in_mm, contrast_names=names)
 
 
-def _read_frames(path: Path, n_files: int) -> list[_Frame]:
-    """Decode the frames in one file of a series that has `n_files`."""
+def _decode(path: Path, n_files: int) -> tuple[dict[Frame, np.ndarray], bool]:
+    """Give each frame's real values, shaped (rows, columns), and whether the lowest is white."""
     from pydicom import dcmread
-    from pydicom.pixels import apply_color_lut, apply_modality_lut
+    from pydicom.pixels import apply_color_lut
 
     # pydicom's warnings quote the values of elements, which may identify a patient.
     with reading(path), warnings.catch_warnings(action="ignore"):
         data = dcmread(path, force=True)
         if not any(tag in data for tag in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
             raise ValueError("it holds no DICOM image, or is cut short")
-        if "MOSAIC" in data.get("ImageType", ""):
+        if "MOSAIC" in image_type(data):
             raise ScanError(
                 f"{path} is a mosaic: many slices tiled into one picture, as in functional and "
                 "diffusion series. Choose a structural series, or convert it with dcm2niix."
             )
-        count = int(data.get("NumberOfFrames") or 1)
-        check_size(path, (data.Columns, data.Rows, count * n_files))
+        frames = _checked_frames(data, path, n_files)
+        data.NumberOfFrames = len(frames)  # pydicom cannot decode with an empty one.
         stored = data.pixel_array
         if data.PhotometricInterpretation == "PALETTE COLOR":
             stored = luminance(apply_color_lut(stored, data)[..., :3])
         elif data.SamplesPerPixel == 3:
             stored = luminance(stored)
-        frames = []
-        for index, pixels in enumerate(stored.reshape(-1, data.Rows, data.Columns)[:count]):
-            scaling = _functional_group(data, index, "PixelValueTransformationSequence")
-            real = apply_modality_lut(pixels, scaling).astype(np.float32)
-            inverted = data.PhotometricInterpretation == "MONOCHROME1"
-            frames.append(_Frame(real, inverted, *_geometry(data, index)))
-        return frames
+        stored = stored.reshape(-1, data.Rows, data.Columns)
+        pixels = {
+            frame: _rescaled(stored[index], data, index) for index, frame in enumerate(frames)
+        }
+        return pixels, data.PhotometricInterpretation == "MONOCHROME1"
 
 
-def _functional_group(data: Any, frame: int, name: str) -> Any:
-    """Find a frame's attributes: in its own functional group, the shared one, or the top level."""
-    own = data.get("PerFrameFunctionalGroupsSequence", [])[frame : frame + 1]
-    for groups in (*own, *data.get("SharedFunctionalGroupsSequence", [])):
-        if groups.get(name):
-            return groups.get(name)[0]
-    return data
+def _rescaled(stored: np.ndarray, data: Any, frame: int) -> np.ndarray:
+    """Convert a frame's stored values to real ones, by its look-up table or slope and intercept."""
+    from pydicom.pixels import apply_modality_lut
+
+    scaling = functional_group(data, frame, "PixelValueTransformationSequence")
+    if scaling.get("ModalityLUTSequence"):
+        return apply_modality_lut(stored, scaling).astype(np.float32)
+    slope, intercept = number(scaling, "RescaleSlope") or 1.0, number(scaling, "RescaleIntercept")
+    return (stored * slope + intercept).astype(np.float32)
 
 
-def _geometry(
-    data: Any, frame: int
-) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
-    """Read a frame's position, directions and spacing, as `_Frame` holds them."""
-    measures = _functional_group(data, frame, "PixelMeasuresSequence")
-    step = float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 1)
-    pixel = measures.get("PixelSpacing")  # Between rows first.
-    spacing = np.abs(np.array([pixel[1], pixel[0], step], float)) if pixel and all(pixel) else None
-    place = _functional_group(data, frame, "PlanePositionSequence")
-    corner = place.get("ImagePositionPatient")
-    cosines = _functional_group(data, frame, "PlaneOrientationSequence").get(
-        "ImageOrientationPatient"
-    )
-    if not (corner and cosines and any(cosines)):
-        return None, None, spacing
-    position = np.array(corner, float).reshape(3)
-    directions = np.array(cosines, float).reshape(2, 3)
-    if place is data:  # At the top of a multi-frame file, the position is the first frame's.
-        position += frame * step * np.cross(*directions)
-    return position, directions, spacing
-
-
-def _sort_frames(frames: list[_Frame], name: str) -> tuple[list[_Frame], np.ndarray]:
+def _sort_frames(frames: list[Frame], name: str) -> tuple[list[Frame], np.ndarray]:
     """Sort the frames along their normal, and return them with the affine of their stack."""
     directions = np.array([frame.directions for frame in frames])
-    if np.ptp(directions, axis=0).max() > _MAX_COSINE_DIFFERENCE:
-        raise ScanError(
-            f"{name} has slices in several planes, as a localiser has. Choose another series."
-        )
     normal = np.cross(*directions[0])
     positions = np.array([frame.position for frame in frames])
     order = np.argsort(positions @ normal)
@@ -234,7 +262,7 @@ def _check_steps(steps: np.ndarray, name: str) -> None:
     if repeats := int((steps < _SAME_POSITION_MM).sum()):
         raise ScanError(
             f"{name} has repeated positions: {len(steps) + 1} slices at "
-            f"{len(steps) + 1 - repeats} positions, as in a time series, several echoes or "
+            f"{len(steps) + 1 - repeats} positions, as in a time series, diffusion or "
             "copied files. Choose a structural series, or remove the repeats."
         )
     if np.ptp(steps) > max(_MAX_STEP_VARIATION * np.median(steps), _POSITION_ROUNDING_MM):

@@ -1,7 +1,7 @@
 """Read 2D images and stacks of them, as a viewer shows them.
 
-Pillow decodes most files. tifffile and SimpleITK decode those that Pillow would cut to 8 bits or
-misread, and h5py decodes MATLAB files. Decoded values are called `pages` here, and are shaped
+tifffile decodes TIFF files, h5py MATLAB files, and Pillow the others, but for the PNGs that it
+would cut to 8 bits. Decoded values are called `pages` here, and are shaped
 (pages, rows, columns, channels).
 """
 
@@ -15,13 +15,13 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from braincad.errors import ScanError
+from braincad.io import tiff
 from braincad.io.formats import check_size, reading, shape_text, too_large
 from braincad.io.scan import PICTURE_AFFINE, Scan
 
 _LUMINANCE_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601, as in Pillow.
-_PILLOW_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "TIFF", "WEBP")
+_PILLOW_FORMATS = ("PNG", "JPEG", "GIF", "BMP", "WEBP")
 _GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16B", "I;16L")
-_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Bytes 24 and 25 of a PNG are its depth and colour type. Pillow cuts these kinds to 8 bits.
 _16_BIT_COLOUR_PNGS = (b"\x10\x02", b"\x10\x04", b"\x10\x06")
 
@@ -32,16 +32,31 @@ _MAX_MATLAB_FIELD_SIZE = 1000  # A label or patient id is read whole, so it must
 
 def read_picture(path: Path, *, keep_equal_channels: bool) -> Scan:
     """Read one image file. Only in a TIFF are channels contrasts, and pages slices."""
-    pages, is_tiff = _decode(path, is_mask=False, by_index=False)
-    if is_tiff and keep_equal_channels:
-        return _as_scan(pages)
-    return _scan_of_pages(pages, channels_are_contrasts=is_tiff)
+    if not is_tiff(path):
+        return _scan_of_pages(_decode(path, is_mask=False), channels_are_contrasts=False)
+    decoded = tiff.decode(path)
+    pages = _tiff_pages(decoded, is_mask=False)
+    scan = (
+        _as_scan(pages)
+        if keep_equal_channels
+        else _scan_of_pages(pages, channels_are_contrasts=True)
+    )
+    if decoded.spacing:
+        return replace(scan, affine=scan.affine * [*decoded.spacing, 1], in_mm=True)
+    return scan
 
 
 def read_picture_mask(path: Path, *, by_index: bool) -> Scan:
     """Read a mask's values: its brightest channel, or with `by_index` its palette's indices."""
-    pages, _ = _decode(path, is_mask=True, by_index=by_index)
-    return _mask_of_pages(pages)
+    if is_tiff(path):
+        return _mask_of_pages(_tiff_pages(tiff.decode(path), is_mask=True, by_index=by_index))
+    return _mask_of_pages(_decode(path, is_mask=True, by_index=by_index))
+
+
+def is_tiff(path: Path) -> bool:
+    """Tell a TIFF by its content, whatever its suffix."""
+    with path.open("rb") as file:
+        return file.read(4) in tiff.SIGNATURES
 
 
 def read_stack(files: Sequence[Path], read: Callable[[Path], Scan]) -> Scan:
@@ -150,89 +165,42 @@ def _as_scan(pages: np.ndarray) -> Scan:
     return Scan(pages.astype(np.float32).T, PICTURE_AFFINE, in_mm=False)
 
 
-def _decode(path: Path, *, is_mask: bool, by_index: bool) -> tuple[np.ndarray, bool]:
-    """Decode a file by its content, whatever its suffix. Return its pages and if it is a TIFF."""
+def _tiff_pages(decoded: tiff.Tiff, *, is_mask: bool, by_index: bool = False) -> np.ndarray:
+    """Apply the palette and the transparency of a TIFF, as for the other formats."""
+    pages, alpha, palette, _ = decoded
+    if palette is not None:
+        pages = pages.astype(int)
+        colours = palette[pages[..., 0]]
+        if not is_mask:
+            pages = np.asarray(Image.fromarray(palette[np.newaxis]).convert("L"))[0, pages]
+        elif not (by_index and np.ptp(colours, axis=-1).any()):
+            pages = colours
+    return pages if alpha is None else _on_black(pages, alpha, is_mask=is_mask)
+
+
+def _decode(path: Path, *, is_mask: bool, by_index: bool = False) -> np.ndarray:
+    """Decode the one page of a file that is no TIFF, by its content and whatever its suffix."""
     with path.open("rb") as file:
         header = file.read(26)
-        is_tiff = header[:4] in _TIFF_SIGNATURES
-        if is_tiff and (pages := _decode_unusual_tiff(path)) is not None:
-            return pages, True
         try:
             image = Image.open(file, formats=_PILLOW_FORMATS)
         except Image.DecompressionBombError as error:
             raise too_large(path, "too many pixels") from error
         except Image.UnidentifiedImageError as error:
-            raise ValueError(f"its content is none of {', '.join(_PILLOW_FORMATS)}") from error
+            raise ValueError(
+                f"its content is none of {', '.join(_PILLOW_FORMATS)}, TIFF"
+            ) from error
+        check_size(path, image.size)
         # The further frames of a camera's JPEG (MPO) are only previews.
-        count = getattr(image, "n_frames", 1) if image.format != "MPO" else 1
-        check_size(path, (*image.size, count))
-        if count > 1 and not is_tiff:
+        if image.format != "MPO" and (count := getattr(image, "n_frames", 1)) > 1:
             raise ScanError(f"{path} is an animation of {count} frames. Save each as a picture.")
         if image.format == "PNG" and header[24:] in _16_BIT_COLOUR_PNGS:
-            pages = _decode_with_itk(path, "PNGImageIO")
-            channels = 3 if pages.shape[-1] >= 3 else 1  # Alpha is left out.
-            return pages[..., :channels], False
-        frames = []
-        for index in range(count):
-            image.seek(index)
-            frames.append(_pillow_pixels(image, is_mask=is_mask, by_index=by_index))
-        return np.stack(frames), is_tiff
+            from imagecodecs import png_decode
 
-
-def _decode_unusual_tiff(path: Path) -> np.ndarray | None:
-    """Decode the pages of a TIFF that Pillow would misread, or return None for any other.
-
-    Pillow is preferred because it knows palettes, rotation and every usual compression.
-    """
-    import tifffile
-
-    with tifffile.TiffFile(path) as tiff:
-        series = tiff.series[0]
-        page = series.keyframe
-        check_size(path, series.shape)
-        inverted = page.photometric == tifffile.PHOTOMETRIC.MINISWHITE
-        alphas = sum(kind != tifffile.EXTRASAMPLE.UNSPECIFIED for kind in page.extrasamples)
-        channels = page.samplesperpixel - alphas
-        shown_as_grey = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
-        if page.bitspersample <= 8:
-            usual = series.dtype.kind != "i" and not (shown_as_grey and channels > 1)
-        else:
-            # Pillow swaps the bytes of compressed big-endian samples twice, unless unsigned.
-            types = "H" if tiff.byteorder == ">" and page.compression != 1 else "Hhif"
-            usual = page.samplesperpixel == 1 and series.dtype.char in types and not inverted
-        if usual and len(series.axes.replace("S", "")) <= 3 and "C" not in series.axes:
-            return None
-        if page.compression in tifffile.TIFF.DECOMPRESSORS:
-            pages = _arrange_tiff_axes(path, series.asarray(), series.axes)
-        else:  # tifffile has no LZW of its own.
-            pages = _decode_with_itk(path, "TIFFImageIO")
-    if "S" in series.axes:
-        pages = pages[..., :channels]
-    return pages.max() - pages if inverted else pages
-
-
-def _arrange_tiff_axes(path: Path, samples: np.ndarray, axes: str) -> np.ndarray:
-    """Order tifffile's axes: Y and X span a slice, C or S the contrasts, any other the pages."""
-    channel_axes = [index for index, axis in enumerate(axes) if axis in "CS"]
-    page_axes = [index for index, axis in enumerate(axes) if axis not in "CSYX"]
-    if sum(samples.shape[index] > 1 for index in page_axes) > 1 or len(channel_axes) > 1:
-        raise ScanError(
-            f"{path} has shape {shape_text(samples.shape)} ({axes}), which is more than one "
-            "volume. Save the one you need as a file of its own."
-        )
-    y, x = axes.index("Y"), axes.index("X")
-    channels = samples.shape[channel_axes[0]] if channel_axes else 1
-    ordered = samples.transpose(*page_axes, y, x, *channel_axes)
-    return ordered.reshape(-1, samples.shape[y], samples.shape[x], channels)
-
-
-def _decode_with_itk(path: Path, image_io: str) -> np.ndarray:
-    """Decode pages of any depth with the SimpleITK decoder named `image_io`."""
-    import SimpleITK
-
-    image: Any = SimpleITK.ReadImage(path, imageIO=image_io)
-    shape = image.GetHeight(), image.GetWidth(), image.GetNumberOfComponentsPerPixel()
-    return SimpleITK.GetArrayFromImage(image).reshape(-1, *shape)
+            pixels = png_decode(path.read_bytes())
+            channels = 3 if pixels.shape[-1] >= 3 else 1  # Alpha is left out.
+            return pixels[np.newaxis, ..., :channels]
+        return _pillow_pixels(image, is_mask=is_mask, by_index=by_index)[np.newaxis]
 
 
 def read_matlab(path: Path, *, is_mask: bool) -> Scan:

@@ -1,17 +1,83 @@
 """Find out what a file holds before it is taken for a scan. A damaged file is left to `read`."""
 
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from braincad.errors import ScanError
-from braincad.io import volumes
-from braincad.io.formats import FORMATS, reading, split_name
+from braincad.io import dicom, pictures, tiff, volumes
+from braincad.io.formats import FORMATS, VOLUMES, reading, split_name
+from braincad.io.placement import is_placeholder
+from braincad.io.scan import Grid, Scan
+from braincad.io.source import ScanSource
 
 _MAX_LABELS = 256  # FreeSurfer's largest parcellations have about 200.
 _FEW_LABELS = 8  # With no more values than this, even a speckled image is no scan.
 # Of neighbouring foreground voxels, noise leaves few equal in a scan, and most are in a label map.
 _MIN_EQUAL_NEIGHBOURS = 0.6
+_PLAUSIBLE_MM = (0.01, 50)  # The finest side of a voxel, from a mouse's brain to a coarse map.
+
+
+class StatedGeometry(NamedTuple):
+    """What a scan's own header says about its geometry, whatever the user declares."""
+
+    is_volume: bool = False
+    spacing: Literal["known", "missing", "implausible"] = "known"
+    assumed_axes: str | None = None  # Such as "LAS", if a volume does not say where they point.
+    is_placeholder: bool = False  # Whether its affine is the identity.
+
+
+_PICTURE = StatedGeometry(spacing="missing")
+_STACK = StatedGeometry(is_volume=True, spacing="missing", assumed_axes="LPS")
+
+
+def stated_geometry(source: ScanSource) -> StatedGeometry:
+    """Find what is missing from the geometry of a scan's first contrast, without decoding it."""
+    if image := source.image:
+        if isinstance(image.content, Scan):
+            return _geometry_of(image.content.grid, placed=image.content.placed)
+        return _STACK._replace(assumed_axes="RAS") if image.is_volume else _PICTURE
+    n_files = source.counts[0] if source.counts else len(source.files)
+    if (format_name := source.format) not in ("DICOM", "TIFF", *VOLUMES.values()):
+        return _STACK if n_files > 1 else _PICTURE
+    try:
+        with reading(source.files[0]):
+            return _geometry_in(source.files[0], format_name, n_files)
+    except ScanError:
+        return StatedGeometry()
+
+
+def _geometry_in(path: Path, format_name: str, n_files: int) -> StatedGeometry:
+    """Read the geometry in the first of a scan's `n_files`."""
+    if format_name in VOLUMES.values():
+        header = volumes.read_header(path, format_name)
+        grid = Grid(header.shape[:3], header.affine, header.in_mm)
+        return _geometry_of(grid, placed=header.placed)
+    if format_name == "DICOM":
+        frames = dicom.read_header(path)
+        n_slices, in_mm = len(frames), frames[0].spacing is not None
+        placed = frames[0].position is not None
+    else:
+        n_slices, spacing = tiff.read_header(path) if pictures.is_tiff(path) else (1, ())
+        in_mm, placed = bool(spacing), False
+    geometry = _STACK if n_slices * n_files > 1 else _PICTURE
+    geometry = geometry._replace(assumed_axes=None) if placed else geometry
+    return geometry._replace(spacing="known") if in_mm else geometry
+
+
+def _geometry_of(grid: Grid, *, placed: bool) -> StatedGeometry:
+    is_volume, axes = 1 not in grid.shape, None
+    if is_volume and not placed:
+        from nibabel import aff2axcodes
+
+        codes = aff2axcodes(grid.affine)
+        axes = "".join(codes) if all(codes) else None  # Reading refuses a degenerate affine.
+    if not grid.in_mm:
+        return StatedGeometry(is_volume, "missing", axes)
+    if not _PLAUSIBLE_MM[0] <= grid.spacing.min() <= _PLAUSIBLE_MM[1]:
+        return StatedGeometry(is_volume, "implausible", axes)
+    return StatedGeometry(is_volume, "known", axes, placed and is_placeholder(grid.affine))
 
 
 def volume_shape(path: Path) -> tuple[int, ...] | None:
@@ -21,7 +87,7 @@ def volume_shape(path: Path) -> tuple[int, ...] | None:
     """
     try:
         with reading(path):
-            return volumes.read_shape(path, FORMATS[split_name(path.name)[1]])
+            return volumes.read_header(path, FORMATS[split_name(path.name)[1]]).shape
     except ScanError:
         return None
 

@@ -32,6 +32,8 @@ class Grid:
     affine: np.ndarray
     in_mm: bool
     stored_axes: StoredAxes | None = None
+    nifti_fields: np.ndarray | None = None
+    in_mni: bool = False  # Whether the affine leads to MNI152 space, which a file then says.
 
     @property
     def is_picture(self) -> bool:
@@ -43,12 +45,21 @@ class Grid:
         """The size of a voxel along x, y and z."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
 
+    @property
+    def voxel_size(self) -> float:
+        """The area of a 2D image's pixel, or the volume of a voxel, even if it is sheared."""
+        steps = self.affine[:3, :3]
+        if self.is_picture:
+            return float(np.linalg.norm(np.cross(steps[:, 0], steps[:, 1])))
+        return abs(float(steps[:, 2] @ np.cross(steps[:, 0], steps[:, 1])))  # The determinant.
+
     def as_stored(self) -> "Grid":
         """Return the grid with the axes and affine of the scan's file."""
         if self.stored_axes is None:
             return self
         axes = np.argsort(self.stored_axes.orientation[:, 0])
-        return Grid(tuple(self.shape[axis] for axis in axes), self.stored_axes.affine, self.in_mm)
+        shape = tuple(self.shape[axis] for axis in axes)
+        return replace(self, shape=shape, affine=self.stored_axes.affine, stored_axes=None)
 
     def to_stored(self, values: np.ndarray) -> np.ndarray:
         """Reorient an (x, y, z) array on this grid to the axes of the scan's file."""
@@ -88,6 +99,8 @@ class Scan:
         The axes of the scan's file, or None if they are those of `voxels`.
     contrast_names
         The name of each contrast, if they have names. See `contrasts`.
+    nifti_fields
+        The qform, sform and units of the scan's file, if it is NIfTI. Its masks are given them.
     """
 
     voxels: np.ndarray
@@ -96,6 +109,7 @@ class Scan:
     placed: bool = False
     stored_axes: StoredAxes | None = None
     contrast_names: tuple[str, ...] = ()
+    nifti_fields: np.ndarray | None = None
 
     @classmethod
     def from_picture(cls, pixels: np.ndarray) -> Self:
@@ -106,7 +120,7 @@ class Scan:
     @property
     def grid(self) -> Grid:
         """The scan's geometry."""
-        return Grid(self.shape, self.affine, self.in_mm, self.stored_axes)
+        return Grid(self.shape, self.affine, self.in_mm, self.stored_axes, self.nifti_fields)
 
     @property
     def contrasts(self) -> tuple[str, ...]:

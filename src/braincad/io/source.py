@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 
 from braincad.errors import InputError, ScanError, listing
-from braincad.io import pictures, volumes
+from braincad.io import pictures, placement, volumes
 from braincad.io.dicom import read_dicom
 from braincad.io.formats import (
     FORMATS,
@@ -30,8 +30,9 @@ from braincad.io.formats import (
     reading,
     split_name,
 )
-from braincad.io.scan import Mask, Scan
+from braincad.io.scan import SAME_AXES, Mask, Scan, StoredAxes
 
+_READER_VERSION = 3  # Raise it whenever a file comes to give other voxels, geometry or alignment.
 _ACCEPTED = (
     "Give a path, a nibabel or Pillow image, or a NumPy array of real numbers shaped "
     "(rows, columns), (rows, columns, 3 or 4) for colour, or (x, y, z)."
@@ -149,7 +150,7 @@ class _Source:
 
     def _digest(self, *options: object) -> str:
         """Hash the content with the format and the `options` that decide how it is read."""
-        parts = [self.format, *options]
+        parts = [_READER_VERSION, self.format, *options]
         if self.image:
             self.image.values()  # An unusable image raises its error, as a missing file does.
             parts.append(self.image.digest)
@@ -183,6 +184,8 @@ class ScanSource(_Source):
     spacing
         The size of a pixel in millimetres along x and y, and perhaps the step between slices, for
         a scan that does not tell its own.
+    selected
+        The positions of the contrasts to keep, in order, if not all are read as they are stored.
     """
 
     counts: tuple[int, ...] = ()
@@ -191,6 +194,7 @@ class ScanSource(_Source):
     channels: tuple[int, ...] = ()
     contrast_names: tuple[str, ...] = ()
     spacing: tuple[float, ...] = ()
+    selected: tuple[int, ...] = ()
 
     @classmethod
     def from_memory(
@@ -250,14 +254,35 @@ class ScanSource(_Source):
             spellings=tuple(name for source in sources for name in source.names),
         )
 
+    def with_contrasts(self, positions: Sequence[int]) -> Self:
+        """Keep the contrasts at `positions`, in that order, on the grid of the first."""
+        if not self.counts or len(self.contrast_names) > len(self.counts):  # They share files.
+            kept = (self.selected[at] if self.selected else at for at in positions)
+            return replace(self, selected=tuple(kept))
+        starts = list(accumulate(self.counts, initial=0))
+        return replace(
+            self,
+            files=tuple(
+                file for at in positions for file in self.files[starts[at] : starts[at + 1]]
+            ),
+            counts=tuple(self.counts[at] for at in positions) if len(positions) > 1 else (),
+            contrast_names=tuple(
+                self.contrast_names[at] for at in positions if self.contrast_names
+            ),
+            spellings=tuple(self.spellings[at] for at in positions if self.spellings),
+        )
+
     @property
     def takes_orientation(self) -> bool:
-        """Whether `orientation` applies: to a volume's file, a nibabel image or a 3D array."""
-        return self.image.is_volume if self.image else self.format in VOLUMES.values()
+        """Whether `orientation` applies: to a volume in a file or in memory, or to a stack."""
+        if self.image:
+            return self.image.is_volume
+        is_stack = self.format in PICTURES.values() and len(self.files) > max(len(self.counts), 1)
+        return is_stack or self.format in VOLUMES.values()
 
     def digest(self) -> str:
         """Hash all that decides the voxels and geometry. Raise a ScanError if it is unreadable."""
-        declared = self.channels, self.contrast_names, self.spacing
+        declared = self.channels, self.contrast_names, self.spacing, self.selected
         return self._digest(self.counts, self.orientation, self.keep_equal_channels, *declared)
 
     def read(self) -> Scan:
@@ -273,6 +298,10 @@ class ScanSource(_Source):
         ScanError
             If it is missing, damaged, constant or too large. The message names the file.
         """
+        if self.selected:
+            scan, kept = replace(self, selected=()).read(), list(self.selected)
+            names = tuple(scan.contrasts[at] for at in kept)
+            return replace(scan, voxels=scan.voxels[kept], contrast_names=names)
         scan = self._read_contrasts() if self.counts else self._read_contrast(self.files)
         if not self.contrast_names:
             return scan
@@ -290,7 +319,7 @@ class ScanSource(_Source):
         first = self._read_contrast(sets[0])
         check_size(self.name, (*first.shape, len(sets)))
         others = [
-            volumes.on_grid_of(first, self._read_contrast(files), files[0], order=1)
+            placement.on_grid_of(first, self._read_contrast(files), files[0], order=1)
             for files in sets[1:]
         ]
         return replace(
@@ -308,8 +337,12 @@ class ScanSource(_Source):
                 scan, is_volume = self.image.read()
             else:
                 scan, is_volume = _read_files(files, read_picture, channels=self.channels)
-            if is_volume:
-                scan = volumes.orient(scan, self.orientation)
+            if self.spacing:
+                if is_volume and self.format != "array":  # Its masks are still to overlay its file.
+                    scan = replace(scan, stored_axes=StoredAxes(scan.affine, SAME_AXES))
+                scan = placement.with_spacing(scan, self.spacing, name)
+            if is_volume or (self.orientation and not scan.is_picture and not scan.placed):
+                scan = placement.orient(scan, self.orientation)
         return _finite_and_varying(scan, name)
 
 
@@ -409,9 +442,9 @@ class MaskSource(_Source):
             )
         stored = replace(stored, voxels=lesion.view(np.uint8))
         if is_volume:  # It was drawn on the scan's file, before any reorientation.
-            on_file_axes = volumes.on_grid_of(scan.as_stored(), stored, self.name, order=0)[0]
+            on_file_axes = placement.mask_on_grid_of(scan.as_stored(), stored, self.name)
             return Mask.of(scan.grid.from_stored(on_file_axes), scan.grid)
-        return Mask.of(volumes.on_grid_of(scan, stored, self.name, order=0)[0], scan.grid)
+        return Mask.of(placement.mask_on_grid_of(scan, stored, self.name), scan.grid)
 
 
 def _read_files(

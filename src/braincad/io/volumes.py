@@ -1,42 +1,51 @@
-"""Read volumes, orient them, and bring one onto the grid of another."""
+"""Read volumes: NIfTI, Analyze and MGZ with nibabel, and NRRD and MHA with SimpleITK."""
 
 import io
+import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from braincad.errors import InputError, ScanError
-from braincad.io.formats import check_size, reading, shape_text
-from braincad.io.scan import SAME_AXES, Scan, StoredAxes
+from braincad.io import nifti
+from braincad.io.formats import check_size, shape_text
+from braincad.io.scan import Scan
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 _ITK_DECODERS = {"NRRD": "NrrdImageIO", "MHA": "MetaImageIO"}  # nibabel reads the other formats.
-# Where the columns, rows and normal of a sagittal, coronal and axial slice point on a screen.
-_RADIOLOGICAL_VIEWS = ("PIL", "LIP", "LPS")
+# ITK fills in defaults for the fields of NRRD and MHA that are absent, so the text is searched.
+_SPACING_FIELD = re.compile(rb"(?im)^\s*(space ?directions|spacings|ElementS(pacing|ize))\s*[:=]")
+_ORIENTATION_FIELD = re.compile(
+    rb"(?im)^\s*(space ?directions|TransformMatrix|Rotation|Orientation)\s*[:=]"
+)
+_MAX_HEADER_BYTES = 2**16
+_MGH_GOOD_RAS_FLAG = slice(28, 30)  # The bytes that say whether an MGH header holds a geometry.
+
+
+class Header(NamedTuple):
+    """What a volume's file says before its voxels. `Scan` describes the fields."""
+
+    shape: tuple[int, ...]  # Three lengths, and then any further ones that exceed 1.
+    affine: np.ndarray
+    in_mm: bool
+    placed: bool
+    nifti_fields: np.ndarray | None = None
+
+
+def read_header(path: Path, format_name: str) -> Header:
+    """Read the header of a file in one of the formats of `VOLUMES`."""
+    return _open(path, format_name)[0]
 
 
 def read_volume(path: Path, format_name: str, channels: Sequence[int] = ()) -> Scan:
     """Read a file in one of the formats of `VOLUMES`, or those `channels` of its fourth axis."""
-    path.stat()  # The decoders' own errors for a missing file have no name in them to report.
-    if format_name in _ITK_DECODERS:
-        return _read_itk(path, _ITK_DECODERS[format_name], channels)
-    import nibabel
-
-    return _nibabel_scan(nibabel.load(path, mmap=False), path, channels)
-
-
-def read_shape(path: Path, format_name: str) -> tuple[int, ...]:
-    """Read the shape in a header: three lengths, and then any further ones that exceed 1."""
-    if format_name in _ITK_DECODERS:
-        return _itk_shape(_itk_reader(path, _ITK_DECODERS[format_name]))
-    import nibabel
-
-    image: Any = nibabel.load(path)
-    return _trimmed(image.shape)
+    header, decoder = _open(path, format_name)
+    _check_shape(path, header.shape, channels)
+    values = _itk_values(decoder) if format_name in _ITK_DECODERS else _values(decoder, path)
+    return _as_scan(values, header, channels)
 
 
 def from_nibabel(image: Any, name: str) -> Scan:
@@ -47,36 +56,60 @@ def from_nibabel(image: Any, name: str) -> Scan:
     """
     import nibabel
 
+    _check_shape(name, _trimmed(image.shape), ())
     if not nibabel.is_proxy(image.dataobj):
-        _check_shape(name, _trimmed(image.shape), ())
         kind = type(image)
         files = kind.make_file_map({part: io.BytesIO() for part, _ in kind.files_types})
         # Saving changes an image's header and file names, so it is done on a shallow copy.
         kind(image.dataobj, image.affine, image.header).to_file_map(files)
         image = kind.from_file_map(files)
-    return _nibabel_scan(image, name)
+    return _as_scan(_values(image, name), _nibabel_header(image), ())
 
 
-def _nibabel_scan(image: Any, name: Path | str, channels: Sequence[int] = ()) -> Scan:
-    """Convert a nibabel image that was loaded from a file to a scan."""
+def _open(path: Path, format_name: str) -> tuple[Header, Any]:
+    """Read a file's header, and return it with the object that can decode its values."""
+    path.stat()  # The decoders' own errors for a missing file have no name in them to report.
+    if format_name in _ITK_DECODERS:
+        return _open_with_itk(path, _ITK_DECODERS[format_name])
     import nibabel
 
-    shape = _trimmed(image.shape)
-    _check_shape(name, shape, channels)
+    image: Any = nibabel.load(path, mmap=False)
+    header = _nibabel_header(image)
+    if 1 in image.header.get_zooms()[:3] and _has_default_spacing(image):
+        header = header._replace(in_mm=False, placed=False)
+    return header, image
+
+
+def _nibabel_header(image: Any) -> Header:
+    import nibabel
+
+    header, shape, affine = image.header, _trimmed(image.shape), np.asarray(image.affine, float)
+    if not isinstance(header, nibabel.Nifti1Header):
+        return Header(shape, affine, in_mm=True, placed=isinstance(image, nibabel.MGHImage))
+    placed = bool(header["sform_code"] or header["qform_code"])
+    return Header(shape, nifti.to_mm(header) @ affine, True, placed, nifti.geometry_fields(header))
+
+
+def _has_default_spacing(image: Any) -> bool:
+    """Tell whether a file gives no voxel size, which nibabel replaces with 1 as it loads it."""
+    import nibabel
+
+    with image.file_map.get("header", image.file_map["image"]).get_prepare_fileobj("rb") as file:
+        if isinstance(image, nibabel.MGHImage):
+            return not any(file.read(_MGH_GOOD_RAS_FLAG.stop)[_MGH_GOOD_RAS_FLAG])
+        header = image.header_class.from_fileobj(file, check=False)
+    sizes = zip(header["pixdim"][1:4], image.shape, strict=False)
+    return not header.get("sform_code") and any(not size and n > 1 for size, n in sizes)
+
+
+def _values(image: Any, name: Path | str) -> np.ndarray:
+    """Decode the values of a nibabel image."""
     if image.get_data_dtype().kind not in "iuf":
         raise ScanError(f"{name} holds colours or complex numbers. Save it as a grey volume.")
-    voxels = _channels_first(
-        image.get_fdata(dtype=np.float32, caching="unchanged"), shape, channels
-    )
-    header = image.header
-    if isinstance(header, nibabel.Nifti1Header):
-        placed = bool(header["sform_code"] or header["qform_code"])
-    else:
-        placed = isinstance(image, nibabel.MGHImage)
-    return Scan(voxels, np.asarray(image.affine, float), in_mm=True, placed=placed)
+    return image.get_fdata(dtype=np.float32, caching="unchanged")
 
 
-def _itk_reader(path: Path, image_io: str) -> Any:
+def _open_with_itk(path: Path, image_io: str) -> tuple[Header, Any]:
     """Read a header with the SimpleITK decoder named `image_io`."""
     import SimpleITK
 
@@ -84,30 +117,26 @@ def _itk_reader(path: Path, image_io: str) -> Any:
     reader.SetFileName(str(path))
     reader.SetImageIO(image_io)
     reader.ReadImageInformation()
-    return reader
-
-
-def _itk_shape(reader: Any) -> tuple[int, ...]:
-    return _trimmed((*_trimmed(reader.GetSize()), reader.GetNumberOfComponents()))
-
-
-def _read_itk(path: Path, image_io: str, channels: Sequence[int]) -> Scan:
-    """Read a volume with the SimpleITK decoder named `image_io`."""
-    import SimpleITK
-
-    reader = _itk_reader(path, image_io)
-    shape, axes = _itk_shape(reader), reader.GetDimension()
-    _check_shape(path, shape, channels)
-    values = SimpleITK.GetArrayFromImage(reader.Execute()).astype(np.float32).T
-    if reader.GetNumberOfComponents() > 1:
-        values = np.moveaxis(values, 0, -1)
-    voxels = _channels_first(values, shape, channels)
+    shape = _trimmed((*_trimmed(reader.GetSize()), reader.GetNumberOfComponents()))
+    axes = reader.GetDimension()
     steps = np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing()
     kept = min(axes, 3)
     affine = np.eye(4)
     affine[:kept, :kept] = steps[:kept, :kept]
     affine[:kept, 3] = reader.GetOrigin()[:kept]
-    return Scan(voxels, LPS_TO_RAS @ affine, in_mm=True, placed=True)
+    with path.open("rb") as file:
+        text = file.read(_MAX_HEADER_BYTES)
+    in_mm = bool(_SPACING_FIELD.search(text))
+    placed = in_mm and bool(_ORIENTATION_FIELD.search(text))
+    return Header(shape, LPS_TO_RAS @ affine, in_mm, placed), reader
+
+
+def _itk_values(reader: Any) -> np.ndarray:
+    """Decode values with the components of a voxel, if it has several, along the last axis."""
+    import SimpleITK
+
+    values = SimpleITK.GetArrayFromImage(reader.Execute()).astype(np.float32).T
+    return np.moveaxis(values, 0, -1) if reader.GetNumberOfComponents() > 1 else values
 
 
 def _trimmed(shape: Sequence[int]) -> tuple[int, ...]:
@@ -131,24 +160,15 @@ def _check_shape(name: Path | str, shape: Sequence[int], channels: Sequence[int]
     check_size(name, shape)
 
 
-def _channels_first(
-    values: np.ndarray, shape: Sequence[int], channels: Sequence[int]
-) -> np.ndarray:
+def _as_scan(values: np.ndarray, header: Header, channels: Sequence[int]) -> Scan:
     """Arrange a file's values as (contrasts, x, y, z), keeping only `channels` if there are any."""
-    if not channels:
-        return values.reshape(1, *shape)
-    return np.moveaxis(values.reshape(*shape[:3], -1), -1, 0)[list(channels)]
-
-
-def lacks_orientation(header: Path) -> bool:
-    """Tell whether a .hdr file is plain Analyze, and not half of a NIfTI pair."""
-    import nibabel
-
-    try:
-        with reading(header):
-            return not nibabel.Nifti1Pair.path_maybe_image(header)[0]
-    except ScanError:  # The cause is reported when the scan is read.
-        return True
+    if channels:
+        voxels = np.moveaxis(values.reshape(*header.shape[:3], -1), -1, 0)[list(channels)]
+    else:
+        voxels = values.reshape(1, *header.shape)
+    return Scan(
+        voxels, header.affine, header.in_mm, header.placed, nifti_fields=header.nifti_fields
+    )
 
 
 def check_orientation(code: str) -> str:
@@ -175,77 +195,3 @@ def check_spacing(given: Sequence[float] | str) -> tuple[float, ...]:
             "millimetres, and for a stack the step between slices, such as 1,1,5."
         )
     return sizes
-
-
-def orient(scan: Scan, orientation: str | None) -> Scan:
-    """Point a volume's axes as the code `orientation` says, if one is given.
-
-    A volume that is a single voxel thick becomes the 2D image that a viewer shows. Either way,
-    the scan remembers the axes of its file, so that masks can be read and written on them.
-    """
-    from nibabel import orientations
-
-    stored_affine = scan.affine
-    if orientation:
-        affine = np.diag([0.0, 0, 0, 1])
-        for axis, (target, sign) in enumerate(orientations.axcodes2ornt(orientation)):
-            affine[int(target), axis] = sign * scan.spacing[axis]
-        stored_axes = StoredAxes(stored_affine, SAME_AXES)
-        scan = replace(scan, affine=affine, placed=False, stored_axes=stored_axes)
-    if not np.isfinite(scan.affine).all() or np.linalg.matrix_rank(scan.affine[:3, :3]) < 3:
-        raise ValueError("the affine in its header is degenerate")
-    if 1 not in scan.shape:
-        return scan
-    axes = orientations.io_orientation(scan.affine)
-    normal = int(axes[scan.shape.index(1), 0])
-    view = orientations.axcodes2ornt(_RADIOLOGICAL_VIEWS[normal])
-    to_view = orientations.ornt_transform(axes, view)
-    return replace(
-        scan,
-        voxels=np.stack([orientations.apply_orientation(each, to_view) for each in scan.voxels]),
-        affine=scan.affine @ orientations.inv_ornt_aff(to_view, scan.shape),
-        stored_axes=StoredAxes(stored_affine, orientations.ornt_transform(view, axes)),
-    )
-
-
-def on_grid_of(fixed: Scan, moving: Scan, name: Path | str, *, order: int) -> np.ndarray:
-    """Bring the voxels of `moving` onto the grid of `fixed`, by splines of the given `order`.
-
-    Unless both say where they lie, voxels are matched by index and the shapes must be equal.
-    """
-    if not (moving.placed and fixed.placed):
-        if moving.shape == fixed.shape:
-            return moving.voxels
-        raise ScanError(
-            f"{name} has shape {shape_text(moving.shape)} and its scan {shape_text(fixed.shape)}, "
-            "and without an affine in both there is no telling how they overlap. Save both on "
-            "one grid."
-        )
-    with reading(name):
-        to_moving = np.linalg.solve(moving.affine, fixed.affine)
-        same_place = np.allclose(to_moving, np.eye(4), atol=1e-3)
-        if moving.shape == fixed.shape and (same_place or _has_dummy_affine(moving, to_moving)):
-            return moving.voxels
-        from scipy import ndimage
-
-        contrasts = [
-            ndimage.affine_transform(
-                contrast, to_moving, output_shape=fixed.shape, order=order, mode="grid-constant"
-            )
-            for contrast in moving.voxels
-        ]
-    voxels = np.stack(contrasts)
-    if not voxels.any() and moving.voxels.any():
-        raise ScanError(
-            f"{name} lies wholly outside its scan, going by their affines. Check that the two "
-            "belong together, and save both on one grid."
-        )
-    return voxels
-
-
-def _has_dummy_affine(moving: Scan, to_moving: np.ndarray) -> bool:
-    """Detect an array that a script saved with the identity affine, far from its scan."""
-    shape = np.array(moving.shape)
-    centre = (shape - 1) / 2
-    shift = np.abs(to_moving[:3, :3] @ centre + to_moving[:3, 3] - centre)
-    return np.array_equal(np.abs(moving.affine), np.eye(4)) and bool((shift > shape / 4).any())

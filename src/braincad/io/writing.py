@@ -10,6 +10,7 @@ from pathlib import PurePath
 import numpy as np
 from PIL import Image
 
+from braincad.io.nifti import header_for
 from braincad.io.scan import Grid, Mask
 
 _MAX_STEM_LENGTH = 200  # File systems allow 255 bytes, and a suffix is still to come.
@@ -34,20 +35,16 @@ def encode_mask(mask: Mask) -> tuple[str, bytes]:
 
 
 def encode_values(values: np.ndarray, grid: Grid) -> bytes:
-    """Encode an (x, y, z) array on `grid` as .nii.gz, with the axes and affine of its file."""
-    return encode_volume(grid.to_stored(values), grid.as_stored().affine, in_mm=grid.in_mm)
+    """Encode an (x, y, z) array on `grid` as .nii.gz, with the axes and geometry of its file."""
+    import nibabel
+
+    image = nibabel.Nifti1Image(grid.to_stored(values), None, header_for(grid), dtype=values.dtype)
+    return gzip.compress(image.to_bytes(), compresslevel=6, mtime=0)
 
 
 def encode_volume(voxels: np.ndarray, affine: np.ndarray, *, in_mm: bool = True) -> bytes:
     """Encode a volume as .nii.gz, without a time stamp."""
-    import nibabel
-
-    image = nibabel.Nifti1Image(voxels, affine)
-    # Some programs read only the qform, and others only the sform.
-    image.set_qform(affine, "scanner")
-    image.set_sform(affine, "scanner")
-    image.header.set_xyzt_units("mm" if in_mm else "unknown")
-    return gzip.compress(image.to_bytes(), compresslevel=6, mtime=0)
+    return encode_values(voxels, Grid(voxels.shape, affine, in_mm))
 
 
 def file_stems(images: Sequence[str], stems: Sequence[str]) -> list[str]:

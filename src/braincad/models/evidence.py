@@ -61,7 +61,8 @@ class EvidenceMap:
         """Give the map as a volume in MNI space, if it lies there."""
         if self.to_mni is None:
             return None
-        return VolumeMap(self.evidence.T, Grid(self.evidence.T.shape, self.to_mni, in_mm=True))
+        grid = Grid(self.evidence.T.shape, self.to_mni, in_mm=True, in_mni=True)
+        return VolumeMap(self.evidence.T, grid)
 
     def heatmap(self) -> bytes:
         """Draw the peak slice as a JPEG, with orange for the output and blue against it."""

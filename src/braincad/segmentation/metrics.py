@@ -106,7 +106,7 @@ def measure_mask(
         stem,
         prompt,
         mask,
-        size=mask.count * float(spacing[:n_axes].prod()),
+        size=mask.count * (scan.grid.voxel_size if scan.in_mm else 1.0),
         unit=unit,
         contrast=shown,
         distinctness=effects[shown],

@@ -31,7 +31,8 @@ if TYPE_CHECKING:
     from braincad.models.model import Examination, Model
 
 _EXAMPLE_SEED = 1  # It is not the demo's, so a model trained on the demo has not seen these scans.
-_UPLOAD_OPTIONS = ("series", "orientation", "mask_labels")  # The other options concern tables.
+# The other options concern tables.
+_UPLOAD_OPTIONS = ("series", "orientation", "spacing", "mask_labels")
 
 
 @dataclass
@@ -132,17 +133,21 @@ class Workspace:
         files, folder = self.uploads.checked_files(batch), self.uploads.folder(batch)
         if files and all(file.suffix.lower() in TABLE_SUFFIXES for file in files):
             raise InputError("A table cannot be dropped. Drop its scans, or give it to --scans.")
-        load = self.model.load_scans if self.model else load_scans
         if len(files) == 1:
-            cohort = load(files, **self._reading).with_columns(image=files[0].name)
+            cohort = self._load(files).with_columns(image=files[0].name)
             return cohort.entries, cohort.findings
         # The page has no --series, so a DICOM study gives every series unless one was named.
         is_series_named = self._reading["series"] or (self.model and self.model.series)
         if not is_series_named and set(map(format_of, files)) <= {"DICOM", None}:
-            cohort = load(folder, **self._reading | {"series": "*"})
+            cohort = self._load(folder, series="*")
             return [_named_by_series(entry) for entry in cohort.entries], ()
-        cohort = load(folder, **self._reading)
+        cohort = self._load(folder)
         return cohort.entries, cohort.findings
+
+    def _load(self, scans: Path | list[Path], **options: Any) -> Cohort:
+        """Load dropped scans. The viewer's reading options may be meant for other drops."""
+        load = self.model.load_scans if self.model else load_scans
+        return load(scans, defaults=self._reading, **options)
 
     def _add(self, entries: Sequence[Entry], *, temporary: bool) -> list[OpenScan]:
         """Open `entries`. One that is already open keeps its place and its saved mask."""

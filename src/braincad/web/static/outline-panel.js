@@ -10,12 +10,11 @@ import { state, update, watch } from "./state.js";
 function measures({ scan, mask, preview }) {
   if (preview) return ["Measuring…", ""];
   if (!mask?.count) return [scan ? "Nothing is outlined yet." : "", ""];
-  const [depth, height, width] = scan.spacing;
   const count = `${number(mask.count)} ${isVolume(scan) ? "voxels" : "pixels"}`;
   if (!scan.in_mm) return [count, ""];
-  const area = mask.count * height * width;
-  if (!isVolume(scan)) return [`${number(area, area < 10 ? 1 : 0)} mm²`, count];
-  return [`${number((area * depth) / 1000, 2)} mL`, `${number(area * depth)} mm³`];
+  const size = mask.count * scan.voxel_size;
+  if (!isVolume(scan)) return [`${number(size, size < 10 ? 1 : 0)} mm²`, count];
+  return [`${number(size / 1000, 2)} mL`, `${number(size)} mm³`];
 }
 
 function saveStatus({ row, mask }) {
