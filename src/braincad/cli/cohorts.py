@@ -54,7 +54,7 @@ def check(
         braincad.Check.check_folder(out)
         result = braincad.check(
             load_any(data, **asdict(reading)),
-            test=braincad.load_cohort(test, **asdict(reading)) if test else None,
+            test=braincad.load_cohort(test, defaults=asdict(reading)) if test else None,
             seed=running.seed,
             jobs=running.jobs,
         )
@@ -115,7 +115,7 @@ def evaluate(
             repeats=repeats,
             holdout=holdout,
             leave_one_out=leave_one_out,
-            test=braincad.load_cohort(test, **asdict(reading)) if test else None,
+            test=braincad.load_cohort(test, defaults=asdict(reading)) if test else None,
             split_by=split_by,
             permutations=permutations,
             regress=regress or (),

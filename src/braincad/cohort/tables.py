@@ -213,7 +213,7 @@ def cell_text(value: object) -> str:
 def _file_rows(path: Path, wanted: Collection[str], sheet: str | None) -> Sequence[Sequence[str]]:
     try:
         if path.suffix.lower() not in _WORKBOOK_SUFFIXES:
-            _refuse_other_file(path)
+            refuse_other_file(path)
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} is over the limit of 1 GiB for a table. Split it.")
         if path.suffix.lower() in _WORKBOOK_SUFFIXES:
@@ -223,7 +223,7 @@ def _file_rows(path: Path, wanted: Collection[str], sheet: str | None) -> Sequen
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
 
 
-def _refuse_other_file(path: Path) -> None:
+def refuse_other_file(path: Path) -> None:
     """Say what a file is, if it is of a kind that is given in place of a table by mistake."""
     with path.open("rb") as file:
         start = file.read(64)
