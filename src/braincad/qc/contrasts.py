@@ -3,15 +3,19 @@
 A name is only a hint, so a scan whose name tells nothing is taken as it comes.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
 
 from braincad.cohort.cohort import Cohort, Entry
-from braincad.cohort.layouts.naming import split_contrast
+from braincad.cohort.layouts import sequences
+from braincad.cohort.layouts.contrast_names import with_contrast_names
+from braincad.cohort.layouts.naming import tokens
 from braincad.errors import Finding, ScanError
 from braincad.io.scan import Scan
 from braincad.io.source import ScanSource
@@ -22,6 +26,8 @@ Names = tuple[str, ...]
 # One word in a file's name may be a time point or a diagnosis, such as t1 or PD. It stands for a
 # cohort's contrast only if nearly all scans have it.
 _MIN_NAMED_SHARE = 0.9
+_OTHER_TIME_POINT = re.compile(r"(?i)(?<![a-z0-9])t[03-9](?![a-z0-9])")
+_UNNAMED = "unnamed"
 
 
 @dataclass(frozen=True)
@@ -57,17 +63,6 @@ class ScanKind:
         return None
 
 
-def contrast_names(source: ScanSource) -> Names:
-    """Give the standard names of the contrasts that a source is read as, if they are known."""
-    names = tuple(split_contrast(name)[1] or name.casefold() for name in source.contrast_names)
-    if not names and source.image and isinstance(source.image.content, Scan):
-        # A Scan may be named after its files, and such names need not tell a contrast.
-        names = tuple(split_contrast(name)[1] or "" for name in source.image.content.contrast_names)
-    if not names or not all(names):
-        return ()
-    return tuple(names[at] for at in source.selected) if source.selected else names
-
-
 def match_contrasts(
     cohort: Cohort, wanted: Names, whose: str, among: np.ndarray | None = None
 ) -> tuple[Cohort, dict[int, str]]:
@@ -75,19 +70,23 @@ def match_contrasts(
 
     Also give the cause for each scan whose names show that it cannot be, by its position.
     """
+    if not wanted:
+        return cohort, {}
     sources, problems, changed = list(cohort["source"]), {}, []
-    for index, entry in enumerate(cohort.entries if wanted else ()):
-        names = contrast_names(entry.source)
+    for index, (entry, names) in enumerate(zip(cohort.entries, _names(cohort), strict=True)):
         if names in ((), wanted) or (among is not None and not among[index]):
             continue
-        if not set(names) >= set(wanted):
+        positions = _positions(names, wanted)
+        if positions == list(range(len(names))):
+            continue
+        if positions is None:
             problems[index] = (
                 f"{entry.image} is named as {and_list(names)}, but {whose} {and_list(wanted)}. "
                 f"Give {'|'.join(wanted)}, or if the name misleads, rename the file or write "
                 f"?contrasts={','.join(wanted)} after it in a table."
             )
             continue
-        source = entry.source.with_contrasts([names.index(name) for name in wanted])
+        source = entry.source.with_contrasts(positions)
         if _moves_box(entry, source):
             problems[index] = (
                 f"{entry.image} has its box on the grid of {names[0]}, but {whose} {wanted[0]} "
@@ -111,7 +110,7 @@ def settle_contrasts(
     Also give the names that a model of those scans may remember, and the cause for each scan that
     has other contrasts. The scans outside `training` are treated as that model would treat them.
     """
-    names = [contrast_names(source) for source in cohort["source"]]
+    names = _names(cohort)
     known = [each for each, trains in zip(names, training, strict=True) if each and trains]
     usual = _commonest(known)
     if len(set(usual)) < len(usual):  # A repeated name does not tell which contrast is which.
@@ -127,27 +126,71 @@ def settle_contrasts(
         among = ~training | np.array([len(each) == len(usual) for each in names])
     else:
         among = np.array([sorted(each) == sorted(usual) for each in names])
+        if known and (new := set(map(frozenset, filter(None, names))) - set(map(frozenset, known))):
+            others = and_list(sorted("|".join(sorted(each)) for each in new))
+            text = (
+                f"Test scans are named as {others}, and no training scan is. Check the contrasts."
+            )
+            cohort = cohort.with_findings(Finding("warning", text))
     cohort, problems = match_contrasts(cohort, usual, whose, among)
     return cohort, usual if is_settled else (), problems
 
 
 def with_contrast_column(cohort: Cohort) -> Cohort:
-    """Add the column ``contrast``, and report contrasts that are mixed or in an assumed order.
+    """Add the column ``contrast``, and report contrasts whose order is only assumed.
 
     The column is blank unless names differ, since being named at all says nothing of the pixels.
     """
-    names = np.array(["|".join(contrast_names(source)) for source in cohort["source"]], object)
-    counts = Counter(sorted(filter(None, names)))
-    findings = list(_assumed_order(cohort, names == ""))
-    if len(counts) > 1:
-        text = (
-            f"The scans' names show different contrasts ({', '.join(counts)}), which a model may "
-            "tell apart in place of the classes. Keep to one, unless the names mean something "
-            "else, such as time points."
-        )
-        overview = (f"{name}: {n:,} of {len(cohort):,} scans" for name, n in counts.most_common())
-        findings.append(Finding("warning", text, tuple(overview)))
-    return cohort.with_columns(contrast=names if len(counts) > 1 else "").with_findings(*findings)
+    names = np.array(["|".join(each) for each in _names(cohort)], object)
+    cohort = cohort.with_columns(contrast=names if len(set(names) - {""}) > 1 else "")
+    return cohort.with_findings(*_assumed_order(cohort, names == ""))
+
+
+def _names(cohort: Cohort) -> list[Names]:
+    """Name each scan's contrasts, unless its t1 or t2 may well be a time point."""
+    sources = cohort["source"]
+    names = [_source_names(source) for source in sources]
+    if not {("t1",), ("t2",)}.intersection(names):
+        return names
+    counts_visits = any(_OTHER_TIME_POINT.search(source.stem) for source in sources)
+
+    def is_doubtful(source: ScanSource, name: str) -> bool:
+        if not source.files or source.format == "DICOM" or name not in ("t1", "t2"):
+            return False
+        if not sequences.contrast_in(source.stem):  # Only its folder names it.
+            return source.files[0].parent.name.casefold() == name
+        words = tokens(source.stem)
+        return name in words and (counts_visits or "flair" in words)  # As in p1_t1_flair.
+
+    pairs = zip(sources, names, strict=True)
+    return [() if is_doubtful(source, "|".join(own)) else own for source, own in pairs]
+
+
+def _source_names(source: ScanSource) -> Names:
+    """Give the standard names of the contrasts that a source is read as, if they are known."""
+    names = [sequences.spelled_contrast(name) or name.casefold() for name in source.contrast_names]
+    if not names:
+        told: list[str | None] = []
+        if source.image and isinstance(source.image.content, Scan):
+            told = [sequences.contrast_in(name) for name in source.image.content.contrast_names]
+        elif source.counts and source.format != "TIFF":  # One TIFF may hold several contrasts.
+            firsts = (source.files[at] for at in accumulate(source.counts[:-1], initial=0))
+            told = [
+                "".join(with_contrast_names(ScanSource((file,))).contrast_names) for file in firsts
+            ]
+        # One contrast with no name is still told from the others, but two are not.
+        names = [name or _UNNAMED for name in told]
+        if not any(told) or len(set(names)) < len(names):
+            return ()
+    return tuple(names[at] for at in source.selected or range(len(names)))
+
+
+def _positions(names: Names, wanted: Names) -> list[int] | None:
+    """Find the `wanted` contrasts among `names`. An unnamed one stands for the only one left."""
+    lacking, spare = set(wanted) - set(names), set(names) - set(wanted)
+    if len(lacking) == len(spare) == 1 and _UNNAMED in lacking | spare:
+        return [names.index(min(spare) if name in lacking else name) for name in wanted]
+    return None if lacking else [names.index(name) for name in wanted]
 
 
 def _assumed_order(cohort: Cohort, unnamed: np.ndarray) -> Iterator[Finding]:

@@ -120,6 +120,9 @@ def read_cohort(
     for index, shape in shapes.items():
         if cause := kind.mismatch(*shape, whose):
             problems[positions[index]] = f"{cohort.entries[index].image} {cause}"
+    for side in np.flatnonzero(training), np.flatnonzero(~training):
+        if problems.keys() >= set(side):  # Skipping these would leave nothing to learn or to test.
+            report_bad_scans([problems[at] for at in side], len(side), skip_bad=False)
     left_out = report_bad_scans([problems[at] for at in sorted(problems)], total, skip_bad)
 
     built = np.array([index for index, (_, count) in shapes.items() if count == kind.n_contrasts])
@@ -168,7 +171,7 @@ def unlabelled_scans(cohort: Cohort) -> list[Finding]:
         return [Finding("note", text + remedy)]
     text = (
         f"{len(blank):,} of {len(cohort):,} scans have no {cohort.schema.label or 'label'}. They "
-        "are checked here, but `evaluate` and `train` leave them out."
+        "are checked here, but are neither learned from nor scored."
     )
     return [Finding("warning", text, blank)] if blank else []
 
