@@ -20,7 +20,9 @@ _MAX_GUESSED_GAP_MM = 6  # Clinical slices are seldom further apart.
 _STEP_MM = 3  # Samples this far apart show a head's outline.
 _BRAIN_BASE_MM = 130  # Below the top of the head. A cut above it takes much of the brain.
 _CUT_AREA_MM2 = 8000  # About half of a section through the middle of a brain.
-_MIN_SPREAD_MM = 26  # The standard deviation of a whole brain along its shortest axis is more.
+# A slab's standard deviation along its shortest axis, in millimetres and relative to its longest.
+# A small brain is below the first, and a head with shoulders below the second.
+_SLAB_SPREAD_MM, _SLAB_SPREAD_RATIO = 26, 0.57
 
 
 def neck_slices(contrast: Contrast, gap_mm: float | None) -> int:
@@ -65,7 +67,10 @@ def may_be_cut(scan: Scan) -> bool:
         return True
     # An oblique slab in a larger grid has no face along an axis, but it is thin.
     points = np.argwhere(stack[::2, ::2, ::2] > head.threshold) * 2 * spacing
-    return len(points) < 2 or bool(np.linalg.eigvalsh(np.cov(points.T))[0] < _MIN_SPREAD_MM**2)
+    if len(points) < 2:
+        return True
+    least, _, most = np.linalg.eigvalsh(np.cov(points.T))
+    return bool(least <= min(_SLAB_SPREAD_MM**2, _SLAB_SPREAD_RATIO**2 * most))
 
 
 def guess_spacing(extent: np.ndarray) -> np.ndarray:
