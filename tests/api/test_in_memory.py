@@ -1,5 +1,7 @@
 """Arrays, nibabel images and data frames give the same results as their files."""
 
+from dataclasses import replace
+
 import nibabel
 import numpy as np
 import pandas as pd
@@ -58,6 +60,7 @@ def test_arrays_and_data_frames_are_predicted_like_files(model, table, paths, ar
 
 @both_ways
 def test_a_nibabel_image_is_predicted_and_mapped_like_its_file(model, tmp_path, jobs):
+    model = replace(model, provenance=replace(model.provenance, volumes=True))  # Quicker to train.
     scan, _ = head_with_lesion(slices=12)
     path = volume(tmp_path / "head.nii.gz", scan.voxels[0], scan.affine)
     images = [nibabel.load(path), nibabel.Nifti1Image(scan.voxels[0], scan.affine)]
