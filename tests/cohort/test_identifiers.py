@@ -100,6 +100,7 @@ def test_zeros_that_differ_where_none_were_dropped_are_shown_in_both_spellings(t
         ("sub-0{0}/ses-M0{1}/sub-0{0}_ses-M0{1}.png", "sub-0{}", "ses-M0{}", "ID"),
         ("sub-0{0}/sub-0{0}_ses-0{1}_T1w.png", "sub-0{}", "{}", "id, Visit"),
         ("{0}/{1}/1.png", "{}", "{}", "ID,visit"),
+        ("p{0}/v{1}/1.png", "p{}", "{}", "ID"),
         ("{0}/visit{1}/2.png", "{}", "{}.0", "ID,visit"),
         ("year{1}/p{0}.png", "p{}", "year {}", "ID"),
         ("p{0}/2020-0{1}-01/1.png", "p{}", "2020-0{}-01", "ID,visit"),
@@ -117,6 +118,18 @@ def test_a_sheet_keyed_by_id_and_visit(tmp_path, form, patient, visit, key):
     assert list(labels(load_cohort(sheet, images=scans, id=key, where="label=b"))) == [
         form.format(1, 2)
     ]
+
+
+def test_slices_are_not_taken_for_visits(tmp_path):
+    files, rows = ["p1/1.png", "p1/2.png"], ["p1,1,a", "p1,2,b"]
+    cohort = join(tmp_path, files, *rows, header="ID,visit,label", where="visit=2")
+    assert column(cohort, "label") == ["b", "b"]
+
+
+def test_scans_of_several_visits_under_one_kept_row_are_reported(tmp_path):
+    files, rows = ["p1/may/1.png", "p1/june/1.png"], ["p1,60,a", "p1,61,b"]
+    cohort = join(tmp_path, files, *rows, header="ID,age,label", where="age=60")
+    assert reported(cohort, "several rows and several scans") == ("p1",)
 
 
 def test_where_applies_before_ids_are_checked(tmp_path):

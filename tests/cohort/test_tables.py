@@ -126,6 +126,13 @@ def test_every_encoding_that_excel_saves_is_read(folder, encoding, label):
     assert column(load_scans(folder / "t.txt"), "label")[1] == label
 
 
+def test_an_ascii_locale_is_named_as_the_cause(folder, monkeypatch):
+    monkeypatch.setattr("sys.getfilesystemencoding", lambda: "ascii")
+    assert load(folder, CLEAN.replace("None", "sain\xe9")).classes == ["glioma", "sain\xe9"]
+    with pytest.raises(InputError, match="PYTHONUTF8=1"):
+        load(folder, f"{CLEAN}s/\xe9.png,glioma\n{CLEAN}")
+
+
 def test_accents_are_joined_to_their_letters(folder):
     assert load(folder, CLEAN.replace("None", "saine\u0301")).classes == ["glioma", "sain\xe9"]
 
@@ -220,12 +227,14 @@ def test_another_label_column_makes_label_a_covariate(folder):
 
 def test_the_schema_says_how_the_columns_were_understood(folder):
     cohort = load(folder, CLEAN.replace("patient", "Subject ID"), label="CDR")
-    assert cohort.schema == Schema(
-        "cdr", "Subject ID", {"label": "categorical", "age": "continuous"}
-    )
-    assert load(folder, "ID,label\na,x\n", images=folder).schema == Schema("label", "ID")
-    assert load(folder, "file,label\na,x\n", images=folder, id="file").schema == Schema("label")
-    assert load_cohort(folder / "s", labelled=False).schema == Schema()
+    assert cohort.schema.covariates == {"label": "categorical", "age": "continuous"}
+    for each, headings in (
+        (cohort, ("cdr", "Subject ID")),
+        (load(folder, "ID,label\na,x\n", images=folder), ("label", "ID")),
+        (load(folder, "file,label\na,x\n", images=folder, id="file"), ("label", None)),
+        (load_cohort(folder / "s", labelled=False), (None, None)),
+    ):
+        assert (each.schema.label, each.schema.patient) == headings
 
 
 def test_blank_labels_are_listed_or_kept(folder):

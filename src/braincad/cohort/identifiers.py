@@ -10,7 +10,7 @@ from braincad.cohort.layouts import naming
 from braincad.cohort.manifest import Folders, Row
 from braincad.cohort.tables import Table, heading_key
 from braincad.errors import Finding, InputError, listing
-from braincad.io.formats import split_name
+from braincad.io.formats import PICTURES, split_name
 
 Id = tuple[str, ...]  # An id's runs of letters and digits, in lower case.
 Key = tuple[Id, Id]  # An id and a visit, which may be empty.
@@ -18,6 +18,8 @@ NumberFinder = Callable[[str], re.Match[str] | None]
 
 _WORD = re.compile(r"[0-9]+|[^\W\d_]+")
 _DIGITS = re.compile(r"[0-9]+")
+_SLICE_NUMBER = re.compile(r"(?i)(?:^|slice[-_ ]?)[0-9]+$")
+_VISIT_HEADING = re.compile(r"(?i)visit|session|time.?point|wave")
 _FOLDER_VISIT = re.compile(r"(?i)(?<=[a-z0-9])[-_ ](?:ses|session|visit)[-_ ]?\d+$")
 
 
@@ -63,6 +65,7 @@ def join_sheet(
         if key in first_lines:
             scan.line = first_lines[key]
             joined[scan.line].append(scan)
+    _warn_of_visits(table, heading, keys, joined, findings)
 
     named = f"{heading} and {visit}" if visit else heading
     if not any(scan_keys):
@@ -101,6 +104,33 @@ def _first_lines(table: Table, heading: str, keys: Mapping[int, Key]) -> dict[Ke
     return lines
 
 
+def _warn_of_visits(
+    table: Table,
+    heading: str,
+    keys: Sequence[Key],
+    joined: Mapping[int, Sequence[Row]],
+    findings: list[Finding],
+) -> None:
+    """Report ids that lost some of their lines, though their scans may be of several visits."""
+    lost = {key for line, key in enumerate(keys) if line not in joined}
+    doubtful = tuple(
+        table.columns[heading][line]
+        for line, scans in joined.items()
+        if keys[line] in lost and len(set(map(_acquisition, scans))) > 1
+    )
+    if doubtful:
+        text = (
+            "These ids have several rows and several scans, and all their scans take the one row "
+            f"that is kept. If the rows are visits, give their column: --id '{heading},COLUMN'."
+        )
+        findings.append(Finding("warning", text, doubtful))
+
+
+def _acquisition(scan: Row) -> object:
+    """Return what is equal for the slices of one acquisition: their folder."""
+    return scan.folders if scan.format in PICTURES.values() else scan.image
+
+
 def _visit_column(
     table: Table,
     ids: Sequence[Id],
@@ -110,14 +140,15 @@ def _visit_column(
 ) -> str | None:
     """Find a column that tells apart the lines of each id, by words that most scans' paths hold.
 
-    Bare numbers do not count, since in a path they may be slices.
+    Bare numbers count only under a heading such as visit, since they may be any code.
     """
     counts = Counter(filter(None, ids))
     repeated = [line for line, each in enumerate(ids) if counts[each] > 1]
     concerned = [index for index, each in enumerate(matches) if each and counts[each] > 1]
     for heading, cells in table.columns.items() if concerned else ():
         is_distinct = len({(ids[line], cells[line]) for line in repeated}) == len(repeated)
-        if is_distinct and all(to_number(cells[line]) is None for line in repeated):
+        are_words = all(to_number(cells[line]) is None for line in repeated)
+        if is_distinct and (are_words or _VISIT_HEADING.search(heading)):
             _, scan_keys = _with_visits(ids, cells, scans, matches)
             if sum(scan_keys[index] is not None for index in concerned) > len(concerned) / 2:
                 text = (
@@ -154,6 +185,8 @@ def _visit_in_path(scan: Row, patient: Id, visits: Collection[Id]) -> Id | None:
     own = _words(" ".join(patient))
     before: Id = ()
     after: Id | None = None
+    if scan.format in PICTURES.values():  # In p1/2.png and p1_slice2.png, the 2 is no visit.
+        stem = _SLICE_NUMBER.sub("", stem)
     for name in (*folders, stem):
         words = _words(naming.split_contrast(name)[0])
         start = next((n for n in range(len(words)) if words[n : n + len(own)] == own), None)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -161,6 +162,11 @@ def as_mask(source: ScanSource) -> MaskSource:
 
 def check_name(name: str) -> None:
     """Refuse the name of a file or folder that could not be written to a CSV file."""
+    if not name.isascii() and sys.getfilesystemencoding() == "ascii":
+        raise InputError(
+            f"The name {name!a} cannot be used, since this system's locale allows only ASCII in "
+            "file names. Set the environment variable PYTHONUTF8=1, or use a UTF-8 locale."
+        )
     if _UNWRITABLE.search(name):
         raise InputError(
             f"The name {name!a} is not UTF-8 text, or holds a carriage return, so no table of "

@@ -20,8 +20,8 @@ import pandas as pd
 
 from braincad.errors import InputError, listing
 
-_WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
-TABLE_SUFFIXES = (".csv", ".tsv", *_WORKBOOK_SUFFIXES)
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+TABLE_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 FRAME_NAME = "the data frame"
 
@@ -212,11 +212,11 @@ def cell_text(value: object) -> str:
 
 def _file_rows(path: Path, wanted: Collection[str], sheet: str | None) -> Sequence[Sequence[str]]:
     try:
-        if path.suffix.lower() not in _WORKBOOK_SUFFIXES:
+        if path.suffix.lower() not in WORKBOOK_SUFFIXES:
             refuse_other_file(path)
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"{path} is over the limit of 1 GiB for a table. Split it.")
-        if path.suffix.lower() in _WORKBOOK_SUFFIXES:
+        if path.suffix.lower() in WORKBOOK_SUFFIXES:
             return _workbook_rows(path, wanted, sheet)
         return _text_rows(path, wanted)
     except OSError as error:
