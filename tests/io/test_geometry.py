@@ -180,6 +180,7 @@ def test_a_spacing_in_the_wrong_unit_and_the_identity_are_reported(tmp_path):
     assert reported(load_scans(path), "unit may be wrong")
     assert load_scans(path, spacing=(1, 1, 5)).entries[0].source.read().grid.voxel_size == 5
     assert reported(load_scans(volume(path, affine=np.eye(4))), "identity")
+    assert reported(load_scans(volume(path, affine=None)), "--spacing")
 
 
 def test_spacing_goes_to_the_scans_that_lack_one(tmp_path):

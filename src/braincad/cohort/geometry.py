@@ -41,7 +41,11 @@ def declare_geometry(
 
     Report the scans whose axes or voxel size remain unknown.
     """
-    stated = {row: stated_geometry(row.source) for row in rows}
+    # An enhanced DICOM header is too slow to read a second time without need.
+    stated = {
+        row: StatedGeometry() if row.series and row.series.placed else stated_geometry(row.source)
+        for row in rows
+    }
     if orientation and rows:
         able = [row for row in rows if stated[row].assumed_axes or row.source.takes_orientation]
         lacking = [row for row in able if stated[row].assumed_axes and not row.source.orientation]
@@ -88,6 +92,9 @@ def _assumptions(row: Row, stated: StatedGeometry) -> Iterator[Finding]:
     if stated.spacing == "missing":
         unit = "voxels" if stated.is_volume else "pixels"
         text = f"{subject} do not tell their spacing, so sizes are counted in {unit}. {remedy}"
+        yield Finding("warning", text)
+    elif stated.spacing == "default":
+        text = f"{subject} have no affine, and their spacing of 1 mm may be a default. {remedy}"
         yield Finding("warning", text)
     elif stated.spacing == "implausible":
         text = f"{subject} give a spacing that no brain scan has: its unit may be wrong. {remedy}"

@@ -29,7 +29,7 @@ from braincad.io.scan import PICTURE_AFFINE, Scan
 from braincad.io.volumes import LPS_TO_RAS
 
 # The only elements that are read to group files into series.
-_SERIES_TAGS = (
+_SERIES_TAGS: tuple[Any, ...] = (
     *("SpecificCharacterSet", "SOPClassUID", "Modality", "PatientID", "SeriesInstanceUID"),
     *("SeriesNumber", "SeriesDescription", "ProtocolName", *FRAME_TAGS),
 )
@@ -56,6 +56,7 @@ class Series:
     number: str = ""
     localiser: bool = False  # It may also be the picture that shows where a series' slices lie.
     phase: bool = False  # Whether it is a phase image, or a real one beside its magnitude.
+    placed: bool = False  # Whether it tells its position and spacing.
     repeats: bool = False  # Whether it is a mosaic or a time series, which reading will refuse.
     n_slices: int = 1
     n_echoes: int = 1
@@ -151,6 +152,7 @@ def _read_header(path: Path) -> _File | None:
             number=series_number,
             localiser="LOCALIZER" in image_type(data),
             phase=all(frame.component == "phase" for frame in frames),
+            placed=frames[0].position is not None and frames[0].spacing is not None,
             repeats="MOSAIC" in image_type(data),
         )
         return _File(series, frames)

@@ -23,7 +23,7 @@ class StatedGeometry(NamedTuple):
     """What a scan's own header says about its geometry, whatever the user declares."""
 
     is_volume: bool = False
-    spacing: Literal["known", "missing", "implausible"] = "known"
+    spacing: Literal["known", "missing", "default", "implausible"] = "known"
     assumed_axes: str | None = None  # Such as "LAS", if a volume does not say where they point.
     is_placeholder: bool = False  # Whether its affine is the identity.
 
@@ -52,7 +52,7 @@ def _geometry_in(path: Path, format_name: str, n_files: int) -> StatedGeometry:
     """Read the geometry in the first of a scan's `n_files`."""
     if format_name in VOLUMES.values():
         header = volumes.read_header(path, format_name)
-        grid = Grid(header.shape[:3], header.affine, header.in_mm)
+        grid = Grid(header.shape[:3], header.affine, header.in_mm, None, header.nifti_fields)
         return _geometry_of(grid, placed=header.placed)
     if format_name == "DICOM":
         frames = dicom.read_header(path)
@@ -75,6 +75,8 @@ def _geometry_of(grid: Grid, *, placed: bool) -> StatedGeometry:
         axes = "".join(codes) if all(codes) else None  # Reading refuses a degenerate affine.
     if not grid.in_mm:
         return StatedGeometry(is_volume, "missing", axes)
+    if grid.nifti_fields is not None and not placed and (grid.spacing == 1).all():
+        return StatedGeometry(is_volume, "default", axes)  # A NIfTI saved without an affine.
     if not _PLAUSIBLE_MM[0] <= grid.spacing.min() <= _PLAUSIBLE_MM[1]:
         return StatedGeometry(is_volume, "implausible", axes)
     return StatedGeometry(is_volume, "known", axes, placed and is_placeholder(grid.affine))
@@ -96,7 +98,11 @@ def is_label_map(path: Path) -> bool:
     """Tell by its values whether a volume's file is a mask or a parcellation, and so no scan."""
     try:
         with reading(path):
-            voxels = volumes.read_volume(path, FORMATS[split_name(path.name)[1]]).voxels[0]
+            format_name = FORMATS[split_name(path.name)[1]]
+            # The first slices that show tissue dismiss a scan, which spares decoding the rest.
+            if any(map(_is_surely_scan, volumes.sample_slices(path, format_name, 32))):
+                return False
+            voxels = volumes.read_volume(path, format_name).voxels[0]
     except ScanError:
         return False
     return holds_labels(voxels)
@@ -112,5 +118,17 @@ def holds_labels(values: np.ndarray) -> bool:
     n_labels = len(np.unique(values[foreground]))
     if n_labels <= _FEW_LABELS or n_labels > _MAX_LABELS:
         return 0 < n_labels <= _FEW_LABELS
-    equal = values[1:] == values[:-1]
-    return bool(equal[foreground[1:]].mean() >= _MIN_EQUAL_NEIGHBOURS)
+    return _equal_neighbours(values) >= _MIN_EQUAL_NEIGHBOURS
+
+
+def _is_surely_scan(pixels: np.ndarray) -> bool:
+    """Tell whether one slice is far more varied than any slice of a label map."""
+    pixels = np.nan_to_num(pixels)
+    is_varied = len(np.unique(pixels)) > _MAX_LABELS / 4
+    return is_varied and _equal_neighbours(pixels) < _MIN_EQUAL_NEIGHBOURS / 2
+
+
+def _equal_neighbours(values: np.ndarray) -> float:
+    """Give the share of foreground voxels that equal their neighbour along the first axis."""
+    foreground = values[1:] != values.min()
+    return np.count_nonzero((values[1:] == values[:-1]) & foreground) / max(foreground.sum(), 1)

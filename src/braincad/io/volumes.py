@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +46,20 @@ def read_volume(path: Path, format_name: str, channels: Sequence[int] = ()) -> S
     _check_shape(path, header.shape, channels)
     values = _itk_values(decoder) if format_name in _ITK_DECODERS else _values(decoder, path)
     return _as_scan(values, header, channels)
+
+
+def sample_slices(path: Path, format_name: str, count: int) -> Iterator[np.ndarray]:
+    """Decode about `count` slices of a 3D file one by one, if its format allows that."""
+    if format_name in _ITK_DECODERS or format_name == "MGZ":
+        return
+    import nibabel
+
+    image: Any = nibabel.load(path, mmap=False, keep_file_open=True)  # gzip then reads on.
+    shape = _trimmed(image.shape)
+    _check_shape(path, shape, ())
+    values = image.dataobj.reshape(shape)
+    for z in range(0, shape[2], max(1, shape[2] // count)):
+        yield values[:, :, z]
 
 
 def from_nibabel(image: Any, name: str) -> Scan:
