@@ -80,11 +80,16 @@ def match_contrasts(
         if positions == list(range(len(names))):
             continue
         if positions is None:
-            problems[index] = (
-                f"{entry.image} is named as {and_list(names)}, but {whose} {and_list(wanted)}. "
+            remedy = (
                 f"Give {'|'.join(wanted)}, or if the name misleads, rename the file or write "
                 f"?contrasts={','.join(wanted)} after it in a table."
             )
+            if len(names) < len(wanted):
+                remedy = (
+                    f"Give them all, as {'|'.join(wanted)} in a table or as a folder of volumes."
+                )
+            cause = f"is named as {and_list(names)}, but {whose} {and_list(wanted)}"
+            problems[index] = f"{entry.image} {cause}. {remedy}"
             continue
         source = entry.source.with_contrasts(positions)
         if _moves_box(entry, source):
@@ -96,7 +101,7 @@ def match_contrasts(
         sources[index] = source
         changed.append(entry.image)
     if changed:
-        text = f"{len(changed)} scan(s) are read as {'|'.join(wanted)}, as {whose} that."
+        text = f"{len(changed)} scan(s) are read as {'|'.join(wanted)}, which is what {whose}."
         finding = Finding("note", text, tuple(changed))
         cohort = cohort.with_columns(source=sources).with_findings(finding)
     return cohort, problems
