@@ -90,7 +90,8 @@ def test_a_dropped_mat_file_brings_its_label_and_mask(connect, tmp_path):
     [
         ({"broken.nii.gz": b"\x1f\x8b not really"}, "broken.nii.gz cannot be read"),
         ({"empty.mha": b""}, "empty.mha cannot be read: the file is empty"),
-        ({"notes.txt": b"words"}, "notes.txt is in no format"),
+        ({"notes.pdf": b"words"}, "notes.pdf is in no format"),
+        ({"scans.txt": b"image\na.png"}, "A table cannot be dropped"),
         ({"a.txt": b"", "b.zip": b""}, "What was dropped holds no scans"),
         ({"scans.csv": b"image\nelsewhere.png"}, "A table cannot be dropped"),
         ({"../up.png": b""}, "The name '../up.png' leads out"),

@@ -131,7 +131,7 @@ class Workspace:
     def _load_upload(self, batch: str) -> tuple[Sequence[Entry], Sequence[Finding]]:
         """Find the scans of a batch. Tables are never read, since they could name any file."""
         files, folder = self.uploads.checked_files(batch), self.uploads.folder(batch)
-        if files and all(file.suffix.lower() in TABLE_SUFFIXES for file in files):
+        if files and all(file.suffix.lower() in (*TABLE_SUFFIXES, ".txt") for file in files):
             raise InputError("A table cannot be dropped. Drop its scans, or give it to --scans.")
         if len(files) == 1:
             cohort = self._load(files).with_columns(image=files[0].name)
