@@ -15,6 +15,7 @@ from braincad.preprocessing.resampling import resize
 _HEAD_WIDTH_MM = 155
 _HEAD_HEIGHT_MM = 180  # So much, from the top, holds any brain and no shoulders.
 _HEAD_SHARE = 0.6  # The same as a share of head and neck, for when the slice gap is unknown.
+_FAINT_TISSUE = 0.25  # Times typical tissue.
 _MAX_GUESSED_GAP_MM = 6  # Clinical slices are seldom further apart.
 
 _STEP_MM = 3  # Samples this far apart show a head's outline.
@@ -25,16 +26,15 @@ _CUT_AREA_MM2 = 8000  # About half of a section through the middle of a brain.
 _SLAB_SPREAD_MM, _SLAB_SPREAD_RATIO = 26, 0.57
 
 
-def neck_slices(contrast: Contrast, gap_mm: float | None) -> int:
+def neck_slices(stack: np.ndarray, gap_mm: float | None) -> int:
     """Count the slices below the head, which hold the jaw, the neck and any shoulders."""
-    stack, head = contrast
-    bottom, top = head.box[0].start, head.box[0].stop
-    stack = resize(stack, np.minimum(stack.shape, [len(stack), 64, 64]))  # Noise is not scalp.
-    for _ in range(3):  # Bright shoulders can hide the top of the head, until they are left out.
-        height = _HEAD_HEIGHT_MM / gap_mm if gap_mm else _HEAD_SHARE * (top - bottom)
-        count = max(0, int(top - height))
-        top = count + find_head(stack[count:]).box[0].stop
-    return count
+    # Bright shoulders raise the usual threshold above the head. Without noise, a lower one will do.
+    smooth = resize(stack, np.minimum(stack.shape, [len(stack), 64, 64]))
+    body = find_head(smooth)
+    tissue = smooth > body.background + _FAINT_TISSUE * (body.median - body.background)
+    levels = find_head(tissue.astype(np.float32)).box[0]
+    height = _HEAD_HEIGHT_MM / gap_mm if gap_mm else _HEAD_SHARE * (levels.stop - levels.start)
+    return max(0, int(levels.stop - height))
 
 
 def cut_faces(contrast: Contrast, spacing: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

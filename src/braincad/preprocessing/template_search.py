@@ -136,7 +136,7 @@ def _retry(
 ) -> Registration:
     """Search again where the `first` search may have been misled by a body or by a cut."""
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
-    neck = neck_slices(contrasts[0], spacing[2] if in_mm else None)
+    neck = neck_slices(contrasts[0][0], spacing[2] if in_mm else None)
     heads = [(stack[neck:], find_head(stack[neck:])) for stack, _ in contrasts]
     to_whole = grid([1, 1, 1], [0, 0, neck])
     attempts: list[Sequence[np.ndarray]] = [()] if neck > contrasts[0][1].box[0].start else []
