@@ -47,7 +47,7 @@ class Reading:
     images: Annotated[Path | None, _reading("DIR", "Join a sheet of ids to this folder.")] = None
     id: Annotated[str | None, _reading("COLUMN", "Join --images on ID or ID,VISIT.")] = None
     sheet: Annotated[str | None, _reading("NAME", "The sheet of a workbook.")] = None
-    series: Annotated[str | None, _reading("PATTERN", "The DICOM series or contrasts.")] = None
+    series: Annotated[str | None, _reading("PATTERN", "The contrasts, series or files.")] = None
     where: Annotated[list[str] | None, _reading("TEST", "Keep rows: 'Age>=60'. Repeatable.")] = None
     merge: Annotated[list[str] | None, _reading("NEW=A,B", "Join labels. Repeatable.")] = None
     orientation: Annotated[str | None, _reading("AXES", "Where axes point, as in ASL.")] = None

@@ -14,7 +14,7 @@ from braincad.cohort.cells import CellReader, parse_mask_labels
 from braincad.cohort.cohort import Schema
 from braincad.cohort.columns import read_labels, rows_where, without_margins
 from braincad.cohort.identifiers import infer_patients, join_sheet, key_headings, read_patients
-from braincad.cohort.layouts import bids, naming, sequences
+from braincad.cohort.layouts import annotations, bids, naming, sequences
 from braincad.cohort.layouts.catalogue import find_sheet, read_files, read_folder
 from braincad.cohort.layouts.generic import class_folders, unlabelled_folder
 from braincad.cohort.manifest import (
@@ -26,7 +26,7 @@ from braincad.cohort.manifest import (
     memory_row,
     within_folder,
 )
-from braincad.cohort.tables import Table, read_table
+from braincad.cohort.tables import WORKBOOK_SUFFIXES, Table, read_table
 from braincad.errors import Finding, InputError, listing
 from braincad.io.formats import is_folder, split_name
 from braincad.io.volumes import check_orientation, check_spacing
@@ -172,7 +172,12 @@ class InputReader:
         """Read a table that names its scans, or with `images` or `id` a sheet of ids."""
         images = self.options.get("images")
         if images and not is_folder(images):
-            raise InputError(f"--images {images} is no folder. Name the one with the scans.")
+            raise InputError(
+                f"--images {images} is no folder. Unpack any archive, and name the folder of scans."
+            )
+        if isinstance(data, Path) and data.name == annotations.ONE_HOT and not self._wants_table:
+            rows = [row for row in self._read_folder(data.parent.resolve()) if not row.folders]
+            return self._without_table(rows, str(data))
         self._has_used_images = True
         table = self._read_table(data, of_ids=bool(images))
         folder = Path(images).resolve() if images else table.folder
@@ -263,6 +268,9 @@ class InputReader:
                 "Call the column of paths 'image', or join a sheet of ids to a folder with "
                 "--images DIR --id COLUMN."
             )
+        is_workbook = isinstance(data, Path) and data.suffix.lower() in WORKBOOK_SUFFIXES
+        if "sheet" in self.given and not is_workbook:
+            raise InputError("--sheet picks a sheet of a workbook, and this is none. Leave it out.")
         self._has_read_table = True
         images: dict[str, object] = {}
         if isinstance(data, pd.DataFrame):

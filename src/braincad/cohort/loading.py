@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
@@ -70,7 +71,7 @@ def load_cohort(
 ) -> Cohort:
     """Load the scans of a table or folder, with their labels, patients, masks and covariates.
 
-    Files are found and some headers are read, but no pixels are decoded.
+    Files are found and their headers read. Few pixels are decoded.
 
     Parameters
     ----------
@@ -145,7 +146,7 @@ def load_scans(
 ) -> Cohort:
     """Load scans to predict or segment, from any mixture of files, folders, tables and images.
 
-    Labels are optional. Files are found and some headers are read, but no pixels are decoded.
+    Labels are optional. Files are found and their headers read. Few pixels are decoded.
     Images in memory are copied.
 
     Parameters
@@ -287,7 +288,8 @@ def _existing(name: "str | os.PathLike[str]") -> Path:
         ) from error
     check_name(path.resolve().name)
     if path.is_file() and not split_name(path.name)[1]:
-        refuse_other_file(path)
+        with suppress(OSError):  # Its reader reports that.
+            refuse_other_file(path)
     return path
 
 
@@ -300,8 +302,8 @@ def _build_cohort(name: str, manifests: Sequence[Manifest], reader: InputReader)
             row.patient = patient
     reader.check_table_options()
     for row in rows:
-        for each in (row, *(row.contrasts or {}).values()):
-            each.source = with_contrast_names(each.source)
+        for part in (row, *(row.contrasts or {}).values()):
+            part.source = with_contrast_names(part.source)
     lenient = "series" not in reader.given
     selected, series = select_series(rows, options.get("series"), findings, lenient=lenient)
     scans = [[new for row in each.rows for new in selected.get(row, (row,))] for each in manifests]

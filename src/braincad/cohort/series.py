@@ -255,7 +255,7 @@ def _best_of_each_visit(volumes: Sequence[_Volume], exact: Sequence[str] = ()) -
         usable, slices = (not series.repeats, series.n_slices > 1) if series else (True, True)
         return usable, kind in exact, volume.row.preferred, people[kind], slices, -len(kind), kind
 
-    kept = set()
+    kept: set[_Volume] = set()
     for rivals in _grouped(volumes, lambda volume: (volume.visit, volume.family)).values():
         best = max(map(rank, rivals))
         kept.update(volume for volume in rivals if rank(volume) == best)
@@ -413,7 +413,8 @@ def _overview(volumes: Sequence[_Volume]) -> tuple[str, ...]:
     for kind, each in _grouped(volumes, lambda volume: volume.kind).items():
         people = {volume.person: volume.row.patient or volume.image for volume in each}
         examples = f" ({listing(sorted(people.values()), 5)})" if len(people) < total else ""
-        lines.append((-len(people), kind, f"{kind}: {len(people):,} of {total:,} patients{examples}"))
+        line = f"{kind}: {len(people):,} of {total:,} patients{examples}"
+        lines.append((-len(people), kind, line))
     return tuple(line for *_, line in sorted(lines))
 
 
@@ -423,8 +424,9 @@ def _report_choice(
     """Say what was chosen. It is a warning if the choice may not be the user's."""
     used = _grouped((volume for scan in scans for volume in scan), lambda volume: volume.kind)
     is_one_scan = len(used) == max(map(len, scans))
-    if all(volume.row.contrasts and volume.kind == volume.contrast for volume in volumes):
-        names = ", ".join(sequences.in_order(map(str, used)))
+    kinds = {volume.kind: volume.family for volume in volumes}
+    if all(volume.row.contrasts for volume in volumes) and len(kinds) == len(set(kinds.values())):
+        names = ", ".join(sequences.in_order(kinds[str(kind)] for kind in used))
         text = f"Each scan is made of the contrasts {names}; --series picks others."
         findings.append(Finding("note", text, _overview(volumes)))
         return
@@ -469,7 +471,8 @@ def _report_mixtures(rows: Sequence[Row], findings: list[Finding]) -> None:
             f"{name or 'unknown'}: {n:,} of {len(rows):,} scans" for name, n in counts.most_common()
         )
         text = "The scans' names show different contrasts. Pick one with --series."
-        findings.append(Finding("warning", text, tuple(overview)))
+        doubt = "Its training scans were named as different contrasts, so it may tell those apart."
+        findings.append(Finding("warning", text, tuple(overview), doubt))
     unnamed = defaultdict(list)
     for row in rows:
         if row.is_volume_file and row.patient and not (row.is_fixed or row.source.contrast_names):

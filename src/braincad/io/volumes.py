@@ -57,7 +57,8 @@ def sample_slices(path: Path, format_name: str, count: int) -> Iterator[np.ndarr
     image: Any = nibabel.load(path, mmap=False, keep_file_open=True)  # gzip then reads on.
     shape = _trimmed(image.shape)
     _check_shape(path, shape, ())
-    values = image.dataobj.reshape(shape)
+    # A reshaped proxy would open the file anew for each slice.
+    values = image.dataobj if image.shape == shape else image.dataobj.reshape(shape)
     for z in range(0, shape[2], max(1, shape[2] // count)):
         yield values[:, :, z]
 

@@ -24,9 +24,9 @@ from braincad.io.scan import Box
 from braincad.io.source import MaskSource
 
 _BACKGROUND = "background"  # The class of an image that was annotated, and holds no object.
-_ONE_HOT = "_classes.csv"
+ONE_HOT = "_classes.csv"
 _YOLO_NAMES = ("classes.txt", "obj.names", "_darknet.labels")
-_SIDE_FILES = (".json", ".txt", ".yaml", ".yml", ".names", ".labels", _ONE_HOT, "annotations")
+_SIDE_FILES = (".json", ".txt", ".yaml", ".yml", ".names", ".labels", ONE_HOT, "annotations")
 _MAX_JSON_FILES = 8  # More than this in a folder are one for each image, which COCO's never are.
 
 
@@ -87,8 +87,8 @@ def _one_hot(folders: dict[Path, list[Row]], root: Path, side_files: _Lister) ->
     """Read tables with a column of file names, and a column of 0 and 1 for each class."""
     annotated = {}
     for folder, rows in folders.items():
-        if _ONE_HOT in side_files(folder):
-            table = read_table(folder / _ONE_HOT, ["filename"], remedy="Name the images in it.")
+        if ONE_HOT in side_files(folder):
+            table = read_table(folder / ONE_HOT, ["filename"], remedy="Name the images in it.")
             files = table.require("filename", "")
             classes = [each for each in table.columns if each not in (files, "Unlabeled")]
             lines = {name: line for line, name in enumerate(table.columns[files])}
@@ -107,7 +107,7 @@ def _coco(folders: dict[Path, list[Row]], root: Path, side_files: _Lister) -> _A
         for place in _upwards(folder, root):
             if side_files(place):
                 below[place] += rows
-    annotated = {}
+    annotated: _Annotated = {}
     for place, rows in below.items():
         for folder in (place, place / "annotations"):
             files = sorted(name for name in side_files(folder) if name.endswith(".json"))
@@ -159,7 +159,7 @@ def _fractions(points: Sequence[float], size: Sequence[float]) -> list[float]:
 
 def _yolo(folders: dict[Path, list[Row]], root: Path, side_files: _Lister) -> _Annotated:
     """Read each image's text file: in labels/ in place of images/, or else beside it."""
-    annotated = {}
+    annotated: _Annotated = {}
     for folder, rows in folders.items():
         place = Path(re.sub(r"(.*/)images(?=/|$)", r"\1labels", folder.as_posix(), count=1))
         if not side_files(place):
@@ -184,7 +184,7 @@ def _yolo(folders: dict[Path, list[Row]], root: Path, side_files: _Lister) -> _A
 def _yolo_names(folder: Path, side_files: _Lister) -> dict[int, str] | None:
     """Read the names of the classes from a folder's YAML file, or its list of one a line."""
     for name in sorted(side_files(folder), key=lambda name: (name != "data.yaml", name)):
-        names = None
+        names: list[str] | dict[str, str] | None = None
         with _parsing(folder / name, "a list of YOLO classes"):
             if name in _YOLO_NAMES:
                 names = (folder / name).read_text("utf-8-sig").strip().splitlines()
@@ -199,7 +199,7 @@ def _yolo_names(folder: Path, side_files: _Lister) -> dict[int, str] | None:
 def _yaml_names(content: bytes) -> list[str] | dict[str, str] | None:
     if not re.search(rb"(?m)^names *:", content):
         return None
-    import yaml  # type: ignore[import-untyped]
+    import yaml
 
     try:  # This loader keeps all values as text, so the classes yes and no are not Booleans.
         return yaml.load(content, yaml.BaseLoader)["names"]

@@ -182,5 +182,8 @@ def _are_classes(paths: Sequence[Folders], rows: Sequence[Row]) -> bool:
     if count > _MAX_SINGLE_SCAN_CLASSES and all(len(ids) == 1 for ids in header_ids.values()):
         return False
     patients = [set(ids) for ids in header_ids.values()]
+    is_one_study = len(set.union(*patients) - {None}) == 1 and sum(map(bool, paths)) == count
+    if is_one_study and all(row.series for row in rows):  # Each folder is a series.
+        return False
     one_patient_each = all(len(ids) == 1 and None not in ids for ids in patients)
     return not (one_patient_each and len(set.union(*patients)) == count)

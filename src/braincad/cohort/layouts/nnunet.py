@@ -26,9 +26,9 @@ def read(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Ro
     by_folder = defaultdict(list)
     for row in rows:
         if row.source.files and _FOLDER.fullmatch(row.file.parts[-2]):
-            by_folder[row.file.parent].append(row)
+            by_folder[row.file.parent.parent].append(row)
     for folder, files in by_folder.items():
-        names = _channel_names(folder.parent / "dataset.json")
+        names = _channel_names(folder / "dataset.json")
         if _are_channels(files, names):
             for row in files:
                 row.stem, _, number = split_name(row.file.name)[0].rpartition("_")
