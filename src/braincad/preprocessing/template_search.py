@@ -139,7 +139,9 @@ def _retry(
     neck = neck_slices(contrasts[0][0], spacing[2] if in_mm else None)
     heads = [(stack[neck:], find_head(stack[neck:])) for stack, _ in contrasts]
     to_whole = grid([1, 1, 1], [0, 0, neck])
-    attempts: list[Sequence[np.ndarray]] = [()] if neck > contrasts[0][1].box[0].start else []
+    attempts: list[Sequence[np.ndarray]] = []
+    if neck > contrasts[0][1].box[0].start:
+        attempts += [(), _starts_without_noise(heads[0], spacing)]
     if in_mm and (starts := _starts_at_cuts(heads[0], spacing)):
         attempts.append(starts)
     if not attempts:
@@ -286,6 +288,13 @@ def _starting_affines(voxels: np.ndarray, spacing: np.ndarray) -> Iterator[list[
             )
             for scalp, pitch in product(_SCALP_MM, _PITCHES)
         ]
+
+
+def _starts_without_noise(contrast: Contrast, spacing: np.ndarray) -> list[np.ndarray]:
+    """Guess affines from larger voxels, since specks in a wide field of air can pass for head."""
+    factors = np.maximum(1, 2 * _extent(contrast) // _VOXELS_ACROSS)
+    guesses = _starting_affines(_downsample(*contrast, factors), spacing * factors)
+    return [finer(1 / factors) @ start for starts in guesses for start in starts]
 
 
 def _starts_at_cuts(contrast: Contrast, spacing: np.ndarray) -> list[np.ndarray]:
