@@ -15,7 +15,7 @@ from braincad.models.method import INNER_FOLDS, FittedMethod, Method, Output, Tr
 from braincad.models.serialisation import deserialise, serialise
 from braincad.runtime.cache import Arrays, Cache
 from braincad.stats.diagnostics import Diagnostics
-from braincad.stats.regression import Regressor, fit_additive, quadratic
+from braincad.stats.regression import AdditiveModel, Regressor, quadratic
 from braincad.stats.splits import inner_splits
 
 _CONFOUND_PENALTY = 1e-6  # Next to none, since an effect that is shrunk is partly left in.
@@ -90,7 +90,7 @@ class Fold:
         scans = np.concatenate([split.test for split in splits])
         scores = np.concatenate(held_out_scores)
         targets, groups = training.targets[scans], training.groups[scans]
-        effect = fit_additive(
+        model = AdditiveModel.of(
             self.confounds,
             scans,
             scores,
@@ -99,6 +99,16 @@ class Fold:
             basis=quadratic,
             penalty=_CONFOUND_PENALTY,
         )
+        effect, tested = model.fit_predict(scores), slice(len(training.targets), None)
         calibration = task.calibrate(targets, scores - effect[scans], groups)
-        adjusted = np.mean(test_scores, axis=0) - effect[len(training.targets) :]
+
+        # A fit that saw more of a site scores it more boldly. So the fits are averaged in the
+        # shares in which they gave that site's held-out scores, and its effect cancels exactly.
+        membership = np.repeat(np.eye(len(splits)), [len(each.test) for each in splits], axis=0)
+        shares = model.fit_predict(membership)[tested]
+        adjusted = np.einsum("sf,fso->so", shares, test_scores) - effect[tested]
+        # A site that is too small to reach the training side cannot be adjusted, so its scans get
+        # no evidence either way. A test side of new sites alone is a fair test as it stands.
+        if not (unseen := model.unseen[tested]).all():
+            adjusted[unseen] = 0
         return Output(calibration(adjusted)), diagnostics

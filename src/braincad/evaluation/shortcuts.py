@@ -24,7 +24,7 @@ from braincad.qc.acquisition import MEASURES
 from braincad.qc.measurements import BACKGROUND_COLUMNS, MARGIN_COLUMNS
 from braincad.report.records import Baseline, BaselineKind
 from braincad.report.wording import capitalised
-from braincad.stats.regression import Regressor, fit_additive, linear_spline
+from braincad.stats.regression import AdditiveModel, Regressor, linear_spline
 from braincad.stats.splits import Split, in_mixed_group
 
 _DIAGNOSIS = re.compile(
@@ -180,16 +180,17 @@ def _cross_validate(
 
     def predict(split: Split) -> np.ndarray:
         targets, groups = study.targets[split.train], study.groups[split.train]
-        scores = fit_additive(
+        coded = task.least_squares_targets(targets)
+        model = AdditiveModel.of(
             regressors,
             split.train,
-            task.least_squares_targets(targets),
+            coded,
             weights=task.sample_weights(targets),
             groups=groups,
             basis=linear_spline,
             penalty=len(groups) / len(np.unique(groups)),  # As much as one patient weighs.
         )
-        return scores[split.test].round(9)  # Rounding errors must break no ties.
+        return model.fit_predict(coded)[split.test].round(9)  # Rounding errors must break no ties.
 
     with threadpool_limits(1):  # Threads only slow down matrices this small.
         return [OutOfFold.gather(splits, list(map(predict, splits))) for splits in plan.repeats]

@@ -23,7 +23,7 @@ GIVEN_LOCATION = "given the lesion's location"
 MASK_COLOURS = {"prompt": (255, 255, 255), "reference": (86, 180, 233), "outline": (255, 159, 0)}
 
 _MAX_DETAILED_METHODS = 3  # Of more than this, only the best gets a section of its own.
-_RIVAL_SHARE = 0.8  # A baseline with this share of a method's lead over chance rivals it.
+_RIVAL_SHARE = 0.75  # A baseline with this share of a method's lead over chance rivals it.
 _MIN_ACQUISITION_AUC = 0.65  # Anatomy alone moves the measures of acquisition a little.
 
 

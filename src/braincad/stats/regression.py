@@ -1,6 +1,7 @@
 """Additive models on a few columns, such as covariates: as baselines, and to regress them out."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ Basis = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
 _SPLINE_KNOTS = 5
 # Taking a quantity for codes only adds a little noise, whereas the opposite mistake hides a site.
 _CODES_P_VALUE = 0.05
+_MAX_CODES_PER_PATIENT = 0.9  # Numbers that hardly any two patients share are a quantity.
 
 
 class Regressor(NamedTuple):
@@ -27,37 +29,72 @@ class Regressor(NamedTuple):
         return self._replace(values=self.values[scans])
 
 
-def fit_additive(
-    regressors: Sequence[Regressor],
-    train: np.ndarray,
-    targets: np.ndarray,
-    *,
-    weights: np.ndarray,
-    groups: np.ndarray,
-    basis: Basis,
-    penalty: float,
-) -> np.ndarray:
-    """Fit weighted ridge regression on the scans `train`, and give its values for every scan.
+@dataclass(frozen=True, eq=False)
+class AdditiveModel:
+    """Weighted ridge regression on smooth terms and on a level for each category, however many."""
 
-    `targets`, shaped (scans, outputs), `weights` and `groups` are those of `train` alone. Each
-    category gets a level of its own, however many there are. Floats get the terms of `basis`. If
-    they may be codes, and patients who share a value agree beyond those terms, they get both.
-    """
-    terms = [np.ones(len(regressors[0].values))]
-    categories = []
-    for values, _ in regressors:
-        if values.dtype.kind == "i":
-            categories.append(values)
-        else:
-            terms += _smooth_terms(values, values[train], basis)
-    smooth = np.column_stack(terms)
-    fitted = _ridge(smooth, categories, train, targets, weights, penalty)
-    codes = [
-        values
-        for values, may_be_codes in regressors
-        if may_be_codes and _levels_differ(values[train], targets - fitted[train], groups)
-    ]
-    return _ridge(smooth, categories + codes, train, targets, weights, penalty) if codes else fitted
+    smooth: np.ndarray  # Shaped (scans, terms). The first term is the intercept.
+    categories: list[np.ndarray]  # For each categorical column, every scan's code from 0.
+    train: np.ndarray  # The positions of the scans that it is fitted on.
+    weights: np.ndarray  # For each of those.
+    penalty: float
+
+    @classmethod
+    def of(
+        cls,
+        regressors: Sequence[Regressor],
+        train: np.ndarray,
+        targets: np.ndarray,
+        *,
+        weights: np.ndarray,
+        groups: np.ndarray,
+        basis: Basis,
+        penalty: float,
+    ) -> Self:
+        """Choose the terms. `targets`, `weights` and `groups` are those of the scans `train`.
+
+        Floats get the terms of `basis`. If they may be codes, and patients who share a value agree
+        in their targets beyond those terms, they get levels as well.
+        """
+        terms = [np.ones(len(regressors[0].values))]
+        categories, undecided = [], []
+        for values, may_be_codes in regressors:
+            if values.dtype.kind == "i":
+                categories.append(_codes(values))
+            else:
+                terms += _smooth_terms(values, values[train], basis)
+                undecided += [_codes(values)] if may_be_codes else []
+        model = cls(np.column_stack(terms), categories, train, weights, penalty)
+        if not undecided:
+            return model
+        residuals = targets - model.fit_predict(targets)[train]
+        codes = [each for each in undecided if _levels_differ(each[train], residuals, groups)]
+        return replace(model, categories=categories + codes)
+
+    @property
+    def unseen(self) -> np.ndarray:
+        """Whether each scan is in a category that no training scan is in."""
+        unseen = np.zeros(len(self.smooth), bool)
+        for codes in self.categories:
+            unseen |= ~np.isin(codes, codes[self.train])
+        return unseen
+
+    def fit_predict(self, targets: np.ndarray) -> np.ndarray:
+        """Fit the training scans' `targets`, shaped (scans, outputs), and predict every scan."""
+        from scipy import sparse
+        from scipy.sparse.linalg import splu
+
+        n_terms = self.smooth.shape[1] + sum(codes.max() + 1 for codes in self.categories)
+        penalties = np.r_[0.0, np.full(n_terms - 1, self.penalty)]
+        if not self.categories:  # Dense algebra is several times faster on so few terms.
+            weighted = self.smooth[self.train].T * self.weights
+            gram = weighted @ self.smooth[self.train] + np.diag(penalties)
+            return self.smooth @ np.linalg.solve(gram, weighted @ targets)
+        levels = [sparse.eye_array(each.max() + 1, format="csr")[each] for each in self.categories]
+        design = sparse.hstack([sparse.csr_array(self.smooth), *levels], format="csr")
+        weighted = design[self.train].T * self.weights
+        gram = weighted @ design[self.train] + sparse.diags_array(penalties)
+        return design @ splu(gram.tocsc()).solve(weighted @ targets)
 
 
 def linear_spline(column: np.ndarray, known: np.ndarray) -> list[np.ndarray]:
@@ -80,29 +117,9 @@ def _smooth_terms(column: np.ndarray, seen: np.ndarray, basis: Basis) -> list[np
     return [unknown, *(np.where(unknown, 0, term) for term in terms)]
 
 
-def _ridge(
-    smooth: np.ndarray,
-    categories: Sequence[np.ndarray],
-    train: np.ndarray,
-    targets: np.ndarray,
-    weights: np.ndarray,
-    penalty: float,
-) -> np.ndarray:
-    """Fit the columns `smooth`, of which the first is the intercept, and a level per category."""
-    if not categories:
-        weighted = smooth[train].T * weights
-        penalties = np.diag(np.r_[0, np.full(len(weighted) - 1, penalty)])
-        return smooth @ np.linalg.solve(weighted @ smooth[train] + penalties, weighted @ targets)
-
-    from scipy import sparse
-    from scipy.sparse.linalg import splu
-
-    levels = [np.unique(column, return_inverse=True)[1] for column in categories]
-    indicators = [sparse.eye_array(each.max() + 1, format="csr")[each] for each in levels]
-    design = sparse.hstack([sparse.csr_array(smooth), *indicators], format="csr")
-    weighted = design[train].T * weights
-    penalties = sparse.diags_array(np.r_[0.0, np.full(design.shape[1] - 1, penalty)])
-    return design @ splu((weighted @ design[train] + penalties).tocsc()).solve(weighted @ targets)
+def _codes(values: np.ndarray) -> np.ndarray:
+    """Number the distinct values from 0. Unknown is a value too."""
+    return np.unique(values, return_inverse=True)[1]
 
 
 def _levels_differ(values: np.ndarray, residuals: np.ndarray, groups: np.ndarray) -> bool:
@@ -112,10 +129,10 @@ def _levels_differ(values: np.ndarray, residuals: np.ndarray, groups: np.ndarray
     """
     from scipy.special import fdtri
 
-    levels = np.unique(values, return_inverse=True)[1]
+    levels = _codes(values)
     n_levels = levels.max() + 1
     keys, units = np.unique(groups * n_levels + levels, return_inverse=True)
-    if not 1 < n_levels < len(keys):
+    if not 1 < n_levels <= _MAX_CODES_PER_PATIENT * len(keys):
         return False
     unit_means, unit_levels = _means(residuals, units), keys % n_levels
     level_means = _means(unit_means, unit_levels)[unit_levels]
