@@ -124,6 +124,11 @@ def test_files_that_only_recurring_words_tell_apart(tmp_path):
     assert images(load_scans(tmp_path)) == ["p1/structural.nii", "p2/structural.nii"]
 
 
+def test_an_unknown_word_after_a_patients_number_is_another_kind(tmp_path):
+    cohort = load_scans(tree(tmp_path, "1_T1.nii", "1_xyz.nii", "2_T1.nii", "3.nii"))
+    assert images(cohort) == ["1_T1.nii", "2_T1.nii", "3.nii"]
+
+
 def test_visits_and_other_people_are_not_alternatives(tmp_path):
     names = ["a/leeds/al.nii", "a/leeds/bo.nii", "b/p1/baseline_T1.nii", "b/p1/followup_mprage.nii"]
     cohort = load_cohort(tree(tmp_path, *names, "b/p1/baseline_dwi.nii"))

@@ -348,11 +348,12 @@ class InputReader:
             )
             self.findings.append(Finding("warning", text, tuple(folders)))
         labels = self._select_lines(table, "label", "image")
-        classes = defaultdict(set)
+        classes, owners = defaultdict(set), _owners(rows)
         for line, label in labels.items():
             row = rows[line]
             row.line, row.label = line, label
-            row.case = table, row.origin, row.patient or _owner(row), self.labelled and label
+            whose = row.patient or owners.get(row, row.image)
+            row.case = table, row.origin, whose, self.labelled and label
             if row.patient and label:
                 classes[row.patient].add(label)
         if shared := sorted(patient for patient in classes if len(classes[patient]) > 1):
@@ -403,12 +404,20 @@ class InputReader:
         return {line: labels[line] for line in lines if labels[line] is not None}
 
 
-def _owner(row: Row) -> object:
-    """Return what is equal for the unlike volumes of an unknown patient, as 1_T1 and 1_ADC are."""
-    if not (row.is_volume_file or row.contrasts):
-        return row.image
-    words = naming.tokens(" ".join(row.folders))
-    return *(word for word in words if not sequences.is_technical(word)), sequences.owner(row.stem)
+def _owners(rows: Sequence[Row]) -> dict[Row, object]:
+    """Find what is equal for the unlike volumes of an unknown patient, as 1_T1 and 1_ADC are."""
+    owners = {}
+    for row in rows:
+        if row.is_volume_file or row.contrasts:
+            words = naming.tokens(" ".join(row.folders))
+            place = tuple(word for word in words if not sequences.is_technical(word))
+            owners[row] = place, sequences.owner(row.stem)
+    with_contrast = {owners[row] for row in owners if row.contrasts}
+    for row, (place, name) in owners.items():  # Beside 1_T1, the file 1_xyz is patient 1's too.
+        is_suffixed = len(name) > 1 and name[-1].isalpha() and name[-2][-1].isdigit()
+        if is_suffixed and not row.contrasts and (place, name[:-1]) in with_contrast:
+            owners[row] = place, name[:-1]
+    return dict(owners)
 
 
 def _schema(

@@ -217,7 +217,7 @@ def _choose_by_default(volumes: Sequence[_Volume], findings: list[Finding]) -> _
     scans = _join([volume for volume in best if volume.family in wanted], wanted)
     _report_choice(scans, free, findings, asked=False)
     kinds = {volume.kind for scan in scans for volume in scan}
-    pattern = "|".join(sequences.in_order(wanted))
+    pattern = None if wanted == ["unnamed"] else "|".join(sequences.in_order(wanted))
     if commonest.row.series and len(kinds) == 1:
         pattern = _quoted_if_needed([min(kinds).casefold()], min(kinds), scans, free)
     fixed = set(volumes).difference(free)
