@@ -26,11 +26,15 @@ class Finding:
         What was found and what to do about it, in plain sentences.
     items
         The files, rows or ids concerned.
+    doubt
+        What it means for whoever is given a model that was trained on this data, if anything. The
+        model keeps this sentence, so it names no file and no patient.
     """
 
     severity: Literal["note", "warning", "serious"]
     text: str
     items: tuple[str, ...] = ()
+    doubt: str = ""
 
 
 def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:

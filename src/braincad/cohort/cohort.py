@@ -204,6 +204,10 @@ class Cohort:
             table[name] = pd.Series(values, index=table.index, dtype=object if is_object else None)
         return replace(self, table=table)
 
+    def without_measurements(self) -> Self:
+        """Drop the columns that quality control added, except for ``fold_group``."""
+        return replace(self, table=self.table.filter([*Entry._fields, "fold_group"]))
+
     def with_findings(self, *findings: Finding) -> Self:
         """Add findings, such as those that explain why scans were left out."""
         return replace(self, findings=self.findings + findings)

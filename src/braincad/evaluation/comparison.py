@@ -2,18 +2,20 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
+from braincad.errors import Finding, InputError
 from braincad.evaluation.cross_validation import CVResult, OutOfFold, Run, Scorer, cross_validate
 from braincad.evaluation.preparation import Study
 from braincad.evaluation.protocol import Plan, Protocol
-from braincad.evaluation.shortcuts import restates_label
+from braincad.evaluation.shortcuts import restates_label, score_shortcuts
 from braincad.evaluation.summary import level_name
 from braincad.models.method import Method
-from braincad.report.records import Difference, MethodResult, Performance, Subgroup
+from braincad.report.records import Baseline, Difference, MethodResult, Performance, Subgroup
 from braincad.stats.classification import Scores, Tested
 from braincad.stats.intervals import Estimate, paired_difference
 from braincad.stats.splits import permute_labels
@@ -26,53 +28,58 @@ _MAX_SUBGROUP_LEVELS = 8
 _MIN_SUBGROUP_PATIENTS = 6
 
 
+class MethodSummary(NamedTuple):
+    """What the results say of a method besides its scores."""
+
+    name: str
+    stages: list[str]
+    given_location: bool
+    permutation_p: float | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """A study with its folds, on which methods are run and scored."""
+    """The out-of-fold predictions of some methods on the same folds. `compare` makes one."""
 
     study: Study
     protocol: Protocol
     plan: Plan
-    stricter_plans: dict[str, Plan]  # Their scores are shown beside those of `plan`.
-    confounds: Sequence[str]  # The names of the covariates to regress out.
-    permutations: int  # The number of runs on permuted labels, for a p-value.
-    jobs: int | None
+    methods: list[MethodSummary]
+    runs: list[CVResult]  # One for each method.
+    # Other plans whose scores are shown beside these, by name, each with its runs.
+    beside: dict[str, tuple[Plan, list[CVResult]]] = field(default_factory=dict)
+    confounds: Sequence[str] = ()  # The covariates that were regressed out.
+    permutations: int = 0
 
-    def run(
-        self, methods: Sequence[Method], *, keep_fitted: bool
-    ) -> tuple[list[MethodResult], list[CVResult]]:
-        """Cross-validate the methods, and give each one's figures and its predictions."""
-        n_kept = max(1, _MAX_KEPT_FITS // len(methods)) if keep_fitted else 0
-        plans = [self.plan, *self.stricter_plans.values()]
-        runs = [
-            Run(method, plan, confounds=self.confounds, n_kept=n_kept if plan is self.plan else 0)
-            for method in methods
-            for plan in plans
-        ]
-        everything = cross_validate(self.study, runs, jobs=self.jobs)
-        results = [
-            self._result(method, *everything[number * len(plans) : (number + 1) * len(plans)])
-            for number, method in enumerate(methods)
-        ]
+    @cached_property
+    def results(self) -> list[MethodResult]:
+        """The figures of each method."""
+        results = [self._result(number) for number in range(len(self.methods))]
         if len(results) > 1:
             best = _best(results)
             results[best] = replace(results[best], optimistic=True)
-        return results, everything[:: len(plans)]
+        return results
 
-    def differences(
-        self, results: Sequence[MethodResult], runs: Sequence[CVResult]
-    ) -> list[Difference]:
+    def shortcuts(self) -> tuple[tuple[Baseline, ...], list[Finding]]:
+        """Score the shortcuts on folds that keep patients apart, and gather every finding."""
+        plan = self.beside["patient"][0] if "patient" in self.beside else self.plan
+        boxes = any(method.given_location for method in self.methods)
+        baselines, findings = score_shortcuts(self.study, plan, boxes=boxes)
+        return baselines, [*self.study.findings(), *findings]
+
+    def differences(self) -> list[Difference]:
         """Estimate the paired differences between methods, per scan and per patient."""
-        pairs = list(itertools.combinations(range(len(results)), 2))
-        if len(results) > _MAX_ALL_PAIRS:
-            best = _best(results)
-            pairs = [(index, best) for index in range(len(results)) if index != best]
-        scans = [self._scorer.scans(run.repeats) for run in runs]
-        patients = [self._scorer.patients(run.repeats) for run in runs]
+        count = len(self.methods)
+        pairs = list(itertools.combinations(range(count), 2))
+        if count > _MAX_ALL_PAIRS:
+            best = _best(self.results)
+            pairs = [(index, best) for index in range(count) if index != best]
+        scans = [self._scorer.scans(run.repeats) for run in self.runs]
+        patients = [self._scorer.patients(run.repeats) for run in self.runs]
         return [
             Difference(
-                results[one].method,
-                results[other].method,
+                self.methods[one].name,
+                self.methods[other].name,
                 self._difference(scans[one], scans[other]),
                 self._difference(patients[one], patients[other]),
             )
@@ -81,7 +88,9 @@ class Comparison:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return Scorer(self.study, self.study.label_task, self.study.groups, self.plan.retrained)
+        # Even if folds part a patient's images, those are not independent of each other.
+        groups = self.study.groups if self.protocol.split_by == "image" else self.plan.groups
+        return Scorer(self.study, self.study.label_task, groups, self.plan.retrained)
 
     def _difference(self, first: Sequence[Tested], second: Sequence[Tested]) -> Estimate:
         headline = self.study.label_task.headline
@@ -89,20 +98,21 @@ class Comparison:
             list(map(headline, first)), list(map(headline, second)), retrained=self.plan.retrained
         )
 
-    def _result(self, method: Method, run: CVResult, *stricter: CVResult) -> MethodResult:
+    def _result(self, number: int) -> MethodResult:
+        method, run = self.methods[number], self.runs[number]
         per_scan, per_patient = self._scorer.score_both(run.repeats)
         beside = []
-        for (name, plan), other in zip(self.stricter_plans.items(), stricter, strict=True):
+        for name, (plan, runs) in self.beside.items():
             scorer = replace(self._scorer, groups=plan.groups, retrained=plan.retrained)
-            beside.append(Performance(name, True, *scorer.score_both(other.repeats)))
+            beside.append(Performance(name, True, *scorer.score_both(runs[number].repeats)))
         tested = self._scorer.scans(run.repeats)
         all_repeats = Tested(*map(np.concatenate, zip(*tested, strict=True)))
         return MethodResult(
             method=method.name,
-            stages=method.describe(),
+            stages=method.stages,
             split_by=self.protocol.split_by,
             valid_for_new_patients=self.protocol.split_by == "patient",
-            given_location=self.study.is_given_boxes(method),
+            given_location=method.given_location,
             optimistic=False,
             per_scan=per_scan,
             per_patient=per_patient,
@@ -110,7 +120,7 @@ class Comparison:
             other_splits=beside,
             subgroups=list(self._subgroups(run.repeats)),
             outline_scores={},
-            permutation_p=self._permutation_p(method, run) if self.permutations else None,
+            permutation_p=method.permutation_p,
             training_seconds=run.training_seconds,
             prediction_seconds=run.prediction_seconds,
             folds=run.diagnostics,
@@ -123,10 +133,11 @@ class Comparison:
         for labels, probabilities, groups in repeats:
             kept = ~np.isin(labels, rare)
             scores = probabilities[kept]
-            scores[:, rare] = -1
+            scores[:, rare] = 0
             rest.append(Tested(labels[kept], scores, groups[kept]))
+        learned = len(self.plan.repeats[0][0].train) > 0  # A saved model did not learn them here.
         enough = all(len(np.unique(each.targets)) > 1 for each in rest)
-        return self._scorer.score(rest) if rare and enough else None
+        return self._scorer.score(rest) if rare and enough and learned else None
 
     def _subgroups(self, repeats: Sequence[OutOfFold]) -> Iterator[Subgroup]:
         """Score per scan within each subgroup that has a few patients and two classes."""
@@ -143,38 +154,101 @@ class Comparison:
             if len(scored) > 1:
                 yield from scored
 
-    def _permutation_p(self, method: Method, run: CVResult) -> float:
-        """Measure how often permuted labels score as well as the true ones did in one repeat."""
 
-        def headline(targets: np.ndarray, result: CVResult) -> float:
-            scans, _, outputs = result.repeats[0]
-            tested = Tested(targets[scans], outputs, self.study.groups[scans])
-            return self.study.label_task.headline(tested).value
+def compare(
+    study: Study,
+    protocol: Protocol,
+    methods: Sequence[Method],
+    *,
+    confounds: Sequence[str] = (),
+    permutations: int = 0,
+    keep_fitted: bool = False,
+    jobs: int | None,
+) -> Comparison:
+    """Cross-validate `methods` on the protocol's folds, and on any stricter ones.
 
-        rng = np.random.default_rng([self.protocol.seed, 1])
-        observed, n_as_good = headline(self.study.targets, run), 0
-        for done in range(0, self.permutations, _PERMUTATIONS_AT_ONCE):
-            count = min(_PERMUTATIONS_AT_ONCE, self.permutations - done)
-            permuted = [self._permute(rng) for _ in range(count)]
-            runs = [Run(method, plan, targets, self.confounds) for targets, plan in permuted]
-            title = f"Shuffles {done + 1}-{done + count}"
-            nulls = cross_validate(self.study, runs, jobs=self.jobs, title=title)
-            for (targets, _), null in zip(permuted, nulls, strict=True):
-                n_as_good += headline(targets, null) >= observed - 1e-12
-        return (1 + n_as_good) / (1 + self.permutations)
+    Estimated patients may still leak. So they are also merged into coarser groups, and whichever
+    of the two groupings scores lower is the one that the results report first.
+    """
+    plans = {"asked": protocol.plan(study), **protocol.stricter_plans(study)}
+    contested = "merged" in plans and protocol.split_by == "patient"
+    candidates = ["asked", "merged"] if contested else ["asked"]
+    n_kept = max(1, _MAX_KEPT_FITS // len(methods) // len(candidates)) if keep_fitted else 0
+    requests = [
+        Run(method, plan, confounds=confounds, n_kept=n_kept if name in candidates else 0)
+        for name, plan in plans.items()
+        for method in methods
+    ]
+    finished = iter(cross_validate(study, requests, jobs=jobs))
+    runs = {name: (plan, [next(finished) for _ in methods]) for name, plan in plans.items()}
 
-    def _permute(self, rng: np.random.Generator) -> tuple[np.ndarray, Plan]:
-        """Permute the targets between patients, and plan one repeat of folds that suits them."""
-        groups, targets = self.study.groups, self.study.targets.copy()
-        splits = self.plan.repeats[0]
-        if self.protocol.external_test:
-            for side in (splits[0].train, splits[0].test):
-                targets[side] = permute_labels(groups[side], targets[side], rng)
-            return targets, self.plan
-        targets = permute_labels(groups, targets, rng)
-        once = replace(self.protocol, repeats=1, default_folds=len(splits))
-        strata = self.study.task.strata(targets)
-        return targets, once.draw(self.plan.groups, strata, n_patients=int(groups.max()) + 1)
+    def best_score(name: str) -> float:
+        scores = [[_headline(study, r) for r in run.repeats] for run in runs[name][1]]
+        return np.mean(scores, axis=1).max()
+
+    plan, own_runs = runs.pop(min(candidates, key=best_score))
+    beside = {"estimated" if name == "asked" else name: other for name, other in runs.items()}
+    summaries = []
+    for method, run in zip(methods, own_runs, strict=True):
+        test = Run(method, plan, confounds=confounds)
+        p = _permutation_p(study, protocol, test, run, permutations, jobs) if permutations else None
+        given = study.is_given_boxes(method)
+        summaries.append(MethodSummary(method.name, method.describe(), given, p))
+    return Comparison(study, protocol, plan, summaries, own_runs, beside, confounds, permutations)
+
+
+def audit(study: Study, *, learning: bool = True) -> tuple[tuple[Baseline, ...], list[Finding]]:
+    """Gather every finding, with shortcuts scored on the folds that `evaluate` would use.
+
+    Unless a method is `learning` from the study, it is no fault that no folds can be drawn.
+    """
+    findings = study.findings() if learning else list(study.cohort.findings)
+    default = Protocol(seed=study.seed)
+    # Asking for a repeat draws new folds, so the second try gets past a faulty fold column.
+    for protocol in (default, replace(default, repeats=1)):
+        try:
+            baselines, shortcut_findings = score_shortcuts(study, protocol.plan(study))
+        except InputError as error:
+            findings += [Finding("serious", str(error))] if learning else []
+        else:
+            return baselines, findings + shortcut_findings
+    return (), findings
+
+
+def _headline(study: Study, repeat: OutOfFold, targets: np.ndarray | None = None) -> float:
+    """Score one repeat per scan, against the study's targets or else against permuted ones."""
+    targets = study.targets if targets is None else targets
+    tested = Tested(targets[repeat.scans], repeat.outputs, study.groups[repeat.scans])
+    return study.label_task.headline(tested).value
+
+
+def _permutation_p(
+    study: Study, protocol: Protocol, run: Run, result: CVResult, count: int, jobs: int | None
+) -> float:
+    """Measure how often permuted labels score as well as the true ones did in one repeat."""
+    rng = np.random.default_rng([protocol.seed, 1])
+    observed, n_as_good = _headline(study, result.repeats[0]), 0
+    for done in range(0, count, _PERMUTATIONS_AT_ONCE):
+        batch = range(min(_PERMUTATIONS_AT_ONCE, count - done))
+        permuted = [_permute(study, protocol, run, rng) for _ in batch]
+        title = f"Shuffles {done + 1}-{done + len(batch)}"
+        nulls = cross_validate(study, permuted, jobs=jobs, title=title)
+        for each, null in zip(permuted, nulls, strict=True):
+            n_as_good += _headline(study, null.repeats[0], each.targets) >= observed - 1e-12
+    return (1 + n_as_good) / (1 + count)
+
+
+def _permute(study: Study, protocol: Protocol, run: Run, rng: np.random.Generator) -> Run:
+    """Permute the targets between patients, and plan one repeat of folds that suits them."""
+    groups, targets, splits = study.groups, study.targets.copy(), run.plan.repeats[0]
+    if protocol.external_test:
+        for side in (splits[0].train, splits[0].test):
+            targets[side] = permute_labels(groups[side], targets[side], rng)
+        return replace(run, targets=targets)
+    targets = permute_labels(groups, targets, rng)
+    once = replace(protocol, repeats=1, default_folds=len(splits))
+    plan = once.draw(run.plan.groups, study.task.strata(targets), n_patients=len(set(groups)))
+    return replace(run, targets=targets, plan=plan)
 
 
 def _best(results: Sequence[MethodResult]) -> int:

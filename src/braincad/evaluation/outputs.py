@@ -1,5 +1,6 @@
 """Turn cross-validation's results into what users get: tables, masks, maps and pictures."""
 
+import platform
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
@@ -8,43 +9,80 @@ import numpy as np
 import pandas as pd
 
 from braincad.cohort.cohort import Cohort
-from braincad.evaluation.cross_validation import CVResult, OutOfFold
+from braincad.errors import Finding, by_severity
+from braincad.evaluation.comparison import Comparison
+from braincad.evaluation.cross_validation import CVResult, OutOfFold, library_versions
 from braincad.evaluation.preparation import Study
+from braincad.evaluation.summary import summarise
 from braincad.models.catalogue import SUITES
 from braincad.models.evidence import COSTLY_MAPS, EvidenceMap, MapRequest, evidence_maps
 from braincad.models.predictions import measure_masks, prediction_tables
+from braincad.models.tasks import ClassificationTask
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc import pictures
 from braincad.report.records import (
     NOT_VALID,
+    Baseline,
     Card,
+    Design,
     EvaluationRecord,
     Explanations,
+    ExternalTest,
     MethodResult,
     Pictures,
 )
 from braincad.report.wording import slug
 from braincad.results import Evaluation
-from braincad.segmentation.metrics import MeasuredMask
+from braincad.segmentation.metrics import MeasuredMask, averages
+from braincad.version import VERSION
 
 _MAX_MISTAKES = 12
 _CLASS_MAP_SCANS = 48  # The mean maps of all classes together rest on about this many scans.
 
 
 def assemble(
-    study: Study,
-    record: EvaluationRecord,
-    runs: Sequence[CVResult],
-    masks: Sequence[list[MeasuredMask]],
+    comparison: Comparison,
+    baselines: tuple[Baseline, ...],
+    findings: Sequence[Finding],
     *,
+    preprocessor: Preprocessor,
+    suite: str | None = None,
+    test_name: str | None = None,
+    saved_model: ExternalTest | None = None,
+    feature_seconds: float,
     draw: bool,
     jobs: int | None,
 ) -> Evaluation:
     """Make the plain results, so that the fitted methods can be dropped.
 
-    `runs` and `masks` have an element for each of the record's methods. Unless `draw` is set, the
-    results have no pictures and no maps.
+    `test_name` is that of an external test set. Unless `draw` is set, the results have no pictures
+    and no maps.
     """
+    study, runs, task = comparison.study, comparison.runs, comparison.study.task
+    assert isinstance(task, ClassificationTask)
+    masks = [_measured_masks(study, run, jobs) for run in runs]
+    in_test = study.in_external_test
+    test_cohort = replace(study.cohort.take(in_test), name=test_name) if test_name else None
+    record = EvaluationRecord(
+        cohort=summarise(study.cohort.take(~in_test)),
+        test_cohort=summarise(test_cohort) if test_cohort else None,
+        excluded_from_test=study.excluded_from_test,
+        saved_model=saved_model,
+        classes=list(task.classes),
+        rare_classes=[task.classes[code] for code in study.rare_strata],
+        findings=by_severity(findings),
+        design=_design(comparison, task, external=bool(test_name or saved_model)),
+        preprocessing=preprocessor.space,
+        suite=suite,
+        methods=[
+            replace(result, outline_scores={each.measure: each.mean for each in averages(own)})
+            for result, own in zip(comparison.results, masks, strict=True)
+        ],
+        differences=comparison.differences(),
+        baselines=baselines,
+        feature_seconds=feature_seconds,
+        versions={"braincad": VERSION, "python": platform.python_version(), **library_versions()},
+    )
     predictions, patients = _long_tables(study, record.methods, runs)
     segmenter = int(np.argmax([len(own) for own in masks]))  # The first method that gave masks.
     evaluation = Evaluation(
@@ -54,13 +92,14 @@ def assemble(
         measured_masks=masks[segmenter],
         predictions=predictions,
         patients=patients,
+        cohort=study.as_read.in_table_order().without_measurements(),
         record=record,
-        suite=SUITES[record.suite] if record.suite else None,
+        suite=SUITES[suite] if suite else None,
     )
     if not draw:
         return evaluation
 
-    preprocessor, explanations, maps = study.preprocessor(), {}, {}
+    explanations, maps = {}, {}
     for result, run in zip(record.methods, runs, strict=True):
         if result in record.detailed:
             explanations[result.method], means = _explain(study, run, preprocessor, jobs)
@@ -79,7 +118,25 @@ def assemble(
     return replace(evaluation, pictures=drawn, maps=maps)
 
 
-def measured_masks(study: Study, run: CVResult, *, jobs: int | None) -> list[MeasuredMask]:
+def _design(comparison: Comparison, task: ClassificationTask, *, external: bool) -> Design:
+    plan, protocol = comparison.plan, comparison.protocol
+    equal = len(set(task.priors)) == 1
+    return Design(
+        scheme=plan.scheme,
+        measured_on="an external set" if external else "one source",
+        split_by=protocol.split_by,
+        folds=len(plan.repeats[0]),
+        repeats=len(plan.repeats),
+        holdout=protocol.holdout,
+        permutations=comparison.permutations,
+        regressed_out=list(comparison.confounds),
+        positive=task.positive,
+        prevalence=None if equal else dict(zip(task.classes, task.priors, strict=True)),
+        seed=protocol.seed,
+    )
+
+
+def _measured_masks(study: Study, run: CVResult, jobs: int | None) -> list[MeasuredMask]:
     """Measure the masks of the first repeat, in the table's order. Most methods give none."""
     if not run.masks:
         return []
@@ -134,7 +191,8 @@ def _explain(
     mapped = [at for at in mistakes[: COSTLY_MAPS if costly else None] if explainable[at]]
     wanted = [(at, predicted[at]) for at in mapped]
 
-    classes = study.cohort.classes
+    assert isinstance(study.task, ClassificationTask)
+    classes = study.task.classes
     n_each = COSTLY_MAPS if costly else max(COSTLY_MAPS, _CLASS_MAP_SCANS // len(classes))
     sizes = {}
     for code, name in enumerate(classes):

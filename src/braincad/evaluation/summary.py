@@ -19,7 +19,8 @@ def summarise(cohort: Cohort) -> CohortSummary:
         simulated=cohort.simulated,
         scans=len(cohort),
         volumes=int(np.sum(cohort["n_slices"] > 1)),
-        patients=len(np.unique(cohort["fold_group"])),
+        patients=len(set(cohort["patient"])),
+        fold_groups=len(set(cohort["fold_group"])),
         patients_estimated=bool(cohort["estimated"].any()),
         masks=int(cohort.has("mask").sum()),
         classes={
@@ -30,7 +31,7 @@ def summarise(cohort: Cohort) -> CohortSummary:
 
 
 def _summarise_class(cohort: Cohort) -> ClassSummary:
-    one_for_each_patient = cohort.covariates[~cohort.table["fold_group"].duplicated()]
+    one_for_each_patient = cohort.covariates[~cohort.table["patient"].duplicated()]
     sizes = Counter(
         f"{columns} × {rows} × {slices}" if slices > 1 else f"{columns} × {rows}"
         for columns, rows, slices in cohort[["n_columns", "n_rows", "n_slices"]].tolist()

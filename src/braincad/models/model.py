@@ -1,7 +1,10 @@
 """The trained model, as users hold it: applying it to new scans, saving it and opening it."""
 
 import os
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,24 +12,27 @@ import numpy as np
 import pandas as pd
 
 from braincad.cohort.cohort import Cohort, Entry
-from braincad.cohort.loading import ScansLike, load_scans
+from braincad.cohort.loading import CohortLike, ScansLike, load_scans
 from braincad.errors import Finding, InputError, listing
 from braincad.io.scan import Box, Mask
 from braincad.io.source import ScanSource
 from braincad.io.writing import file_stems
 from braincad.models.evidence import COSTLY_MAPS, MapRequest, evidence_maps
+from braincad.models.external_score import match_labels, select_scorable
 from braincad.models.method import Output
 from braincad.models.model_file import read_model, write_model
 from braincad.models.parts import ModelParts
 from braincad.models.predictions import measure_masks, prediction_tables
 from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.qc.contrasts import ScanKind, match_contrasts
+from braincad.qc.grouping import measurements_for_grouping
 from braincad.qc.measurements import APPEARANCE
 from braincad.qc.pictures import mask_gallery, registration_gallery
 from braincad.qc.reading import read_cohort
 from braincad.report.records import GIVEN_LOCATION, Card, Pictures
+from braincad.report.verdicts import Verdict, saved_model_verdict
 from braincad.report.wording import and_list, percent, with_interval
-from braincad.results import Prediction, VolumeMap
+from braincad.results import Evaluation, Prediction, VolumeMap
 from braincad.runtime.workers import map_tasks
 from braincad.segmentation.metrics import MeasuredMask
 from braincad.stats.intervals import Estimate
@@ -72,32 +78,33 @@ class Model(ModelParts):
         The name of each contrast, in order. It is empty unless the training scans told them.
     findings : tuple of Finding
         What the checks before training found. They are not saved with the model.
+    evaluation : Evaluation or None
+        The cross-validation of ``train(score=True)``. Only its score and verdict are saved.
     """
 
     findings: tuple[Finding, ...] = ()
+    evaluation: Evaluation | None = None
 
     def __repr__(self) -> str:
-        origin = self.provenance
-        if not self.classes:
-            return f"{self.method} outlines lesions. It was trained on {origin.scans:,} scans."
-        location = f", {GIVEN_LOCATION}" if origin.given_location else ""
-        scans = "simulated scans" if origin.simulated else "scans"
-        people = "estimated patients" if origin.patients_estimated else "patients"
-        sentences = [
-            f"This {self.method} model chooses among {and_list(self.classes)}{location}.",
-            f"It was trained on {origin.scans:,} {scans} of {origin.patients:,} {people}.",
-        ]
-        if origin.per_scan and origin.per_patient:
-            sentences.append(
-                f"Its cross-validated balanced accuracy was {with_interval(origin.per_scan)} per "
-                f"scan and {with_interval(origin.per_patient)} per patient, where guessing gives "
-                f"{percent(1 / len(self.classes))}."
-            )
-        else:
-            sentences.append("It holds no score: train with --score to measure one.")
+        return " ".join([*self._purpose(), *self._record(), *self.doubts])
+
+    @property
+    def doubts(self) -> list[str]:
+        """Every doubt from training, each in a sentence that says what to do about it."""
+        origin, doubts = self.provenance, []
+        if origin.verdict_level == "no evidence":
+            doubts.append("That is no evidence that it tells the classes apart: do not use it.")
         if origin.shortcuts:
-            sentences.append(f"In training, {and_list(origin.shortcuts)} alone gave away a class.")
-        return " ".join(sentences)
+            doubts.append(
+                f"In training, {and_list(origin.shortcuts)} alone told the classes apart, so it "
+                "may have learned that and not the disease. Before you rely on it, score it on "
+                "your own labelled scans with `braincad evaluate --model`."
+            )
+        if origin.patients_estimated and origin.per_scan:
+            doubts.append("As its patients were estimated, its score may be too high.")
+        if origin.simulated:
+            doubts.append("It has seen no real scan, so do not use it on patients.")
+        return [*doubts, *origin.doubts]
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -138,9 +145,27 @@ class Model(ModelParts):
     def load_scans(self, scans: ScansLike, **options: Any) -> Cohort:
         """Load scans as `braincad.load_scans` does, with the model's series and contrasts."""
         if not isinstance(scans, Cohort):
-            scans = load_scans(scans, **options | {"series": options.get("series") or self.series})
+            defaults = {k: v for k, v in options.pop("defaults", {}).items() if v is not None}
+            given = list(scans) if isinstance(scans, Iterator) else scans
+            load, own = partial(load_scans, given, **options), "|".join(self.contrasts)
+            scans = load(defaults={"series": self.series} | defaults)
+            is_asked = self.series or defaults.get("series") or options.get("series")
+            if own and not is_asked and scans.schema.series not in (None, own):
+                # The scans offer a choice. If it lacks the model's contrasts, `apply` says so.
+                with suppress(InputError):
+                    scans = load(defaults=defaults | {"series": own})
         # Those that cannot be matched are refused later, together with any that cannot be read.
         return match_contrasts(scans, self.contrasts, "the model takes")[0]
+
+    def load_cohort(self, data: CohortLike, **options: Any) -> Cohort:
+        """Load labelled scans as `load_scans` does, and refuse them if none has a label."""
+        cohort = self.load_scans(data, **options)
+        if not cohort.classes:
+            raise InputError(
+                f"The scans of {cohort.name} have no labels to score against. Give a table with a "
+                "column `label`, or a folder for each class, or use `predict`."
+            )
+        return cohort
 
     def predict(
         self,
@@ -170,6 +195,7 @@ class Model(ModelParts):
         -------
         Prediction
             The tables ``predictions`` and ``patients``, which ``save`` writes beside a report.
+            If the scans have labels, its ``verdict`` gives the model's score on them.
 
         Raises
         ------
@@ -181,10 +207,11 @@ class Model(ModelParts):
             raise InputError(
                 "This model was trained on masks alone. Use it with `segment --model`."
             )
-        cohort, output = self._apply(scans, skip_bad, jobs)
+        cohort, output = self.apply(scans, skip_bad, jobs)
         by_scan, by_patient = prediction_tables(
             cohort, self.task, output.values, method=self.method, unfamiliar=cohort["unfamiliar"]
         )
+        verdict, cohort = self._verdict(cohort, output.values)
         masks = measure_masks(cohort, output.masks, jobs=jobs)
         drawn = Pictures()
         map_files: dict[str, VolumeMap | bytes] = {}
@@ -203,6 +230,7 @@ class Model(ModelParts):
             method=self.method,
             about_model=" ".join([repr(self), *self.task.assumptions()]),
             classes=self.classes,
+            verdict=verdict,
             predictions=by_scan,
             patients=by_patient,
         )
@@ -216,7 +244,7 @@ class Model(ModelParts):
                 f"A {self.method} model draws no outlines. Train one with --method "
                 "lesion-guided, or leave out --model."
             )
-        cohort, output = self._apply(scans, skip_bad, jobs, masks_only=True)
+        cohort, output = self.apply(scans, skip_bad, jobs, masks_only=True)
         if unfamiliar := tuple(cohort["image"][cohort["unfamiliar"]]):
             text = f"{len(unfamiliar)} scan(s) are unlike the training scans: do not trust these."
             cohort = cohort.with_findings(Finding("warning", text, unfamiliar))
@@ -225,7 +253,7 @@ class Model(ModelParts):
     def examine(self, source: ScanSource, box: Box | None = None) -> Examination:
         """Give one scan's probabilities with its evidence map and mask, for the viewer."""
         one = Cohort.from_entries("scan", [Entry(Path(source.name).name, source, box=box)])
-        cohort, output = self._apply(one, skip_bad=False, jobs=1, masks_only=not self.classes)
+        cohort, output = self.apply(one, skip_bad=False, jobs=1, masks_only=not self.classes)
         best = int(output.values[0].argmax()) if self.classes else 0
         scan = self.preprocessor.read(*cohort.boxed_sources[0])
         return Examination(
@@ -236,17 +264,21 @@ class Model(ModelParts):
             output.masks[0] if output.masks else None,
         )
 
-    def _apply(
+    def apply(
         self, scans: ScansLike, skip_bad: bool, jobs: int | None, *, masks_only: bool = False
     ) -> tuple[Cohort, Output]:
-        """Give the usable scans, with a column ``unfamiliar``, and the bare outputs for them."""
+        """Give the usable scans, with a column ``unfamiliar``, and the bare outputs for them.
+
+        If any has one of the model's classes as its label, they are also measured for grouping.
+        """
         cohort = self._with_boxes_as_trained(self.load_scans(scans))
         extractor = self.fitted.extractor
+        scored = not masks_only and self._can_score(cohort)
         # Masks are drawn slice by slice, so a scan of the other kind is only flagged as unfamiliar.
         kind = replace(self._kind, pictures=True, volumes=True) if masks_only else self._kind
         cohort, store = read_cohort(
             cohort,
-            [APPEARANCE],
+            [APPEARANCE, *(measurements_for_grouping(cohort) if scored else [])],
             [extractor] if extractor else [],
             preprocessor=self.preprocessor,
             kind=kind,
@@ -268,6 +300,54 @@ class Model(ModelParts):
             )
         masks = tuple(mask for part in parts for mask in part.masks)
         return cohort.with_columns(unfamiliar=self._unfamiliar(cohort)), Output(values, masks)
+
+    def _can_score(self, cohort: Cohort) -> bool:
+        return any(match_labels(cohort.classes, self.classes))
+
+    def _verdict(self, cohort: Cohort, outputs: np.ndarray) -> tuple[Verdict | None, Cohort]:
+        """Score the outputs if the scans have labels, and add to the cohort what was left out."""
+        if not isinstance(self.task, ClassificationTask) or not cohort.classes:
+            return None, cohort
+        if not self._can_score(cohort):
+            text = (
+                f"No label of these scans ({listing(cohort.classes)}) is a class of the model, so "
+                "they give no score. To get one, match them with --merge."
+            )
+            return None, cohort.with_findings(Finding("note", text))
+        scorable = select_scorable(self, cohort)
+        cohort = replace(cohort, findings=scorable.cohort.findings)
+        if not len(scorable.cohort):
+            return None, cohort
+        estimated = bool(scorable.cohort["estimated"].any())
+        scores = scorable.scores(self.task, outputs)
+        return saved_model_verdict(*scores, scorable.account, self.task.positive, estimated), cohort
+
+    def _purpose(self) -> Iterator[str]:
+        """Say what it gives, and for what input."""
+        if not isinstance(self.task, ClassificationTask):
+            yield f"{self.method} outlines lesions."
+        else:
+            location = f", {GIVEN_LOCATION}" if self.provenance.given_location else ""
+            yield f"This {self.method} model chooses among {and_list(self.classes)}{location}."
+            if self.task.positive:
+                yield f"The positive class is '{self.task.positive}'."
+        yield f"It takes {self.takes}."
+
+    def _record(self) -> Iterator[str]:
+        """Say what it was trained on, and how it scored there."""
+        origin = self.provenance
+        scans = "simulated scans" if origin.simulated else "scans"
+        people = "estimated patients" if origin.patients_estimated else "patients"
+        yield f"It was trained on {origin.scans:,} {scans} of {origin.patients:,} {people}."
+        if origin.per_scan and origin.per_patient:
+            yield (
+                f"Its cross-validated balanced accuracy was {with_interval(origin.per_scan)} per "
+                f"scan and {with_interval(origin.per_patient)} per patient, where guessing gives "
+                f"{percent(1 / len(self.classes))}. That was at one source, and at other hospitals "
+                "it may be far lower."
+            )
+        elif self.classes:
+            yield "It holds no score: train with --score to measure one."
 
     def _with_boxes_as_trained(self, cohort: Cohort) -> Cohort:
         """Require boxes if training had them, and ignore them if training did."""

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from braincad.models.method import FittedMethod
 from braincad.models.tasks import Task
 from braincad.preprocessing.preprocessor import Preprocessor
@@ -10,7 +12,7 @@ from braincad.qc.out_of_distribution import OutOfDistributionDetector
 from braincad.stats.intervals import Estimate
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Provenance:
     """What a model records about its training. None of it is a path or a patient's id."""
 
@@ -22,13 +24,16 @@ class Provenance:
     volumes: bool  # Whether any were volumes.
     given_location: bool  # Whether boxes around the lesions were an input.
     segments: bool  # Whether it learned from masks to segment lesions.
-    shortcuts: tuple[str, ...]  # What predicted the label without the brain.
+    shortcuts: tuple[str, ...]  # What it may have learned in place of the disease.
     seed: int
     chosen: dict[str, Any]  # The settings that the fit chose.
     per_scan: Estimate | None  # The cross-validated headline scores, if they were asked for.
     per_patient: Estimate | None
     # Whether it was trained without boxes, and so must not be given any.
     ignores_boxes: bool = False
+    doubts: tuple[str, ...] = ()  # What else the checks found that its users should know.
+    verdict_level: str | None = None  # That of its cross-validation.
+    scan_hashes: np.ndarray | None = None  # Of the training scans' pixels, to recognise them.
 
 
 @dataclass(frozen=True, eq=False)

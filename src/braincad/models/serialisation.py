@@ -68,7 +68,8 @@ KINDS = {
     "provenance": Kind(
         Provenance,
         "scans patients patients_estimated simulated pictures volumes given_location segments "
-        "shortcuts seed chosen per_scan per_patient ignores_boxes",
+        "shortcuts seed chosen per_scan per_patient ignores_boxes doubts verdict_level "
+        "scan_hashes",
     ),
     "estimate": Kind(Estimate, "value low high"),
     # Fitted methods.

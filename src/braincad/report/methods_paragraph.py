@@ -39,13 +39,25 @@ def _methods(record: EvaluationRecord) -> Iterator[str]:
     if len(record.methods) > 1:
         yield f"We compared {len(record.methods)} methods on the same folds."
     for result in record.detailed:
-        yield f"The method {result.method} had these steps: {'; '.join(result.stages)}."
+        if record.saved_model:
+            yield from result.stages  # They hold its description of itself.
+        else:
+            yield f"The method {result.method} had these steps: {'; '.join(result.stages)}."
         if result.given_location:
             yield "It was given a box around each lesion."
 
 
 def _validation(record: EvaluationRecord) -> Iterator[str]:
     design = record.design
+    if design.positive:
+        yield f"The positive class was {design.positive}."
+    if record.saved_model:
+        yield (
+            "The model was applied as it was saved, with no refit. A patient's prediction was the "
+            "mean of their scans' probabilities. The 95% intervals are Wilson intervals on the "
+            "variance between patients."
+        )
+        return
     unit = "image" if design.split_by == "image" else record.people[:-1]
     scheme = {
         "cross-validation": f"stratified {design.folds}-fold cross-validation",
@@ -61,14 +73,18 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
             f"The test set held {_cohort(record.test_cohort)}, after the exclusion of "
             f"{sum(record.excluded_from_test.values())} scans that overlapped the training set."
         )
+    elif {"merged", "estimated"} & {other.split_by for other in record.best.other_splits}:
+        yield "Estimated patients were also merged into coarser groups, and the lower score is given."
     if design.split_by == "image":
         yield "Patients thus lay on both sides, and the figures do not hold for new patients."
     retrained = design.folds * design.repeats > 1
     enlarged = ", enlarged to allow for the variation of training" if retrained else ""
-    weighed = "by their prevalence" if design.prevalence else "equally"
+    shifted = (
+        " and probabilities then adjusted to the given prevalence" if design.prevalence else ""
+    )
     yield (
         "All that was learned, tuning and probability calibration included, was fitted within each "
-        f"training set, with classes weighed {weighed}. A patient's prediction was the mean of "
+        f"training set, with classes weighed equally{shifted}. A patient's prediction was the mean of "
         "their scans' probabilities. "
         f"The 95% intervals are Wilson intervals on the variance between patients{enlarged}."
     )

@@ -65,14 +65,28 @@ class Scores:
         """Whether the whole interval of the balanced accuracy lies above chance."""
         return self.balanced_accuracy.low > self.chance
 
+    @property
+    def ranks_above_chance(self) -> bool:
+        """Whether the whole interval of the AUC lies above chance. No threshold moves this."""
+        return self.auc is not None and self.auc.low > 0.5
+
 
 def score_classifier(
-    repeats: Sequence[Tested], classes: Sequence[str], positive: int | None, *, retrained: bool
+    repeats: Sequence[Tested],
+    classes: Sequence[str],
+    positive: int | None,
+    priors: np.ndarray,
+    *,
+    retrained: bool,
 ) -> Scores:
-    """Compute every metric with its interval. `retrained` is as in `intervals.interval`."""
+    """Compute every metric with its interval. `retrained` is as in `intervals.interval`.
+
+    The `priors` that the probabilities assume are taken out again for the AUCs.
+    """
     by_metric: dict[tuple[str, int | None], list[Statistic]] = {}
     for tested in repeats:
-        for key, statistic in statistics(*tested, positive).items():
+        ranks = without_priors(tested.outputs, priors)
+        for key, statistic in statistics(*tested, positive, ranks).items():
             by_metric.setdefault(key, []).append(statistic)
     estimates = {key: interval(values, retrained=retrained) for key, values in by_metric.items()}
     by_class = {
@@ -95,9 +109,17 @@ def score_classifier(
 
 
 def statistics(
-    labels: np.ndarray, scores: np.ndarray, groups: np.ndarray, positive: int | None = None
+    labels: np.ndarray,
+    scores: np.ndarray,
+    groups: np.ndarray,
+    positive: int | None = None,
+    ranks: np.ndarray | None = None,
 ) -> dict[tuple[str, int | None], Statistic]:
-    """Compute every metric in one repeat, keyed by its name and its class, or None for overall."""
+    """Compute every metric in one repeat, keyed by its name and its class, or None for overall.
+
+    The AUCs are those of `ranks`, which by default are the `scores` themselves.
+    """
+    ranks = scores if ranks is None else ranks
     n_classes = scores.shape[1]
     sizes = groups_per_stratum(groups, labels, n_classes)
     present = np.flatnonzero(sizes).tolist()
@@ -122,7 +144,7 @@ def statistics(
         found |= {(name, label): replace(rate, of_one_class=True) for name, rate in rates.items()}
         if len(present) > 1:
             n_effective = 4 / (1 / n_own + 1 / n_others)
-            found["auc", label] = _auc(labels == label, scores[:, label], groups, n_effective)
+            found["auc", label] = _auc(labels == label, ranks[:, label], groups, n_effective)
 
     for name in (*_RATES, "auc"):
         if (name, present[0]) in found:
@@ -135,26 +157,33 @@ def statistics(
     return found
 
 
+def without_priors(probabilities: np.ndarray, priors: np.ndarray) -> np.ndarray:
+    """Give the probabilities that would hold if all classes were equally common."""
+    if np.ptp(priors) == 0:
+        return probabilities
+    likelihoods = probabilities / priors
+    return likelihoods / likelihoods.sum(axis=1, keepdims=True).clip(1e-300)
+
+
 def class_weights(labels: np.ndarray, priors: np.ndarray) -> np.ndarray:
     """Give each label a weight, with a mean of 1, such that classes weigh as their `priors`."""
     weights = priors[labels] / np.bincount(labels)[labels]
     return weights / weights.mean()
 
 
-def ranking_error(labels: np.ndarray, scores: np.ndarray, priors: np.ndarray) -> float:
+def ranking_error(labels: np.ndarray, scores: np.ndarray) -> float:
     """Measure how often two scans of different classes are ranked in the wrong order.
 
     For each pair of classes this is 1 - AUC of the difference between their two scores, and pairs
-    weigh as the products of their `priors`. Hand and Till's AUC ranks by each score alone, which
+    weigh equally. Hand and Till's AUC ranks by each score alone, which
     suits probabilities but not the raw scores that tuning sees. Unlike the error rate, it ignores
     the offsets that calibration will set anyway, and it is less noisy.
     """
-    pairs = list(itertools.combinations(np.unique(labels), 2))
     errors = []
-    for one, other in pairs:
+    for one, other in itertools.combinations(np.unique(labels), 2):
         margin = scores[:, one] - scores[:, other]
         errors.append(_share_below(np.sort(margin[labels == other]), margin[labels == one]).mean())
-    return float(np.average(errors, weights=[priors[one] * priors[other] for one, other in pairs]))
+    return float(np.mean(errors))
 
 
 def roc_curve(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -170,7 +199,7 @@ def calibration_curve(
 ) -> np.ndarray:
     """Return the mean confidence and the share of right predictions in each bin, as (bins, 2).
 
-    Bins hold equal numbers of scans. Classes weigh as they did in calibration.
+    Bins hold equal numbers of scans. Classes weigh as the `priors` that the probabilities assume.
     """
     confidence = probabilities.max(axis=1)
     outcomes = np.c_[confidence, probabilities.argmax(axis=1) == labels]

@@ -1,0 +1,103 @@
+"""Decide which labelled scans can score a trained model, and score it on them.
+
+`predict` and ``evaluate --model`` share this, so that they give the same figure.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from braincad.cohort.cohort import Cohort
+from braincad.cohort.columns import name_key
+from braincad.errors import Finding, listing
+from braincad.models.parts import ModelParts
+from braincad.models.predictions import average_by_patient, patient_codes
+from braincad.models.tasks import ClassificationTask
+from braincad.qc.grouping import drop_conflicting_duplicates, group_scans
+from braincad.report.records import ExternalTest
+from braincad.stats.classification import Scores, Tested
+
+_HASH_BYTES = 8
+# A scan this near to one that the out-of-distribution detector kept has the same pixels. Strangers
+# lie at distances above 1.
+_SAME_SCAN_DISTANCE = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class ScorableScans:
+    """The scans on which a model can fairly be scored, and an account of the others."""
+
+    cohort: Cohort  # Grouped by patient, and with the labels spelt as the model spells them.
+    positions: np.ndarray  # Where each lies among the scans that the model was applied to.
+    account: ExternalTest
+
+    def scores(self, task: ClassificationTask, outputs: np.ndarray) -> tuple[Scores, Scores]:
+        """Score the `outputs` for all the scans that were given, per scan and per patient."""
+        targets, groups = task.encode(self.cohort["label"]), self.cohort.codes("fold_group")
+        own = outputs[self.positions]
+        first, means = average_by_patient(patient_codes(self.cohort), own)
+        return (
+            task.score([Tested(targets, own, groups)], retrained=False),
+            task.score([Tested(targets[first], means, groups[first])], retrained=False),
+        )
+
+
+def short_hashes(cohort: Cohort) -> np.ndarray:
+    """Give the start of each scan's pixel hash, by which a model recognises its training scans."""
+    return np.stack(list(cohort["pixel_hash"]))[:, :_HASH_BYTES]
+
+
+def match_labels(labels: Sequence[str | None] | np.ndarray, classes: Sequence[str]) -> list:
+    """Spell each label as the class that it names in any case or spacing, or else give None."""
+    known = {name_key(name): name for name in classes}
+    return [known.get(name_key(label)) if label else None for label in labels]
+
+
+def select_scorable(model: ModelParts, cohort: Cohort) -> ScorableScans:
+    """Leave out the scans whose label the model lacks, and the patients that it was trained on.
+
+    The `cohort` must have been read with the measurements for grouping, and for appearance.
+    """
+    assert isinstance(model.task, ClassificationTask)
+    grouped = group_scans(cohort)
+    labels = np.array(match_labels(grouped["label"], model.task.classes), object)
+    is_class = labels.astype(bool)
+    unknown = grouped.has("label") & ~is_class
+    groups = grouped["fold_group"]
+    trained_on = is_class & np.isin(groups, groups[_in_training(model, grouped)])
+
+    findings = []
+    unknown_counts = dict(sorted(Counter(grouped["label"][unknown]).items()))
+    if unknown_counts:
+        text = (
+            f"{unknown.sum():,} scans have a label that the model lacks "
+            f"({listing(unknown_counts)}), so they are not scored. If one is another "
+            f"name for {listing(model.task.classes)}, match it with --merge."
+        )
+        findings.append(Finding("warning", text))
+    if trained_on.any():
+        text = (
+            f"{trained_on.sum():,} scans are not scored: they, or other scans of their patients, "
+            "were used to train the model."
+        )
+        findings.append(Finding("warning", text, grouped.names(trained_on)))
+    scorable = grouped.with_columns(label=labels).take(is_class & ~trained_on)
+    if len(scorable):
+        scorable = drop_conflicting_duplicates(scorable)
+    return ScorableScans(
+        scorable.with_findings(*findings),
+        cohort.table.index.get_indexer(scorable.table.index),
+        ExternalTest(unknown_counts, int(trained_on.sum()), model.provenance.per_scan),
+    )
+
+
+def _in_training(model: ModelParts, cohort: Cohort) -> np.ndarray:
+    """Tell for each scan whether the model was trained on these very pixels."""
+    if (hashes := model.provenance.scan_hashes) is not None:
+        seen = {row.tobytes() for row in hashes}
+        return np.array([row.tobytes() in seen for row in short_hashes(cohort)])
+    # A model of format 1 has no hashes, but its detector keeps a sample of the training scans.
+    distances = model.detector.distances(np.stack(list(cohort["appearance"])))
+    return distances * model.detector.limit < _SAME_SCAN_DISTANCE
