@@ -1,94 +1,30 @@
-"""Scores with estimated patients beside those with true ids, and the copies that are found.
+"""The groups that braincad finds in real scans, and what finding them costs.
 
-python benchmarks/lookalikes.py DATA [patients] [small] [copies] [volumes] [scale]
-
-The judge is scikit-image's HOG with scikit-learn's PCA and SVM. The PCA, which sees no labels, is
-fitted once for each data set, so that only the folds differ between columns.
+python benchmarks/lookalikes.py DATA [honest] [test_sets] [volumes] [copies] [scores] [scale]
 """
 
-import io
 import resource
 import sys
+import tempfile
 import time
-from functools import cache
 from pathlib import Path
 
+import nibabel as nib
 import numpy as np
+import pandas as pd
+from leakage import SETS, augment, stacks
 from PIL import Image
-from skimage.feature import hog
-from sklearn.decomposition import PCA
-from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GroupKFold
-from sklearn.svm import SVC
+from scipy.spatial.transform import Rotation
 
-from braincad.cohort.loading import load_cohort
-from braincad.io.scan import Scan
+import braincad
+from braincad.evaluation.preparation import prepare
+from braincad.preprocessing.head import tissue_units
 from braincad.qc.duplicates import find_duplicates, fingerprint
-from braincad.qc.patients import descriptor, group_by_patient
-
-SETS = ("figshare-tumours", "oasis", "lgg")
-SEED = 100
-
-
-@cache
-def slices(folder):
-    """Images, labels and patients in a random order. Volumes are cut into axial slices."""
-    rows = [
-        (np.ascontiguousarray(image), entry.label, entry.patient)
-        for entry in load_cohort(folder / "scans.csv").entries
-        for image in entry.source.read().slices()[0][:, 0].astype(np.uint8)
-        if image.max() > image.min()
-    ]
-    order = np.random.default_rng(SEED).permutation(len(rows))
-    images, labels, patients = zip(*(rows[i] for i in order), strict=True)
-    return images, np.array(labels), np.unique(patients, return_inverse=True)[1]
-
-
-def describe(step, images):
-    return np.array([step(Scan.from_picture(image)) for image in images])
-
-
-def estimate(images):
-    return group_by_patient(
-        describe(descriptor, images), find_duplicates(describe(fingerprint, images))
-    )
-
-
-@cache
-def judge_kernel(folder):
-    small = (np.asarray(Image.fromarray(p).resize((128, 128))) for p in slices(folder)[0])
-    rows = np.array([hog(image, cells_per_block=(2, 2)) for image in small], dtype=np.float32)
-    rows = PCA(200, random_state=0).fit_transform(rows)
-    return rbf_kernel(rows, gamma=1 / rows.var(axis=0).sum()).astype(np.float64)
-
-
-def accuracy(folder, scans, groups, repeats):
-    kernel, labels = judge_kernel(folder)[np.ix_(scans, scans)], slices(folder)[1][scans]
-    right = 0
-    for repeat in range(repeats):
-        folds = GroupKFold(5, shuffle=True, random_state=SEED + repeat)
-        for train, test in folds.split(labels, groups=groups):
-            svm = SVC(C=10, kernel="precomputed").fit(kernel[train][:, train], labels[train])
-            right += np.sum(svm.predict(kernel[test][:, train]) == labels[test])
-    return 100 * right / (repeats * len(labels))
-
-
-def compare(title, folder, samples, *, repeats, change=lambda image: image):
-    """One row of the table: the mean over `samples`, each an array of scans."""
-    images, _, patients = slices(folder)
-    figures = []
-    for scans in samples:
-        groups, coarser = estimate([change(images[i]) for i in scans])
-        counts = [len(scans), len(set(patients[scans])), groups.max() + 1]
-        splits = (scans, patients[scans], groups, coarser)
-        scores = [accuracy(folder, scans, split, repeats) for split in splits]
-        figures.append([*counts, np.bincount(groups).max(), *scores])
-    means = np.mean(figures, axis=0)
-    row(title, *(f"{n:.0f}" for n in means[:4]), *(f"{score:.1f}%" for score in means[4:]))
+from braincad.qc.patients import Resemblance, descriptor
 
 
 def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
 def header(*cells):
@@ -97,40 +33,74 @@ def header(*cells):
     row(*["---"] * len(cells))
 
 
-def score_header():
-    counts = ("Scans", "Patients", "Groups", "Largest")
-    header("Data", *counts, "By image", "True ids", "Estimated", "Merged further")
+def table_of(folder):
+    table = pd.read_csv(folder / "scans.csv", dtype=str).filter(["image", "label", "patient"])
+    return table.assign(image=[str(folder / image) for image in table.image])
 
 
-def patients(data):
-    score_header()
-    for name in SETS:
-        ids = slices(data / name)[2]
-        compare(name, data / name, [np.arange(len(ids))], repeats=8)
+def grouped(table, test=None):
+    """Group a table as `evaluate` does, and return its cohort in the table's order."""
+    tables = [each for each in (table, test) if each is not None]
+    labelled = (each.assign(label=np.resize(["a", "b"], len(each))) for each in tables)
+    cohort, *others = map(braincad.load_cohort, labelled)
+    study = prepare(cohort, test=others[0] if others else None, skip_bad=False, seed=0, jobs=1)
+    return study.as_read.in_table_order()
 
 
-def small(data):
-    rng = np.random.default_rng(SEED)
-    score_header()
-    for name in SETS:
-        ids = slices(data / name)[2]
-        for size in (30, 200):
-            samples = [rng.choice(len(ids), size, replace=False) for _ in range(6)]
-            compare(f"{name}, {size} at random", data / name, samples, repeats=5)
-    folder = data / "oasis"
-    ids = slices(folder)[2]
-    samples = [np.array([np.flatnonzero(ids == p)[k] for p in np.unique(ids)]) for k in range(3)]
-    compare("oasis, one slice a person", folder, samples, repeats=5)
-    folder = data / "figshare-tumours"
-    compare(
-        "figshare-tumours, each padded and resized",
-        folder,
-        [np.arange(len(slices(folder)[2]))],
-        repeats=3,
-        change=lambda p: resized(
-            np.pad(p, rng.integers(40, size=(2, 2))), *rng.uniform(0.7, 1.3, 2)
-        ),
-    )
+def honest(data):
+    header("True ids", "Scans", "Ids", "Fold groups", "Ids called unreliable")
+    tables = {name: table_of(data / name) for name in (*SETS, "ixi")}
+    for name in SETS[:2]:
+        shuffled = tables[name].sample(frac=1, random_state=0)
+        tables[f"{name}, one slice a person"] = shuffled.drop_duplicates("patient")
+    for name, table in tables.items():
+        cohort = grouped(table)
+        counts = len(table), table.patient.nunique(), len(set(cohort["fold_group"]))
+        row(name, *counts, "yes" if cohort["unreliable_id"].any() else "no")
+
+
+def test_sets(data):
+    header("Test set with no ids, against figshare", "Test scans", "Excluded")
+    table = table_of(data / SETS[0])
+    new = table.patient.isin(table.patient.unique()[::6])
+    training = table[~new].drop(table.index[::10], errors="ignore")
+    tests = {
+        "Other hospitals": table_of(data / "other-hospitals"),
+        "Other patients of figshare": table[new],
+        "Other slices of the training patients": table[~new].drop(training.index),
+    }
+    for name, test in tests.items():
+        cohort = grouped(training, test[["image"]])
+        groups = cohort["fold_group"]
+        row(name, len(test), np.isin(groups[len(training) :], groups[: len(training)]).sum())
+
+
+def volumes(data):
+    """Twenty heads of each set are moved, turned, and given noise and another contrast curve."""
+    header("Repeat scans under new ids", "People", "Repeats", "Found", "Strangers joined")
+    rng = np.random.default_rng(0)
+    for name in ("ixi", "lgg"):
+        table = table_of(data / name)
+        with tempfile.TemporaryDirectory() as folder:
+            repeats = [f"{folder}/{number}.nii" for number in range(20)]
+            for source, path in zip(table.image, repeats, strict=False):
+                nib.save(rescanned(nib.load(source), rng), path)
+            extra = pd.DataFrame({"image": repeats, "patient": [f"new{n}" for n in range(20)]})
+            groups = grouped(pd.concat([table, extra], ignore_index=True))["fold_group"]
+        found = np.sum(groups[:20] == groups[-20:])
+        row(name, len(table), 20, found, len(table) - len(set(groups[:-20])))
+
+
+def rescanned(image, rng):
+    from nibabel.processing import resample_from_to
+
+    centre = image.affine[:3] @ [*np.divide(image.shape, 2), 1]
+    turn = Rotation.from_rotvec(rng.uniform(-8, 8, 3), degrees=True).as_matrix()
+    motion = nib.affines.from_matvec(turn, centre - turn @ centre + rng.uniform(-5, 5, 3))
+    moved = resample_from_to(image, (image.shape, motion @ image.affine), order=1).get_fdata()
+    voxels = moved.clip(0) ** rng.uniform(0.75, 1.33)
+    voxels = np.abs(voxels + rng.normal(0, voxels.std() / 8, voxels.shape))
+    return nib.Nifti1Image(voxels.astype(np.float32), image.affine)
 
 
 def resized(image, width, height):
@@ -138,84 +108,70 @@ def resized(image, width, height):
     return np.asarray(Image.fromarray(image).resize(size))
 
 
-def jpeg(image, quality):
-    file = io.BytesIO()
-    Image.fromarray(image).save(file, "JPEG", quality=quality)
-    return np.asarray(Image.open(file))
-
-
-def trimmed(image):
-    head = image > 0.15 * image.max()
-    rows, columns = np.flatnonzero(head.any(axis=1)), np.flatnonzero(head.any(axis=0))
-    return image[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-
-
 RESAVES = {
-    "Mirrored, turned, 16 bits": lambda p: np.rot90(p[::-1]) * np.uint16(257),
-    "JPEG, quality 40": lambda p: jpeg(p, 40),
-    "Half the size": lambda p: resized(p, 0.5, 0.5),
-    "Margins added": lambda p: np.pad(p, ((10, 40), (33, 5))),
-    "Trimmed, stretched, JPEG": lambda p: jpeg(resized(trimmed(p), 1.2, 0.7), 75),
+    "Mirrored, turned, 16 bits": lambda image, _: np.rot90(image[::-1]) * np.uint16(257),
+    "Half the size": lambda image, _: resized(image, 0.5, 0.5),
+    "Margins added, stretched": lambda image, _: resized(np.pad(image, (10, 40)), 1.2, 0.7),
+    "Augmented": augment,
 }
 
 
+def describe(step, images):
+    return np.array([step(tissue_units(image.astype(np.float32))) for image in images])
+
+
 def copies(data):
-    header("Copies found", *SETS)
-    sets = [slices(data / name)[0] for name in SETS]
-    prints = [describe(fingerprint, images) for images in sets]
+    """One slice of each person is saved again in each way."""
+    header("Found as copies / as variants", *SETS)
+    rng = np.random.default_rng(0)
     for title, resave in RESAVES.items():
-        shares = []
-        for images, originals in zip(sets, prints, strict=True):
-            made = describe(fingerprint, map(resave, images[:300]))
-            found = find_duplicates(np.concatenate([originals, made]))
-            shares.append(f"{np.mean(found[:300] == found[-300:]):.1%}")
-        row(title, *shares)
-    row(
-        "Distinct slices taken for copies",
-        *(str(len(p) - len(set(find_duplicates(p)))) for p in prints),
-    )
+        cells = []
+        for name in SETS:
+            images = [stack[len(stack) // 2] for stack in stacks(data / name)]
+            images += [resave(image, rng) for image in images]
+            sets = find_duplicates(describe(fingerprint, images))
+            variants = Resemblance(describe(descriptor, images)).certain_groups
+            shares = (np.equal(*groups.reshape(2, -1)).mean() for groups in (sets, variants))
+            cells.append(" / ".join(f"{share:.0%}" for share in shares))
+        row(title, *cells)
 
 
-def volumes(data):
-    """Each OASIS session's ten slices as one volume. Some people were scanned twice."""
-    folders = sorted((data / "oasis" / "slices").iterdir())
-    stacks = [
-        np.array([Image.open(file).convert("L") for file in sorted(f.iterdir(), key=slice_number)])
-        for f in folders
-    ]
-    scans = [Scan(s.T[np.newaxis].astype(np.float32), np.eye(4), in_mm=True) for s in stacks]
-    people = [folder.name.rpartition("_")[0] for folder in folders]
-    groups, _ = group_by_patient(np.array([descriptor(s) for s in scans]), np.arange(len(scans)))
-    split = len(set(zip(people, groups, strict=True))) - len(set(people))
-    copied = len(scans) - len(set(find_duplicates(np.array([fingerprint(s) for s in scans]))))
-    header("Volumes", "People", "Groups", "People split", "Taken for copies")
-    row(*map(str, (len(scans), len(set(people)), len(set(groups)), split, copied)))
-
-
-def slice_number(file):
-    return int(file.suffixes[0][1:])
+def scores(data):
+    header("Balanced accuracy", "Fold groups", "Score", "Under coarse groups")
+    table = table_of(data / SETS[0])
+    for name, each in {"figshare": table, "figshare, no ids": table[["image", "label"]]}.items():
+        best = braincad.evaluate(each, repeats=1, pictures=False, jobs=1).record.best
+        found = [f"{s.per_scan.balanced_accuracy.value:.1%}" for s in (best, *best.other_splits)]
+        row(name, len(set(grouped(each)["fold_group"])), *[*found, ""][:2])
 
 
 def scale(data):
-    """The three sets, turned in several ways, make a cohort of 30,000 with many copies."""
-    images = [image for name in SETS for image in slices(data / name)[0]]
-    turned = [np.rot90(p.T if k == 4 else p, k) for k in range(5) for p in images]
-    header("CPU seconds", "Fingerprints", "Copies", "Descriptors", "Patients", "Peak memory")
+    """The larger cohort is augmented from the three sets."""
+    header("CPU seconds", "Thumbnails", "Checking true ids", "Estimating patients", "Peak memory")
+    people = [stack for name in SETS for stack in stacks(data / name)]
+    images = [image for stack in people for image in stack]
+    ids = np.repeat(np.arange(len(people)), [len(stack) for stack in people])
+    rng = np.random.default_rng(0)
     for count in (3064, 30000):
-        times = [time.process_time()]
-        prints = describe(fingerprint, turned[:count])
-        times.append(time.process_time())
-        find_duplicates(prints)
-        times.append(time.process_time())
-        descriptors = describe(descriptor, turned[:count])
-        times.append(time.process_time())
-        group_by_patient(descriptors, np.arange(count))
-        times.append(time.process_time())
+        scans, rows, seconds = np.arange(count), [], [0.0]
+        for scan in scans:
+            image = images[scan] if scan < len(images) else augment(images[scan % len(ids)], rng)
+            grey, start = tissue_units(image.astype(np.float32)), time.process_time()
+            rows.append(descriptor(grey))
+            seconds[0] += time.process_time() - start
+        descriptors, start = np.array(rows), time.process_time()
+        quick, known = Resemblance(descriptors), ids[scans % len(ids)]
+        quick.confirms(known), quick.join_certain(known)
+        seconds.append(time.process_time() - start)
+        del quick
+        full, nobody = Resemblance(descriptors), np.zeros(count, bool)
+        full.coarsen(full.estimate(scans, nobody, np.zeros((2, 0), int)), nobody)
+        seconds.append(time.process_time() - start - seconds[1])
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        row(f"{count:,} slices", *(f"{t:.2f}" for t in np.diff(times)), f"{peak:.1f} GB")
+        row(f"{count:,} slices", *(f"{each:.1f}" for each in seconds), f"{peak:.1f} GB")
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (patients, small, copies, volumes, scale)}
-    for name in sys.argv[2:] or ["patients", "copies"]:
+    tables = {each.__name__: each for each in (honest, test_sets, volumes, copies, scores, scale)}
+    for name in sys.argv[2:] or tables:
         tables[name](Path(sys.argv[1]))

@@ -7,20 +7,42 @@ threshold passes the same share of its training scans as ours aims to pass of ne
 """
 
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
-from lookalikes import SEED, SETS, describe, header, row, slices
+from lookalikes import SETS, header, row
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 from skimage import data as bundled
 from sklearn.ensemble import IsolationForest
 from sklearn.model_selection import GroupKFold
 
+from braincad.cohort.loading import load_cohort
+from braincad.io.scan import Scan
 from braincad.qc.out_of_distribution import OutOfDistributionDetector, appearance_descriptor
 
+SEED = 100
 PHOTOGRAPHS = """astronaut brick camera cell chelsea clock coffee coins grass gravel
 hubble_deep_field immunohistochemistry microaneurysms moon page retina rocket text"""
+
+
+@cache
+def slices(folder):
+    """Images, labels and patients in a random order. Volumes are cut into axial slices."""
+    rows = [
+        (np.ascontiguousarray(image), entry.label, entry.patient)
+        for entry in load_cohort(folder / "scans.csv").entries
+        for image in entry.source.read().slices()[0][:, 0].astype(np.uint8)
+        if image.max() > image.min()
+    ]
+    order = np.random.default_rng(SEED).permutation(len(rows))
+    images, labels, patients = zip(*(rows[i] for i in order), strict=True)
+    return images, np.array(labels), np.unique(patients, return_inverse=True)[1]
+
+
+def describe(step, images):
+    return np.array([step(Scan.from_picture(image)) for image in images])
 
 
 def photographs(rng):

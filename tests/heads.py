@@ -7,6 +7,7 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from braincad.io.scan import Scan
+from braincad.preprocessing.head import grey_image
 
 
 def head(seed, *, slices=8, side=96):
@@ -28,6 +29,20 @@ def volume(stack):
 
 def described(step, pictures):
     return np.array([step(Scan.from_picture(picture)) for picture in pictures])
+
+
+def of_scan(step):
+    """Adapt a step that takes a grey image so that it takes a scan."""
+    return lambda scan: step(grey_image(scan))
+
+
+def augmented(picture, rng):
+    """Mirrored, turned by any angle, cropped, stretched, given a gamma and recompressed."""
+    padded = np.pad(picture[:, :: rng.choice([-1, 1])], 12)
+    image = Image.fromarray(padded).rotate(rng.uniform(0, 360), Image.Resampling.BILINEAR)
+    near, far = rng.uniform(0, 0.1, (2, 2)) * image.size
+    pixels = np.asarray(image.resize(image.size, box=(*near, *(image.size - far)))) / 255
+    return recompressed((255 * pixels ** rng.uniform(0.75, 1.3)).astype(np.uint8))
 
 
 def resized(picture, width, height):

@@ -12,8 +12,8 @@ from braincad.cohort.loading import ScansLike, load_scans
 from braincad.errors import InputError
 from braincad.features.catalogue import parse_extractor
 from braincad.features.extractor import Extractor
-from braincad.qc.grouping import group_scans, measurements_for_grouping
-from braincad.qc.measurements import GEOMETRY
+from braincad.qc.grouping import group_scans
+from braincad.qc.measurements import GEOMETRY, SCREENING
 from braincad.qc.reading import fit_preprocessor, read_cohort
 
 Features = str | Callable[[np.ndarray], Any]
@@ -77,9 +77,10 @@ def extract_features(
 def estimate_patients(scans: ScansLike, *, jobs: int | None = None) -> np.ndarray:
     """Group scans that may be of one person, for a grouped splitter such as ``GroupKFold``.
 
-    These are the groups that `evaluate` keeps whole. Given patient ids are respected, duplicates
-    are joined, and scans with no id are grouped by how alike they look. Labels play no part. It is
-    a safety net: one person's scans in different planes or contrasts are not recognised.
+    These are the groups that `evaluate` keeps whole. Scans that share a given id stay together,
+    duplicates and augmented variants are joined, and scans with no id are grouped by how alike they
+    look. Labels play no part. It is a safety net: one person's scans in different planes or
+    contrasts are not recognised.
 
     Parameters
     ----------
@@ -100,7 +101,7 @@ def estimate_patients(scans: ScansLike, *, jobs: int | None = None) -> np.ndarra
         If a scan cannot be used.
     """
     cohort = load_samples(scans)
-    cohort, _ = read_cohort(cohort, measurements_for_grouping(cohort), skip_bad=False, jobs=jobs)
+    cohort, _ = read_cohort(cohort, [SCREENING], skip_bad=False, jobs=jobs)
     return group_scans(cohort).in_table_order().codes("fold_group")
 
 

@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
-from heads import described, head, resized, volume
+from heads import described, head, of_scan, resized, volume
 
 from braincad.io.scan import Scan
 from braincad.qc.duplicates import fingerprint
 from braincad.qc.out_of_distribution import appearance_descriptor
 from braincad.qc.patients import descriptor
 
+DESCRIPTORS = [appearance_descriptor, of_scan(fingerprint), of_scan(descriptor)]
 IMAGE = head(0, side=160)[4]
 
 
@@ -18,14 +19,14 @@ def test_bit_depth_changes_nothing_and_framing_little():
     assert max(margins, size) < contrast / 8
 
 
-@pytest.mark.parametrize("describe", [appearance_descriptor, fingerprint, descriptor])
+@pytest.mark.parametrize("describe", DESCRIPTORS)
 def test_the_order_of_a_volumes_axes_changes_nothing(describe):
     scan = volume(head(0, slices=12, side=48))
     reordered = Scan(scan.voxels.transpose(0, 3, 1, 2), scan.affine[:, [2, 0, 1, 3]], in_mm=True)
     np.testing.assert_array_equal(describe(reordered), describe(scan))
 
 
-@pytest.mark.parametrize("describe", [appearance_descriptor, fingerprint, descriptor])
+@pytest.mark.parametrize("describe", DESCRIPTORS)
 def test_any_scan_gives_finite_numbers_of_one_shape(describe):
     rng = np.random.default_rng(0)
     expected = describe(Scan.from_picture(IMAGE))

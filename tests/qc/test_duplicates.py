@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from heads import described, head, recompressed, resized, volume
+from heads import described, head, of_scan, recompressed, resized, volume
 from scipy.ndimage import zoom
 
 from braincad.qc.duplicates import connected_groups, find_duplicates, fingerprint, first_equal
@@ -21,7 +21,7 @@ RESAVES = {
 
 
 def groups_of(images):
-    return find_duplicates(described(fingerprint, images)).tolist()
+    return find_duplicates(described(of_scan(fingerprint), images)).tolist()
 
 
 @pytest.mark.parametrize("resave", RESAVES.values(), ids=RESAVES)
@@ -50,8 +50,8 @@ def test_scans_of_one_plain_shape_are_not_copies(noise):
 def test_volumes_among_pictures():
     stack, other = head(0, slices=24), head(1, slices=24)
     copies = [stack.transpose(2, 0, 1)[::-1], np.pad(stack, 4), zoom(stack * 2.0, (1, 1.5, 1.5))]
-    prints = [fingerprint(volume(voxels)) for voxels in [stack, other, *copies]]
-    found = find_duplicates(np.array([*prints, *described(fingerprint, IMAGES[:2])]))
+    prints = [of_scan(fingerprint)(volume(voxels)) for voxels in [stack, other, *copies]]
+    found = find_duplicates(np.array([*prints, *described(of_scan(fingerprint), IMAGES[:2])]))
     assert found.tolist() == [0, 1, 0, 0, 0, 2, 3]
 
 
@@ -64,7 +64,9 @@ def test_the_order_of_scans_does_not_matter():
 
 @pytest.mark.parametrize("count", [0, 1])
 def test_too_few_to_compare(count):
-    assert find_duplicates(described(fingerprint, IMAGES)[:count]).tolist() == list(range(count))
+    assert find_duplicates(described(of_scan(fingerprint), IMAGES)[:count]).tolist() == list(
+        range(count)
+    )
 
 
 def test_connected_groups_are_numbered_by_first_appearance():

@@ -14,6 +14,7 @@ from braincad.models.method import Method, TrainingSet
 from braincad.models.tasks import ClassificationTask, LabelTask, SegmentationTask, Task
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc import external, grouping
+from braincad.qc.measurements import SCREENING
 from braincad.qc.reading import FeatureStore, fit_preprocessor, read_cohort
 from braincad.stats.splits import groups_per_stratum, in_mixed_group
 
@@ -165,12 +166,12 @@ def prepare(
     extractors = [method.extractor.resolved() for method in methods if method.extractor]
     cohort, features = read_cohort(
         cohort,
-        [*grouping.measurements_for_grouping(cohort), *measurements],
+        [SCREENING, *measurements],
         list(dict.fromkeys(extractors)),
         skip_bad=skip_bad,
         jobs=jobs,
     )
-    cohort = as_read = grouping.group_scans(cohort)
+    cohort = as_read = grouping.group_scans(cohort, external_test=test is not None)
     excluded: dict[str, int] = {}
     if test is not None and exclude_overlap:
         cohort, excluded = external.exclude_overlap(cohort)

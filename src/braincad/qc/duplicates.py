@@ -11,9 +11,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from braincad.io.scan import Scan
 from braincad.preprocessing.filters import thumbnail
-from braincad.preprocessing.head import grey_image
+from braincad.qc.matching import standardise
 
 FINGERPRINT_VERSION = 3  # Raise it whenever `fingerprint` comes to give other numbers.
 
@@ -34,9 +33,8 @@ _MAX_DISAGREEMENT = 0.35  # The share of gradients in the tissue that may point 
 _BLOCK_ROWS = 256  # Bounds the memory of intermediate arrays.
 
 
-def fingerprint(scan: Scan) -> np.ndarray:
-    """Summarise a scan in 4,097 bytes: its number of axes, and then a thumbnail of the head."""
-    image = grey_image(scan)
+def fingerprint(image: np.ndarray) -> np.ndarray:
+    """Summarise a `head.grey_image` in 4,097 bytes: its number of axes, and then a thumbnail."""
     small = thumbnail(image, _THUMBNAIL_SHAPES[image.ndim], blur=_THUMBNAIL_BLUR[image.ndim])
     levels = small.ravel() * (255 / max(float(small.max()), 1e-6)) + 0.5
     return np.concatenate([[image.ndim], levels], dtype=np.uint8, casting="unsafe")
@@ -87,20 +85,12 @@ def _keys(thumbnails: np.ndarray) -> np.ndarray:
     kept = _KEY_FREQUENCIES[n_axes]
     cosines = np.cos(np.outer(np.arange(side) + 0.5, np.arange(kept)) * np.pi / side)
     cosines = (cosines / np.linalg.norm(cosines, axis=0)).astype(np.float32)
-    terms = _standardise(thumbnails.reshape(count, -1)).reshape(thumbnails.shape)
+    terms = standardise(thumbnails.reshape(count, -1)).reshape(thumbnails.shape)
     for _ in range(n_axes):
         terms = np.moveaxis(terms @ cosines, -1, 1)
     frequencies = np.sort(np.indices((kept,) * n_axes).reshape(n_axes, -1), axis=0)
     pools = np.ravel_multi_index(tuple(frequencies), (kept,) * n_axes)
     return np.sqrt(terms.reshape(count, -1) ** 2 @ (pools[:, None] == np.unique(pools)))
-
-
-def _standardise(rows: np.ndarray) -> np.ndarray:
-    """Centre each row and scale it to unit length."""
-    rows = rows.astype(np.float32)
-    rows -= rows.mean(axis=-1, keepdims=True)
-    rows /= np.sqrt(np.vecdot(rows, rows))[..., None] + 1e-6
-    return rows
 
 
 def _close_pairs(keys: np.ndarray) -> Iterator[tuple[int, int]]:
@@ -138,8 +128,8 @@ def _symmetries(shape: tuple[int, ...]) -> np.ndarray:
 
 def _are_duplicates(first: np.ndarray, second: np.ndarray) -> bool:
     """Tell whether two thumbnails show one scan, in the orientation in which they agree best."""
-    fixed = _standardise(first.ravel())
-    variants = _standardise(second.ravel()).take(_symmetries(first.shape))
+    fixed = standardise(first.ravel())
+    variants = standardise(second.ravel()).take(_symmetries(first.shape))
     correlations = variants @ fixed
     if not _MIN_CORRELATION < correlations.max() < _IDENTICAL_CORRELATION:
         return bool(correlations.max() >= _IDENTICAL_CORRELATION)

@@ -54,7 +54,7 @@ def exclude_overlap(cohort: Cohort) -> tuple[Cohort, dict[str, int]]:
         return cohort, counts
     text = (
         f"{leaked.sum()} of {in_test_set(cohort).sum()} test scans ({_spell(counts)}) are "
-        "excluded: their patient, or a copy of one of that patient's scans, is in the training set."
+        "excluded: their patient is in the training set, by id or as the pixels show."
     )
     finding = Finding("warning", text, cohort.names(leaked))
     return cohort.take(~leaked).with_findings(finding), counts

@@ -1,55 +1,54 @@
 """Settle which scans belong together, so that no fold parts a patient or a set of duplicates.
 
-Labels play no part in the grouping. It adds these columns to the cohort:
+Labels play no part in the grouping, and given ids are never rewritten. It adds these columns:
 
 ``duplicate_set``
     Equal for duplicates of one image.
 ``fold_group``
-    Equal for the scans of one patient, and of patients who share a duplicate.
+    Equal for the scans of one patient, and of ids that the pixels show to be one patient.
+``unreliable_id``
+    Whether the scan's id is among ids that name scans rather than people.
 ``coarse_group``
-    The fold groups merged further, as a check. It is there only if patients were estimated.
+    The fold groups merged further, as a check. It is there only if patients were estimated, because
+    ids are missing or unreliable.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from braincad.cohort.cohort import Cohort
+from braincad.cohort.columns import name_key
 from braincad.errors import Finding, InputError
-from braincad.features.extraction import Measurement
 from braincad.qc.duplicates import connected_groups, find_duplicates
-from braincad.qc.measurements import PATIENT_DESCRIPTOR, SCREENING
-from braincad.qc.patients import group_by_patient
+from braincad.qc.external import in_test_set
+from braincad.qc.patients import Resemblance
+from braincad.qc.variant_names import pairs_by_name
 from braincad.stats.splits import in_mixed_group
 
-
-def measurements_for_grouping(cohort: Cohort) -> list[Measurement]:
-    """List what must be measured on the scans before `group_scans` can group them."""
-    return [SCREENING, PATIENT_DESCRIPTOR] if _lacks_ids(cohort) else [SCREENING]
+# Ids are unreliable if more scans than this strongly match another id. Of strangers, up to 5% do.
+_MAX_CONTRADICTED_SHARE, _MAX_CONTRADICTED_SCANS = 0.1, 4
 
 
-def group_scans(cohort: Cohort) -> Cohort:
-    """Find duplicates, and estimate patients where ids are missing.
+def group_scans(cohort: Cohort, *, external_test: bool = False) -> Cohort:
+    """Find duplicates, check the given ids against the pixels, and estimate those that are missing.
 
-    The scans are sorted by a hash of their pixels, so that no later result depends on their names
-    or on the order of the user's rows.
+    The cohort must have the columns of `measurements.SCREENING`. Its scans are sorted by a hash of
+    their pixels, so that no later result depends on their names or on the order of the user's rows.
+
+    With an `external_test`, each side of the column ``split`` is grouped as if it were alone. A
+    test group that shows a training patient then takes that patient's fold group.
     """
     keys = [
-        (pixel_hash.tobytes(), label or "", patient or "", image)
+        (pixel_hash.tobytes(), patient or "", image, label or "")
         for pixel_hash, label, patient, image in cohort[["pixel_hash", "label", "patient", "image"]]
     ]
     cohort = cohort.take(np.array(sorted(range(len(keys)), key=keys.__getitem__)))
-
-    duplicate_sets = pd.factorize(find_duplicates(np.stack(list(cohort["fingerprint"]))))[0]
-    # A scan with no id counts as a patient of its own.
-    own_ids = len(cohort) + np.arange(len(cohort))
-    ids = np.where(cohort.has("patient"), cohort.codes("patient"), own_ids)
-    cohort = cohort.with_columns(
-        duplicate_set=duplicate_sets, fold_group=_join_groupings(ids, duplicate_sets)
-    )
+    cohort = _with_duplicate_sets(cohort)
     cohort = cohort.with_findings(*_duplicate_findings(cohort))
-    return _estimate_patients(cohort) if _lacks_ids(cohort) else cohort
+    return _group_two_sides(cohort) if external_test else _group(cohort)
 
 
 def drop_conflicting_duplicates(cohort: Cohort) -> Cohort:
@@ -67,8 +66,96 @@ def drop_conflicting_duplicates(cohort: Cohort) -> Cohort:
     return cohort.take(~conflicting).with_findings(finding)
 
 
-def _lacks_ids(cohort: Cohort) -> bool:
-    return not cohort.has("patient").all() or bool(cohort["estimated"].any())
+def _with_duplicate_sets(cohort: Cohort) -> Cohort:
+    return cohort.with_columns(duplicate_set=find_duplicates(np.stack(list(cohort["fingerprint"]))))
+
+
+def _resemblance(cohort: Cohort) -> tuple[Resemblance, np.ndarray]:
+    """Compare the first scan of each set of duplicates, and give the positions of those scans."""
+    distinct = np.unique(cohort["duplicate_set"], return_index=True)[1]
+    return Resemblance(np.stack(list(cohort["patient_descriptor"][distinct]))), distinct
+
+
+def _group(cohort: Cohort) -> Cohort:
+    """Add the columns that depend on who is who, to a cohort that has its sets of duplicates."""
+    sets, has_id = cohort["duplicate_set"], cohort.has("patient")
+    # A scan with no id counts as a patient of its own.
+    ids = np.where(has_id, cohort.codes("patient"), len(cohort) + np.arange(len(cohort)))
+    resemblance, distinct = _resemblance(cohort)
+    known = _join_groupings(ids, sets)[distinct]
+    identified = np.bincount(sets, has_id & ~cohort["estimated"]) > 0
+
+    unreliable = False
+    if has_id.all() and resemblance.confirms(known):
+        groups = resemblance.join_certain(known)
+    else:
+        pairs = resemblance.strong_pairs()
+        contradicted = pairs[:, identified[pairs].all(axis=0) & np.not_equal(*known[pairs])]
+        unreliable = _are_many(len(np.unique(contradicted)), identified.sum())
+        identified &= not unreliable
+        if unreliable or not has_id.all():
+            groups = resemblance.estimate(
+                known, identified, sets[pairs_by_name(cohort["image"].tolist())]
+            )
+        else:  # Ids that were estimated before stand too, as the user may have corrected them.
+            groups = _join_groupings(known, resemblance.certain_groups)
+
+    cohort = cohort.with_columns(fold_group=groups[sets], unreliable_id=has_id & unreliable)
+    cohort = cohort.with_findings(*_id_findings(cohort, known[sets]))
+    if not has_id.all() or cohort["estimated"].any():
+        cohort = _name_estimated_patients(cohort)
+    elif not unreliable:
+        return cohort
+    return cohort.with_columns(coarse_group=resemblance.coarsen(groups, identified)[sets])
+
+
+def _are_many(n_contradicted: int, n_scans: int) -> bool:
+    return bool(n_contradicted > max(_MAX_CONTRADICTED_SHARE * n_scans, _MAX_CONTRADICTED_SCANS))
+
+
+def _group_two_sides(cohort: Cohort) -> Cohort:
+    """Group the training and the test scans apart, and then find the groups that they share."""
+    in_test, bare = in_test_set(cohort), replace(cohort, findings=())
+    if in_test.all() or not in_test.any():
+        return _group(cohort)
+    sides = [_group(_with_duplicate_sets(bare.take(side))) for side in (~in_test, in_test)]
+    table = pd.concat([side.table for side in sides]).loc[cohort.table.index]
+    offsets = len(cohort) * in_test
+    groups = table["fold_group"].to_numpy() + offsets
+    grouped = replace(cohort, table=table).with_columns(duplicate_set=cohort["duplicate_set"])
+    if "coarse_group" in table:
+        coarse_groups = table["coarse_group"].fillna(table["fold_group"]).to_numpy(int)
+        grouped = grouped.with_columns(coarse_group=coarse_groups + offsets)
+
+    # No test scan may join two training groups, so its group goes to the first that it matches.
+    first, second = np.sort(groups[_pairs_across_sides(grouped)], axis=0)
+    targets = np.arange(2 * len(cohort))
+    across = (first < len(cohort)) & (second >= len(cohort))
+    np.minimum.at(targets, second[across], first[across])
+    in_test_side = (
+        replace(each, text=f"In the test set: {each.text}") for each in sides[1].findings
+    )
+    grouped = grouped.with_findings(*sides[0].findings, *in_test_side)
+    return grouped.with_columns(fold_group=targets[groups])
+
+
+def _pairs_across_sides(cohort: Cohort) -> np.ndarray:
+    """List pairs of scans that show one patient, by id or by their pixels, shaped (2, pairs)."""
+    in_test, sets = in_test_set(cohort), cohort["duplicate_set"]
+    pairs = []
+    ids = ["".join(name_key(patient).split()) for patient in cohort["patient"]]
+    for values in (ids, sets.tolist()):
+        in_training = {values[scan]: scan for scan in np.flatnonzero(~in_test)}
+        pairs += [(in_training.get(value, scan), scan) for scan, value in enumerate(values)]
+
+    resemblance, distinct = _resemblance(cohort)
+    strong = distinct[resemblance.strong_pairs()]
+    strong = strong[:, np.not_equal(*in_test[strong])]
+    matched = np.unique(strong[in_test[strong]])
+    # Where both sides have reliable ids, a few strong links are look-alikes.
+    if "coarse_group" not in cohort.table and not _are_many(len(matched), in_test.sum()):
+        strong = distinct[resemblance.certain_pairs]
+    return np.hstack([np.array(pairs).T, strong])
 
 
 def _join_groupings(*groupings: np.ndarray) -> np.ndarray:
@@ -98,6 +185,31 @@ def _duplicate_findings(cohort: Cohort) -> Iterator[Finding]:
         yield Finding("warning", text, _list_duplicates(cohort, shared))
 
 
+def _id_findings(cohort: Cohort, known: np.ndarray) -> Iterator[Finding]:
+    """Report the given ids that the pixels joined, beyond the `known` groups of ids and copies."""
+    groups, has_id = cohort["fold_group"], cohort.has("patient")
+    members: dict[int, set[str]] = {}
+    joined = in_mixed_group(groups[has_id], known[has_id])
+    for group, patient in cohort[["fold_group", "patient"]][has_id][joined]:
+        members.setdefault(group, set()).add(patient)
+    lines = tuple(sorted(" = ".join(sorted(each)) for each in members.values()))
+    n_ids = sum(map(len, members.values()))
+    if cohort["unreliable_id"].any():
+        text = (
+            f"The patient ids seem to name scans rather than people: {n_ids:,} of them show the "
+            "same head as another id. Patients were estimated from how alike the scans look "
+            f"({groups.max() + 1:,} groups), so the score may still be too high: give each person "
+            "one id if you can."
+        )
+        yield Finding("warning", text, lines)
+    elif members:
+        text = (
+            f"{n_ids:,} patient ids show the same head as another id. Such ids stay on one side "
+            "of every fold."
+        )
+        yield Finding("warning", text, lines)
+
+
 def _list_duplicates(cohort: Cohort, selected: np.ndarray) -> tuple[str, ...]:
     """Write a line for each set of duplicates among the `selected` scans."""
     sets: dict[int, list[str]] = {}
@@ -106,13 +218,9 @@ def _list_duplicates(cohort: Cohort, selected: np.ndarray) -> tuple[str, ...]:
     return tuple(sorted(" = ".join(sorted(names)) for names in sets.values()))
 
 
-def _estimate_patients(cohort: Cohort) -> Cohort:
-    """Group scans by how alike they look, and give those without an id their group's."""
-    known, has_id = cohort.codes("fold_group"), cohort.has("patient")
-    groups, coarse_groups = group_by_patient(np.stack(list(cohort["patient_descriptor"])), known)
-    if has_id.all():
-        groups = known  # They were estimated before, and the user may have corrected them since.
-
+def _name_estimated_patients(cohort: Cohort) -> Cohort:
+    """Give each scan that has no id that of its fold group."""
+    groups, has_id = cohort["fold_group"], cohort.has("patient")
     names: dict[int, str] = {}
     for group, patient in zip(groups[has_id], cohort["patient"][has_id], strict=True):
         names.setdefault(group, patient)
@@ -129,6 +237,4 @@ def _estimate_patients(cohort: Cohort) -> Cohort:
     return cohort.with_columns(
         patient=np.where(has_id, cohort["patient"], [names[group] for group in groups]),
         estimated=estimated,
-        fold_group=groups,
-        coarse_group=coarse_groups,
     ).with_findings(Finding("warning", text))

@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 
 from braincad.features.extraction import Measurement
+from braincad.preprocessing.head import grey_image
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.qc import duplicates, out_of_distribution, patients
 from braincad.runtime.cache import Arrays
@@ -40,9 +41,11 @@ def _background(scan: PreprocessedScan) -> Arrays:
 
 def _screening(scan: PreprocessedScan) -> Arrays:
     pixels = np.ascontiguousarray(scan.scan.slices()[0])
+    grey = grey_image(scan.scan)
     identity = {
         "pixel_hash": np.frombuffer(hashlib.sha256(pixels.data).digest(), np.uint8),
-        "fingerprint": duplicates.fingerprint(scan.scan),
+        "fingerprint": duplicates.fingerprint(grey),
+        "patient_descriptor": patients.descriptor(grey, scan.in_mni),
     }
     return _geometry(scan) | _background(scan) | identity
 
@@ -51,12 +54,9 @@ def _appearance(scan: PreprocessedScan) -> Arrays:
     return _geometry(scan) | {"appearance": out_of_distribution.appearance_descriptor(scan.scan)}
 
 
-def _patient_descriptor(scan: PreprocessedScan) -> Arrays:
-    return {"patient_descriptor": patients.descriptor(scan.scan)}
-
-
 # Every entry of the cache is a file, so the geometry is part of the next two rather than a third.
 GEOMETRY = Measurement("geometry", 1, _geometry)
-SCREENING = Measurement("screening", (1, duplicates.FINGERPRINT_VERSION), _screening)
+SCREENING = Measurement(
+    "screening", (1, duplicates.FINGERPRINT_VERSION, patients.DESCRIPTOR_VERSION), _screening
+)
 APPEARANCE = Measurement("appearance", (1, out_of_distribution.APPEARANCE_VERSION), _appearance)
-PATIENT_DESCRIPTOR = Measurement("patient", patients.DESCRIPTOR_VERSION, _patient_descriptor)
