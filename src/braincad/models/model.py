@@ -25,8 +25,7 @@ from braincad.models.parts import ModelParts
 from braincad.models.predictions import measure_masks, prediction_tables
 from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.qc.contrasts import ScanKind, match_contrasts
-from braincad.qc.grouping import measurements_for_grouping
-from braincad.qc.measurements import APPEARANCE
+from braincad.qc.measurements import APPEARANCE, SCREENING
 from braincad.qc.pictures import mask_gallery, registration_gallery
 from braincad.qc.reading import read_cohort
 from braincad.report.records import GIVEN_LOCATION, Card, Pictures
@@ -278,7 +277,7 @@ class Model(ModelParts):
         kind = replace(self._kind, pictures=True, volumes=True) if masks_only else self._kind
         cohort, store = read_cohort(
             cohort,
-            [APPEARANCE, *(measurements_for_grouping(cohort) if scored else [])],
+            [APPEARANCE, SCREENING] if scored else [APPEARANCE],
             [extractor] if extractor else [],
             preprocessor=self.preprocessor,
             kind=kind,
