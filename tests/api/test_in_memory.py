@@ -43,7 +43,7 @@ def _cold_cache_and_small_tasks(tmp_path, monkeypatch):
     """Compute every result anew, and with two jobs send even these few scans to workers."""
     monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("braincad.features.extraction._BATCH_SCANS", 5)
-    monkeypatch.setattr("braincad.api._MIN_BYTES_FOR_WORKERS", 0)
+    monkeypatch.setattr("braincad.api.segmentation._MIN_BYTES_FOR_WORKERS", 0)
 
 
 @both_ways

@@ -8,7 +8,9 @@ from typer import Option
 from braincad.cli.cohorts import check, demo, evaluate, train
 from braincad.cli.console import command_context, print_paragraph, print_table
 from braincad.cli.options import Running, spread_groups
-from braincad.cli.scans import features, predict, segment, serve
+from braincad.cli.scans import features, predict
+from braincad.cli.segment import segment
+from braincad.cli.serve import serve
 from braincad.stages import Stage, spell
 from braincad.version import VERSION
 

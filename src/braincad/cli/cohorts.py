@@ -31,7 +31,7 @@ from braincad.cli.options import (
 from braincad.runtime.progress import say
 
 if TYPE_CHECKING:
-    from braincad.results import Evaluation
+    from braincad.results.scores import Evaluation
 
 # Workers import this while the main process imports the rest and loads the table.
 _WORKER_MODULE = "braincad.evaluation.fold"

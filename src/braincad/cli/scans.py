@@ -1,13 +1,10 @@
-"""The commands that take any scans, labelled or not: predict, segment, features and serve.
+"""The commands that take any scans, labelled or not: predict and features.
 
 They import the rest of braincad only once they run, so that --help is quick.
 """
 
-import threading
-import webbrowser
 from collections import Counter
 from dataclasses import asdict
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -20,10 +17,6 @@ from braincad.errors import InputError
 from braincad.runtime.progress import say
 
 _MAX_LISTED = 20  # More scans than this are only summed up.
-_BOX_HELP = (
-    "A box around the lesion: x is the column and y the row, from 0, upper ends excluded. "
-    "In a volume add z0,z1; a box one slice thick grows through its neighbours."
-)
 
 
 def predict(
@@ -69,57 +62,6 @@ def _prediction_line(row: dict) -> list[str]:
     return [row["image"], row["predicted"], f"{probability:.0%}", flag]
 
 
-def segment(
-    scans: Scans,
-    *,
-    out: Out,
-    box: Annotated[str | None, Option(metavar="x0,y0,x1,y1", help=_BOX_HELP)] = None,
-    point: Annotated[
-        str | None, Option(metavar="x,y", help="A point in the lesion. In a volume add z.")
-    ] = None,
-    model: Annotated[
-        Path | None, Option(metavar="FILE", help="A model trained with --method lesion-guided.")
-    ] = None,
-    method: Annotated[str, Option(metavar="M", help="auto, lgdf, otsu or fcm.")] = "auto",
-    contrast: Annotated[
-        int | None,
-        Option(metavar="N", min=1, help="Which of a scan's contrasts; by default, the clearest."),
-    ] = None,
-    skip_bad: SkipBad = False,
-    reading: Reading,
-    running: Running,
-) -> None:
-    """Outline lesions from a box, a point, a table's boxes, a model, or no prompt."""
-    with command_context(running):
-        from braincad.report.verdicts import mask_verdict
-        from braincad.segmentation.metrics import averages
-
-        braincad.Segmentation.check_folder(out)
-        trained = braincad.load_model(model) if model else None
-        load_scans = trained.load_scans if trained else braincad.load_scans
-        result = braincad.segment(
-            load_scans(scans, **asdict(reading)),
-            box=box,
-            point=point,
-            model=trained,
-            method=method,
-            contrast=contrast,
-            skip_bad=skip_bad,
-            jobs=running.jobs,
-        )
-        report = result.save(out, jobs=running.jobs)
-
-        tell_findings(result.findings)
-        masks = result.measured_masks
-        if len(masks) <= _MAX_LISTED:
-            print_table(["Scan", "Outline"], [(each.image, each.size_text) for each in masks])
-        if scores := averages(masks):
-            rows = [(s.measure, f"{s.mean:.3f}", f"{s.median:.3f}", s.scans) for s in scores]
-            print_table(["Against the reference", "Mean", "Median", "Scans"], rows)
-        print_paragraph(str(mask_verdict(masks, result.method)))
-        print(f"Report: {report}")
-
-
 def features(
     scans: Scans,
     *,
@@ -147,52 +89,3 @@ def features(
         if table.attrs["preprocessing"] == "native":
             say("The pictures share one atlas space, so they were not cropped.")
         print(f"{len(table):,} rows and {table.shape[1]:,} columns.\nTable: {out}")
-
-
-def serve(
-    file: Annotated[
-        Path | None, Argument(metavar="[FILE]", help="A model saved by `braincad train`.")
-    ] = None,
-    *,
-    scans: Annotated[
-        list[Path] | None,
-        Option(metavar="DATA", help="A table, folder or file to step through. Repeatable."),
-    ] = None,
-    out: Annotated[Path, Option(metavar="DIR", help="The folder for saved masks.")] = Path(
-        "braincad-outlines"
-    ),
-    port: Annotated[
-        int | None, Option(metavar="N", min=0, max=65535, help="8642, or a free one.")
-    ] = None,
-    browser: Annotated[bool, Option(help="Open the page in the default browser.")] = True,
-    reading: Reading,
-    running: Running,
-) -> None:
-    """View scans in the browser, see a model's finding, and draw or correct outlines."""
-
-    def announce(address: str) -> None:
-        print(f"Viewer: {address}", flush=True)
-        say(f"Masks are saved in {out}. Press Ctrl-C to stop.")
-        if browser:  # Some browsers do not return until they are closed.
-            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
-
-    with command_context(running):
-        if not (find_spec("fastapi") and find_spec("uvicorn")):
-            raise InputError(
-                'The viewer needs the web extra. In braincad\'s folder, run: pip install ".[web]"'
-            )
-        from braincad.web import server
-
-        model = braincad.load_model(file) if file else None
-        load_scans = model.load_scans if model else braincad.load_scans
-        cohort = load_scans(scans, **asdict(reading)) if scans else None
-        tell_findings(cohort.findings if cohort else ())
-        server.serve(
-            out,
-            model=model,
-            cohort=cohort,
-            reading=asdict(reading),
-            port=port,
-            debug=running.debug,
-            ready=announce,
-        )

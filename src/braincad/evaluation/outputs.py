@@ -32,7 +32,7 @@ from braincad.report.records import (
     Pictures,
 )
 from braincad.report.wording import slug
-from braincad.results import Evaluation
+from braincad.results.scores import Evaluation
 from braincad.segmentation.metrics import MeasuredMask, averages
 from braincad.version import VERSION
 

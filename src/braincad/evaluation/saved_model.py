@@ -15,7 +15,7 @@ from braincad.evaluation.protocol import Plan, Protocol
 from braincad.models.external_score import match_labels, select_scorable
 from braincad.models.model import Model
 from braincad.models.tasks import ClassificationTask
-from braincad.results import Evaluation
+from braincad.results.scores import Evaluation
 from braincad.stats.diagnostics import Diagnostics
 from braincad.stats.splits import Split
 

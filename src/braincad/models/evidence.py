@@ -12,7 +12,7 @@ from braincad.io.source import ScanSource
 from braincad.models.method import FittedMethod
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc.pictures import THUMBNAIL_SIZE, for_display, jpeg
-from braincad.results import VolumeMap
+from braincad.results.base import VolumeMap
 from braincad.runtime.workers import map_if_slow
 
 COSTLY_MAPS = 4  # Where maps take seconds each, a report shows this many of each kind.

@@ -31,7 +31,8 @@ from braincad.qc.reading import read_cohort
 from braincad.report.records import GIVEN_LOCATION, Card, Pictures
 from braincad.report.verdicts import Verdict, saved_model_verdict
 from braincad.report.wording import and_list, percent, with_interval
-from braincad.results import Evaluation, Prediction, VolumeMap
+from braincad.results.base import VolumeMap
+from braincad.results.scores import Evaluation, Prediction
 from braincad.runtime.workers import map_tasks
 from braincad.segmentation.metrics import MeasuredMask
 from braincad.stats.intervals import Estimate

@@ -74,7 +74,7 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
             f"{sum(record.excluded_from_test.values())} scans that overlapped the training set."
         )
     elif {"merged", "estimated"} & {other.split_by for other in record.best.other_splits}:
-        yield "Estimated patients were also merged into coarser groups, and the lower score is given."
+        yield "Estimated patients were also merged into coarser groups; the lower score is given."
     if design.split_by == "image":
         yield "Patients thus lay on both sides, and the figures do not hold for new patients."
     retrained = design.folds * design.repeats > 1
@@ -84,8 +84,8 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
     )
     yield (
         "All that was learned, tuning and probability calibration included, was fitted within each "
-        f"training set, with classes weighed equally{shifted}. A patient's prediction was the mean of "
-        "their scans' probabilities. "
+        f"training set, with classes weighed equally{shifted}. A patient's prediction was the "
+        "mean of their scans' probabilities. "
         f"The 95% intervals are Wilson intervals on the variance between patients{enlarged}."
     )
     if design.regressed_out:

@@ -177,8 +177,8 @@ def _figures(record: EvaluationRecord) -> Iterator[str]:
         yield f"With look-alike patients merged into larger groups, the score is {merged}."
     elif "estimated" in others:
         yield (
-            "That is with look-alike patients merged into larger groups. Without merging, the score "
-            f"is {with_interval(others['estimated'])}."
+            "That is with look-alike patients merged into larger groups. Without merging, the "
+            f"score is {with_interval(others['estimated'])}."
         )
     elif record.patients_estimated and not record.test_cohort:
         yield "The estimated patients are too few to be merged further as a check."

@@ -1,26 +1,23 @@
-"""The commands as Python functions. Each lists its steps in order; the packages do the work."""
+"""The commands that take a cohort: `check`, `evaluate`, `train` and `demo`."""
 
 import os
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from braincad.cohort.cohort import Cohort, Entry
-from braincad.cohort.loading import CohortLike, ScansLike, load_any, load_cohort, load_scans
+from braincad.cohort.loading import CohortLike, ScansLike, load_any, load_cohort
 from braincad.cohort.simulated import simulated_files
-from braincad.errors import InputError, ScanError, by_severity, look_up
+from braincad.errors import InputError, by_severity, look_up
 from braincad.evaluation import outputs
 from braincad.evaluation.comparison import audit, compare
 from braincad.evaluation.preparation import prepare
 from braincad.evaluation.protocol import Protocol, patient_unit
 from braincad.evaluation.saved_model import evaluate_saved_model
 from braincad.evaluation.summary import summarise
-from braincad.io.scan import Box
 from braincad.models.catalogue import DEFAULT_METHOD, SUITES, parse_method
 from braincad.models.external_score import short_hashes
 from braincad.models.method import Method
@@ -28,24 +25,18 @@ from braincad.models.model import Model, load_model
 from braincad.models.parts import Provenance
 from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.qc import pictures as drawing
-from braincad.qc.geometry import Geometry, geometry_findings
 from braincad.qc.measurements import APPEARANCE
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
-from braincad.qc.reading import report_bad_scans, unlabelled_scans, unusable_masks
+from braincad.qc.reading import unlabelled_scans, unusable_masks
 from braincad.report.records import (
     Baseline,
     CheckRecord,
     MethodResult,
     Pictures,
 )
-from braincad.results import Check, Evaluation, Segmentation
+from braincad.results.scores import Check, Evaluation
 from braincad.runtime.output import OutputFolder
-from braincad.runtime.workers import cores, map_tasks
-from braincad.segmentation.metrics import MeasuredMask, measure_mask
-from braincad.segmentation.prompts import Prompt, check_method
-
-_MIN_BYTES_FOR_WORKERS = 2**23  # Fewer bytes of scans are segmented before a worker has started.
-_WORST_MASKS_SHOWN = 32
+from braincad.runtime.workers import cores
 
 
 def check(
@@ -383,84 +374,6 @@ def train(
     )
 
 
-def segment(
-    scans: ScansLike,
-    *,
-    box: Box | Sequence[int] | str | None = None,
-    point: Sequence[int] | str | None = None,
-    model: Model | str | os.PathLike[str] | None = None,
-    method: str = "auto",
-    contrast: int | None = None,
-    pictures: bool = True,
-    skip_bad: bool = False,
-    jobs: int | None = None,
-) -> Segmentation:
-    """Segment one lesion in each scan, and score it wherever there is a reference mask.
-
-    Without `box` or `point`, a scan takes its box from the table. Without that, the lesion is
-    searched for.
-
-    Parameters
-    ----------
-    scans : path, array, nibabel image, list of these, DataFrame or Cohort
-        Anything that `load_scans` takes.
-    box : sequence of int, optional
-        A box around the lesion of every scan: x0, y0, x1, y1, and in a volume z0, z1. In a 2D image
-        x is the column and y the row, from 0. Upper ends are excluded.
-    point : sequence of int, optional
-        A point in the lesion of every scan: x, y, and in a volume z.
-    model : Model or path, optional
-        A model that learned from masks. It takes the place of any prompt and method.
-    method : {"auto", "lgdf", "otsu", "fcm"}
-        The algorithm.
-    contrast : int, optional
-        Which of a scan's contrasts to use, counting from 1. By default, the clearest.
-    pictures : bool
-        Whether to draw the report's pictures. Without them it is quicker.
-    skip_bad : bool
-        Whether to go on without the scans that cannot be used.
-    jobs : int, optional
-        The number of processes. By default there is one for each core.
-
-    Returns
-    -------
-    Segmentation
-        The ``masks``, and a ``table`` of their sizes and scores. ``save`` writes them beside a
-        report.
-
-    Raises
-    ------
-    InputError
-        If a scan cannot be read, a prompt lies outside its scan, or options contradict each other.
-    """
-    if model is not None:
-        if method != "auto" or any(given is not None for given in (box, point, contrast)):
-            raise InputError(
-                "A model outlines by itself. Leave out --box, --point, --method and --contrast."
-            )
-        model = model if isinstance(model, Model) else load_model(model)
-        method = model.method
-        cohort, masks = model.segment(scans, skip_bad=skip_bad, jobs=jobs)
-    else:
-        check_method(method)
-        if box is not None and point is not None:
-            raise InputError("Both a box and a point were given. Give one of them.")
-        prompt = None
-        if box is not None:
-            prompt = Prompt.box(box)
-        elif point is not None:
-            prompt = Prompt.point(point)
-        cohort, masks = _segment_each(load_scans(scans), prompt, method, contrast, skip_bad, jobs)
-    gallery = drawing.mask_gallery(cohort.entries, masks, _WORST_MASKS_SHOWN) if pictures else None
-    return Segmentation(
-        findings=cohort.findings,
-        pictures=Pictures(masks=gallery),
-        method=method,
-        measured_masks=masks,
-        sources=[each.digest() if each.in_memory else each for each in cohort["source"]],
-    )
-
-
 def demo(folder: str | os.PathLike[str], *, seed: int = 0, jobs: int | None = None) -> Evaluation:
     """Simulate a cohort of healthy, atrophic and tumour slices, and evaluate the default method.
 
@@ -515,45 +428,3 @@ def _max_default_repeats(methods: Sequence[Method]) -> int:
 def _is_suspect(baseline: Baseline, result: MethodResult | None) -> bool:
     """Tell whether a model may have learned a shortcut. Without a score, any that works counts."""
     return baseline.casts_doubt(result.per_scan if result else baseline.per_scan)
-
-
-def _segment_each(
-    cohort: Cohort,
-    prompt: Prompt | None,
-    method: str,
-    contrast: int | None,
-    skip_bad: bool,
-    jobs: int | None,
-) -> tuple[Cohort, list[MeasuredMask]]:
-    """Segment without a model, and give the scans for which that worked with their masks."""
-    if sum(source.n_bytes for source in cohort["source"]) < _MIN_BYTES_FOR_WORKERS:
-        jobs = 1
-    work = partial(_segment_one, prompt, method, contrast)
-    results = list(map_tasks(work, cohort.entries, jobs=jobs, title="Outlining"))
-    causes = [str(result) for result in results if isinstance(result, ScanError)]
-    cohort = cohort.with_findings(*report_bad_scans(causes, len(cohort), skip_bad))
-    cohort = cohort.take(np.array([not isinstance(result, ScanError) for result in results]))
-    masks, geometries = zip(*(each for each in results if isinstance(each, tuple)), strict=True)
-    return cohort.with_findings(*geometry_findings(list(cohort["image"]), geometries)), list(masks)
-
-
-def _segment_one(
-    prompt: Prompt | None, method: str, contrast: int | None, entry: Entry
-) -> tuple[MeasuredMask, Geometry] | ScanError:
-    from braincad.segmentation.lesions import outline_lesion  # Numba is slow to import.
-
-    prompt = prompt or (Prompt.box(entry.box) if entry.box else None)
-    try:
-        scan = entry.source.read()
-        geometry = Geometry.of(entry.source, scan)
-        try:
-            mask = outline_lesion(geometry.applied_to(scan), prompt, method, contrast=contrast)
-        except ScanError as error:
-            return ScanError(f"{entry.image}: {error}")
-        reference = entry.mask.read(scan) if entry.mask else None
-    except ScanError as error:
-        return error
-    mask, stem = replace(mask, grid=scan.grid), entry.source.stem  # No estimate enters its file.
-    return measure_mask(
-        mask, scan, reference, image=entry.image, stem=stem, prompt=prompt, contrast=contrast
-    ), geometry

@@ -1,0 +1,158 @@
+"""What all results share: the report, the masks and the maps, and how they are saved."""
+
+import html
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from braincad.errors import Finding
+from braincad.io.scan import Grid, Mask
+from braincad.io.writing import encode_mask, encode_values, file_stems, mask_suffix
+from braincad.preprocessing.resampling import resample
+from braincad.report import pages
+from braincad.report.records import Pictures
+from braincad.runtime.output import REPORT, Content, OutputFolder, csv_text
+from braincad.runtime.workers import cores, map_threads
+from braincad.segmentation.metrics import MeasuredMask
+
+
+class VolumeMap(NamedTuple):
+    """A coarse evidence map, which is put on its `grid` only when it is saved.
+
+    `to_grid` takes the indices of `values` to the grid's voxels. It is None if they are the same.
+    """
+
+    values: np.ndarray
+    grid: Grid
+    to_grid: np.ndarray | None = None
+
+    def encode(self) -> bytes:
+        """Give the content of its .nii.gz file."""
+        values = self.values
+        if self.to_grid is not None:
+            values = resample(values, np.linalg.inv(self.to_grid), self.grid.shape)
+        return encode_values(values.astype(np.float32), self.grid)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Results:
+    """What all results share. In a notebook, one shows its report.
+
+    Attributes
+    ----------
+    findings : tuple of Finding
+        What a reader of these results should know about the data.
+    pictures : Pictures
+        What the report shows of the scans.
+    method : str
+        The method that drew `measured_masks`, or that made the predictions.
+    measured_masks : sequence of MeasuredMask
+        The lesion masks, if any were drawn, with their sizes and scores.
+    maps : mapping
+        The evidence maps to be saved, by the stems of their files: volumes, or JPEG files.
+    """
+
+    command: ClassVar[str]
+    main_files: ClassVar[tuple[str, ...]]
+    # Whether saving removes the files that an earlier run wrote and this one does not.
+    replaces_earlier_run: ClassVar[bool] = True
+
+    findings: tuple[Finding, ...]
+    pictures: Pictures
+    method: str = ""
+    measured_masks: Sequence[MeasuredMask] = ()
+    maps: Mapping[str, VolumeMap | bytes] = field(default_factory=dict)
+
+    @classmethod
+    def check_folder(cls, folder: Path) -> None:
+        """Refuse a folder that `save` would refuse, before any work is spent."""
+        OutputFolder(folder).check([REPORT, *cls.main_files], cls.command)
+
+    @property
+    def masks(self) -> list[Mask]:
+        """The lesion masks, in the order of the scans. Their voxels are indexed (x, y, z)."""
+        return [measured.mask for measured in self.measured_masks]
+
+    def report(self) -> str:
+        """Render the report, as one HTML page that opens offline."""
+        return pages.render(f"{self.command}.html", results=self)
+
+    def save(self, folder: str | os.PathLike[str], *, jobs: int | None = None) -> Path:
+        """Write the report, the tables, and any figures, masks and maps.
+
+        Parameters
+        ----------
+        folder : path
+            Where to write. It is made if need be. Earlier results of the same command are
+            replaced, but `segment` adds to them and replaces only those of the same scans.
+        jobs : int, optional
+            The number of threads that compress masks and maps. By default, one for each core.
+
+        Returns
+        -------
+        pathlib.Path
+            The path of the report.
+
+        Raises
+        ------
+        InputError
+            If the folder cannot be written, holds another command's results, or has a file in the
+            way that is not braincad's.
+        """
+        files = self._files(Path(folder), cores(jobs))
+        OutputFolder(folder).write(self.command, files, tidy=self.replaces_earlier_run)
+        return Path(folder, REPORT)
+
+    def _repr_html_(self) -> str:
+        page = html.escape(self.report())
+        return f'<iframe srcdoc="{page}" style="width:100%;height:44rem;border:0"></iframe>'
+
+    def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
+        """Yield the name and content of each file that only this kind of result has."""
+        yield from ()
+
+    def _files(self, folder: Path, threads: int) -> Iterator[tuple[str, Content]]:
+        yield from self._own_files(folder)
+        if self.measured_masks:
+            earlier, table = self._mask_rows(folder)
+            yield "outlines.csv", csv_text([*earlier, *table.to_dict("records")])
+            encoded = map_threads(encode_mask, self.masks, threads=threads)
+            yield from zip(table["mask"], (content for _, content in encoded), strict=True)
+        yield from map_threads(_map_file, self.maps.items(), threads=threads)
+        yield REPORT, self.report()
+
+    def _mask_rows(self, folder: Path) -> tuple[list[dict[str, str]], pd.DataFrame]:
+        """Give the rows of `folder`'s outlines.csv that are to stay, and the table of new ones."""
+        return [], self._mask_table()
+
+    def _mask_table(self) -> pd.DataFrame:
+        """Make the table of outlines.csv."""
+        masks = self.measured_masks
+        stems = file_stems([each.image for each in masks], [each.stem for each in masks])
+        rows = [
+            {
+                "image": each.image,
+                "mask": f"masks/{stem}{mask_suffix(each.mask)}",
+                "method": self.method,
+                "prompt": str(each.prompt or "none"),
+                "found": each.mask.count > 0,
+                "voxels": each.mask.count,
+                "size": each.size,
+                "size_unit": each.unit,
+                **(asdict(each.overlap) if each.overlap else {}),
+            }
+            for each, stem in zip(masks, stems, strict=True)
+        ]
+        return pd.DataFrame(rows).dropna(axis="columns", how="all")
+
+
+def _map_file(item: tuple[str, VolumeMap | bytes]) -> tuple[str, bytes]:
+    stem, evidence = item
+    if isinstance(evidence, VolumeMap):
+        return f"maps/{stem}.nii.gz", evidence.encode()
+    return f"maps/{stem}.jpg", evidence

@@ -1,0 +1,199 @@
+"""The results of `check`, `evaluate` and `predict`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from braincad.cohort.cohort import Cohort
+from braincad.cohort.loading import cohort_rows
+from braincad.report import verdicts
+from braincad.report.inferences import Inference, inferences
+from braincad.report.records import CheckRecord, EvaluationRecord, MethodResult, Suite
+from braincad.report.wording import METRIC_TITLES
+from braincad.results.base import Results
+from braincad.runtime.output import Content, OutputFolder, csv_text
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Check(Results):
+    """What `check` returns. Printing it gives the headline and every finding.
+
+    Attributes
+    ----------
+    record : CheckRecord
+        The cohort in numbers, and the score of each possible shortcut.
+    cohort : Cohort
+        The cohort as braincad understood it, with a patient for every scan. It is scans.csv.
+    preprocessing : {"crop", "native"}
+        Whether 2D images will be cropped to the head or keep their common frame.
+    positive : str or None
+        Of two classes, the one that `evaluate` would count as disease, if their names tell.
+    """
+
+    command = "check"
+    main_files = ("scans.csv",)
+
+    record: CheckRecord
+    cohort: Cohort
+    preprocessing: str
+    positive: str | None = None
+
+    def __repr__(self) -> str:
+        return "\n".join([self.headline, *(finding.text for finding in self.findings)])
+
+    @property
+    def headline(self) -> str:
+        """One sentence on whether anything would spoil a score."""
+        verdict = verdicts.check_verdict(self.findings)
+        if verdict.tone == "good" and not self.cohort.classes:
+            return "Nothing wrong was found with the scans. They have no labels."
+        return verdict.headline
+
+    @property
+    def inferred(self) -> list[Inference]:
+        """How the data was understood: each ``subject``, its ``value`` and its ``override``."""
+        return list(inferences(self.cohort, self.findings, self.preprocessing, self.positive))
+
+    def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
+        yield "scans.csv", csv_text(cohort_rows(self.cohort, folder))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Evaluation(Results):
+    """What `evaluate` returns. Printing it gives the verdict.
+
+    Attributes
+    ----------
+    predictions : pandas.DataFrame
+        The out-of-fold predictions, with a row for each method, repeat and scan.
+    patients : pandas.DataFrame
+        The same with a row for each patient, from the mean of their scans' probabilities.
+    cohort : Cohort
+        The scans as understood, each with its patient and ``fold_group``. It is scans.csv.
+    record : EvaluationRecord
+        Every figure of the report. `metrics` has the same as a dictionary.
+    suite : Suite or None
+        The paper's table that the methods fill, if one was asked for.
+    """
+
+    command = "evaluate"
+    main_files = ("predictions.csv", "patients.csv", "metrics.json", "comparison.csv")
+
+    predictions: pd.DataFrame
+    patients: pd.DataFrame
+    cohort: Cohort
+    record: EvaluationRecord
+    suite: Suite | None
+
+    def __repr__(self) -> str:
+        return str(verdicts.evaluation_verdict(self.record))
+
+    @property
+    def verdict_level(self) -> str:
+        """The verdict in a word: "supported", "doubtful", "no evidence" or "invalid"."""
+        return str(verdicts.evaluation_verdict(self.record).level)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """Every figure of the report, as in metrics.json."""
+        return json.loads(self._json())
+
+    @property
+    def comparison(self) -> pd.DataFrame:
+        """The main figures, with a row for each method."""
+        return pd.DataFrame([self._comparison_row(result) for result in self.record.methods])
+
+    @cached_property
+    def figures(self) -> dict[str, str]:
+        """The report's plots as SVG, by the stems of their files."""
+        from braincad.report.plots import evaluation_figures  # Matplotlib is slow to import.
+
+        return dict(evaluation_figures(self.record, self.suite, self.pictures.mean_image))
+
+    def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
+        yield "predictions.csv", csv_text(self.predictions)
+        yield "patients.csv", csv_text(self.patients)
+        yield "comparison.csv", csv_text(self.comparison)
+        yield "metrics.json", self._json()
+        yield self.scans_file(folder, self.command)
+        for name, svg in self.figures.items():
+            yield f"figures/{name}.svg", svg
+
+    def scans_file(self, folder: Path, command: str) -> tuple[str, str]:
+        """Give the name and text of scans.csv. It gets another name if the user has such a file."""
+        taken = not OutputFolder(folder).may_replace("scans.csv", command)
+        name = f"scans-{command}.csv" if taken else "scans.csv"
+        return name, csv_text(cohort_rows(self.cohort, folder))
+
+    def _json(self) -> str:
+        everything = {
+            "verdict": repr(self),
+            "verdict_level": self.verdict_level,
+            **asdict(self.record),
+        }
+        return json.dumps(everything, indent=1, allow_nan=False, default=lambda n: n.item())
+
+    def _comparison_row(self, result: MethodResult) -> dict[str, Any]:
+        row: dict[str, Any] = {"method": result.method, "split_by": result.split_by}
+        for prefix, scores in (("", result.per_scan), ("patient_", result.per_patient)):
+            for name in METRIC_TITLES:
+                if estimate := getattr(scores, name):
+                    row[f"{prefix}{name}"] = estimate.value
+                    row[f"{prefix}{name}_low"] = estimate.low
+                    row[f"{prefix}{name}_high"] = estimate.high
+        if positive := self.record.design.positive:
+            row["positive"] = positive
+        for name, own in result.per_scan.classes.items():
+            row[f"recall_of_{name}"] = own.recall.value
+        for other in result.other_splits:
+            row[f"balanced_accuracy_by_{other.split_by}"] = other.per_scan.balanced_accuracy.value
+            row[f"accuracy_by_{other.split_by}"] = other.per_scan.accuracy.value
+        if result.permutation_p is not None:
+            row["permutation_p"] = result.permutation_p
+        estimated = ["patients estimated"] if self.record.patients_estimated else []
+        return row | {
+            "training_seconds": result.training_seconds,
+            "prediction_seconds": result.prediction_seconds,
+            "note": "; ".join(result.caveats + estimated),
+        }
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Prediction(Results):
+    """What `Model.predict` returns. Printing it gives the table of predictions.
+
+    Attributes
+    ----------
+    predictions : pandas.DataFrame
+        A row for each scan: the ``predicted`` class, a column ``p_<class>`` for each probability,
+        and whether the scan is ``unfamiliar``, which means unlike those of training.
+    patients : pandas.DataFrame
+        The same with a row for each patient, from the mean of their scans' probabilities.
+    about_model : str
+        The model's description of itself, and of what its probabilities assume.
+    classes : tuple of str
+        The classes among which it chose.
+    verdict : Verdict or None
+        The model's score on these scans, if they have labels. ``evaluate(model=...)`` gives more.
+    """
+
+    command = "predict"
+    main_files = ("predictions.csv", "patients.csv")
+
+    predictions: pd.DataFrame
+    patients: pd.DataFrame
+    about_model: str
+    classes: tuple[str, ...]
+    verdict: verdicts.Verdict | None
+
+    def __repr__(self) -> str:
+        return f"{self.verdict}\n{self.predictions!r}" if self.verdict else repr(self.predictions)
+
+    def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
+        yield "predictions.csv", csv_text(self.predictions)
+        yield "patients.csv", csv_text(self.patients)

@@ -1,0 +1,69 @@
+"""The results of `segment`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from braincad.cohort.cells import source_cell
+from braincad.cohort.tables import read_table
+from braincad.io.formats import split_name
+from braincad.io.source import ScanSource
+from braincad.io.writing import file_stems, mask_suffix
+from braincad.report import verdicts
+from braincad.results.base import Results
+from braincad.runtime.output import REPORT, OutputFolder
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Segmentation(Results):
+    """What `segment` returns: the `masks`, and a `table` of their sizes and scores."""
+
+    command = "segment"
+    main_files = ("outlines.csv",)
+    replaces_earlier_run = False  # Users segment scan after scan into one folder.
+
+    # Which scan each mask is of: its files, or for a scan in memory a digest of its voxels.
+    sources: Sequence[ScanSource | str]
+
+    def __repr__(self) -> str:
+        return verdicts.mask_verdict(self.measured_masks, self.method).headline
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """A row for each of `masks`, as in outlines.csv."""
+        return self._mask_table()
+
+    def _mask_rows(self, folder: Path) -> tuple[list[dict[str, str]], pd.DataFrame]:
+        """Keep the rows of other scans, and name the masks so that none of theirs is replaced."""
+        table, base = self._mask_table(), folder.resolve()
+        table["source"] = [s if isinstance(s, str) else source_cell(s, base) for s in self.sources]
+        # Release 0.2.0 wrote no source, so its rows are known only by their image.
+        by_image = dict(zip(table["image"], table["source"], strict=True))
+        own_files: dict[str, list[str]] = {source: [] for source in table["source"]}
+        earlier = []
+        for row in _saved_rows(folder / "outlines.csv"):
+            source = row.get("source") or by_image.get(row["image"])
+            if source in own_files:
+                own_files[source].append(row["mask"])
+            else:
+                earlier.append(row)
+
+        taken = sorted({split_name(file.name)[0] for file in folder.glob("masks/*")})
+        stems = [each.stem for each in self.measured_masks]
+        free = file_stems([""] * len(taken) + list(table["image"]), taken + stems)[len(taken) :]
+        table["mask"] = [
+            own_files[source].pop(0) if own_files[source] else f"masks/{stem}{mask_suffix(mask)}"
+            for source, stem, mask in zip(table["source"], free, self.masks, strict=True)
+        ]
+        return earlier, table
+
+
+def _saved_rows(path: Path) -> list[dict[str, str]]:
+    """Read the rows of a table that an earlier run saved, if there is one."""
+    OutputFolder(path.parent).check([REPORT, path.name], Segmentation.command)  # It is trusted.
+    if not path.exists():
+        return []
+    columns = read_table(path, ["image"], remedy="Choose another --out.").columns
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
