@@ -19,7 +19,6 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 import braincad
-from braincad.report.verdicts import evaluation_verdict
 
 SETS = ("figshare-tumours", "oasis", "lgg")
 
@@ -101,11 +100,9 @@ def evaluate(table, method):
     """Return the headline's balanced accuracy, and whether the verdict supports it."""
     training, test = (table[table.in_test == side].drop(columns="in_test") for side in (0, 1))
     options = {"test": test} if len(test) else {"repeats": 1}
-    record = braincad.evaluate(training, method, pictures=False, jobs=1, **options).record
-    splits = (record.best, *record.best.other_splits)
-    headline = min((each.per_scan for each in splits), key=lambda s: s.balanced_accuracy.value)
-    supported = headline.above_chance and evaluation_verdict(record).tone == "good"
-    return 100 * headline.balanced_accuracy.value, supported
+    result = braincad.evaluate(training, method, pictures=False, jobs=1, **options)
+    headline = result.record.best.per_scan.balanced_accuracy
+    return 100 * headline.value, result.verdict_level == "supported"
 
 
 def measure(people, name, seed, method):

@@ -352,7 +352,7 @@ def train(
         series=scans.schema.series,
         provenance=Provenance(
             scans=summary.scans,
-            patients=summary.patients,
+            patients=summary.fold_groups if summary.unreliable_ids else summary.patients,
             patients_estimated=summary.patients_estimated,
             simulated=summary.simulated,
             pictures=summary.volumes < summary.scans,

@@ -190,7 +190,7 @@ def _save_and_summarise(result: "Evaluation", out: Path, running: Running) -> No
     report = result.save(out, jobs=running.jobs)
     record = result.record
     tell_findings(record.findings)
-    people = record.people[:-1]
+    people = (record.test_cohort or record.cohort).people[:-1]
     print_table(
         [
             "Method",

@@ -167,6 +167,16 @@ class Cohort:
         return sorted(self.table["label"].dropna().unique())
 
     @property
+    def has_unreliable_ids(self) -> bool:
+        """Whether quality control found that the given ids name scans rather than people."""
+        return "unreliable_id" in self.table and bool(self["unreliable_id"].any())
+
+    @property
+    def patients_estimated(self) -> bool:
+        """Whether the pixels had to tell who is who, because ids are missing or unreliable."""
+        return bool(self["estimated"].any()) or self.has_unreliable_ids
+
+    @property
     def boxed_sources(self) -> list[tuple[ScanSource, Box | None]]:
         """Each scan with its box, which is all that a model may know of it."""
         return list(zip(self["source"], self["box"], strict=True))

@@ -458,6 +458,9 @@ def cohort_rows(cohort: Cohort, folder: Path) -> list[dict[str, str]]:
         if not any(row[name] for row in rows):
             for row in rows:
                 del row[name]
+    if "fold_group" in cohort.table:
+        for row, group in zip(rows, cohort.codes("fold_group"), strict=True):
+            row["fold_group"] = str(group + 1)
     for name, values in cohort.covariates.items():
         heading = _COVARIATE_PREFIX + name if heading_key(name) in _RESERVED else name
         for row, value in zip(rows, values, strict=True):

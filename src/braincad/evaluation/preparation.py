@@ -144,7 +144,7 @@ class Study:
         changing = in_mixed_group(self.groups, self.targets)
         if changing.any():
             who, doubt = "patient(s)", ""
-            if self.cohort["estimated"][changing].any():
+            if self.cohort.take(changing).patients_estimated:
                 who, doubt = "estimated patient(s)", ", so may be several people"
             yield Finding(
                 "note",

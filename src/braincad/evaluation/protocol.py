@@ -126,7 +126,7 @@ class Protocol:
 
 def patient_unit(cohort: Cohort) -> str:
     """Say what a message should call one of the cohort's fold groups."""
-    return "estimated patient" if cohort["estimated"].any() else "patient"
+    return "estimated patient" if cohort.patients_estimated else "patient"
 
 
 def _given_folds(cohort: Cohort, groups: np.ndarray, strata: np.ndarray) -> list[Split]:

@@ -234,6 +234,8 @@ def _range_gaps(study: Study, name: str) -> Iterator[Finding]:
                     f"Class '{label}' includes {count} people {word} than anyone in the other "
                     f"classes, by the column '{name}'. If that shows in a scan, as age does, "
                     f'compare like with like: add --where "{condition}".',
+                    doubt=f"In training, only the class '{label}' had people {word} than the rest "
+                    f"by '{name}'. It may call such people '{label}' for that reason alone.",
                 )
 
 

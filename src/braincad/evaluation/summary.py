@@ -21,7 +21,8 @@ def summarise(cohort: Cohort) -> CohortSummary:
         volumes=int(np.sum(cohort["n_slices"] > 1)),
         patients=len(set(cohort["patient"])),
         fold_groups=len(set(cohort["fold_group"])),
-        patients_estimated=bool(cohort["estimated"].any()),
+        patients_estimated=cohort.patients_estimated,
+        unreliable_ids=cohort.has_unreliable_ids,
         masks=int(cohort.has("mask").sum()),
         classes={
             label: _summarise_class(cohort.take(cohort["label"] == label))

@@ -318,7 +318,7 @@ class Model(ModelParts):
         cohort = replace(cohort, findings=scorable.cohort.findings)
         if not len(scorable.cohort):
             return None, cohort
-        estimated = bool(scorable.cohort["estimated"].any())
+        estimated = scorable.cohort.patients_estimated
         scores = scorable.scores(self.task, outputs)
         return saved_model_verdict(*scores, scorable.account, self.task.positive, estimated), cohort
 

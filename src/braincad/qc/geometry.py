@@ -72,7 +72,8 @@ def geometry_findings(images: Sequence[str], geometries: Sequence[Geometry]) -> 
     named = list(zip(images, geometries, strict=True))
     if items := tuple(f"{image}: {each.partial}" for image, each in named if each.partial):
         text = "volume(s) hold only part of the brain. The results say nothing of the rest."
-        yield Finding("warning", f"{len(items)} {text}", items)
+        doubt = f"{len(items)} of its training volumes held only part of the brain."
+        yield Finding("warning", f"{len(items)} {text}", items, doubt)
     if items := tuple(f"{image}: {each.gap}" for image, each in named if each.gap):
         text = (
             "volume(s) do not give the gap between their slices, so it was estimated from the "

@@ -21,6 +21,7 @@ import pandas as pd
 
 from braincad.cohort.cohort import Cohort
 from braincad.cohort.columns import name_key
+from braincad.cohort.layouts.naming import without_visit
 from braincad.errors import Finding, InputError
 from braincad.qc.duplicates import connected_groups, find_duplicates
 from braincad.qc.external import in_test_set
@@ -79,8 +80,9 @@ def _resemblance(cohort: Cohort) -> tuple[Resemblance, np.ndarray]:
 def _group(cohort: Cohort) -> Cohort:
     """Add the columns that depend on who is who, to a cohort that has its sets of duplicates."""
     sets, has_id = cohort["duplicate_set"], cohort.has("patient")
+    people = pd.factorize(np.array([_person(patient or "") for patient in cohort["patient"]]))[0]
     # A scan with no id counts as a patient of its own.
-    ids = np.where(has_id, cohort.codes("patient"), len(cohort) + np.arange(len(cohort)))
+    ids = np.where(has_id, people, len(cohort) + np.arange(len(cohort)))
     resemblance, distinct = _resemblance(cohort)
     known = _join_groupings(ids, sets)[distinct]
     identified = np.bincount(sets, has_id & ~cohort["estimated"]) > 0
@@ -107,6 +109,11 @@ def _group(cohort: Cohort) -> Cohort:
     elif not unreliable:
         return cohort
     return cohort.with_columns(coarse_group=resemblance.coarsen(groups, identified)[sets])
+
+
+def _person(patient: str) -> str:
+    """Reduce an id to what is the same in any case or spacing, and at every visit."""
+    return "".join(name_key(without_visit(patient)).split())
 
 
 def _are_many(n_contradicted: int, n_scans: int) -> bool:
@@ -143,7 +150,7 @@ def _pairs_across_sides(cohort: Cohort) -> np.ndarray:
     """List pairs of scans that show one patient, by id or by their pixels, shaped (2, pairs)."""
     in_test, sets = in_test_set(cohort), cohort["duplicate_set"]
     pairs = []
-    ids = ["".join(name_key(patient).split()) for patient in cohort["patient"]]
+    ids = [_person(patient) for patient in cohort["patient"]]
     for values in (ids, sets.tolist()):
         in_training = {values[scan]: scan for scan in np.flatnonzero(~in_test)}
         pairs += [(in_training.get(value, scan), scan) for scan, value in enumerate(values)]
@@ -194,7 +201,7 @@ def _id_findings(cohort: Cohort, known: np.ndarray) -> Iterator[Finding]:
         members.setdefault(group, set()).add(patient)
     lines = tuple(sorted(" = ".join(sorted(each)) for each in members.values()))
     n_ids = sum(map(len, members.values()))
-    if cohort["unreliable_id"].any():
+    if cohort.has_unreliable_ids:
         text = (
             f"The patient ids seem to name scans rather than people: {n_ids:,} of them show the "
             "same head as another id. Patients were estimated from how alike the scans look "

@@ -246,6 +246,8 @@ def _registration_findings(cohort: Cohort) -> Iterator[Finding]:
             "aligned volumes. See their pictures in the report: if a head lies the wrong way, "
             "pass --orientation.",
             tuple(failed),
+            doubt=f"{len(failed)} of its {len(volumes)} training volumes could not be aligned to "
+            "the template. Check the alignment of your own in the report.",
         )
     geometries = [Geometry(each.coverage, bool(each.status.problem)) for each in volumes]
     yield from geometry_findings([each.image for each in volumes], geometries)

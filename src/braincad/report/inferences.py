@@ -61,6 +61,8 @@ def _patients(cohort: Cohort) -> str:
     if estimated.all():
         return "estimated from the pixels"
     rest = f"; estimated from the pixels for {estimated.sum():,} scan(s)" if estimated.any() else ""
+    if cohort.has_unreliable_ids:
+        rest = "; these seem to name scans, so folds follow the pixels"
     return f"{origin}, such as {cohort['patient'][~estimated][0]}{rest}"
 
 

@@ -21,7 +21,12 @@ def _cohort(cohort: CohortSummary) -> str:
 
 def _data(record: EvaluationRecord) -> Iterator[str]:
     yield f"We analysed {_cohort(record.cohort)} with braincad {record.versions['braincad']}."
-    if record.patients_estimated:
+    if record.cohort.unreliable_ids:
+        yield (
+            f"As many ids showed the same head, {record.cohort.fold_groups:,} patients were "
+            "estimated from image similarity, without labels."
+        )
+    elif record.patients_estimated:
         yield "Missing patient identities were estimated from image similarity, without labels."
     native = record.preprocessing == "native"
     framing = "kept in their common frame" if native else "cropped to the head"

@@ -49,12 +49,15 @@ class CohortSummary:
     patients: int  # Given ids count as given, even where `fold_groups` joins some.
     fold_groups: int
     patients_estimated: bool
+    unreliable_ids: bool  # Whether the given ids name scans rather than people.
     masks: int
     classes: dict[str, ClassSummary]
 
     @property
     def people(self) -> str:
-        """What to call its groups of scans."""
+        """What to call the units that `patients` counts."""
+        if self.unreliable_ids:
+            return "ids"
         return "estimated patients" if self.patients_estimated else "patients"
 
 

@@ -203,6 +203,8 @@ def _doubts(record: EvaluationRecord) -> Iterator[str]:
             classes = and_list([f"'{name}'" for name in baseline.revealed_classes])
             picks_out = f" and picks out {classes}" if classes else ""
             yield f"{capitalised(baseline.subject)} alone reaches {alone}{picks_out}."
+            if baseline.difference:
+                yield baseline.difference
 
 
 def _qualifications(record: EvaluationRecord) -> Iterator[str]:

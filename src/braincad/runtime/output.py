@@ -155,8 +155,8 @@ class OutputFolder:
         return own is not None and own.command == command
 
     def results(self) -> set[Path]:
-        """List the results written here, whose masks and maps must never be taken for data."""
-        commands = ("evaluate", "predict", "segment", "measure")
+        """List the results written here, whose masks, maps and tables are never taken for data."""
+        commands = ("evaluate", "train", "predict", "segment", "measure")
         return {self.path / file.name for file in self._manifest() if file.command in commands}
 
     def _commit(

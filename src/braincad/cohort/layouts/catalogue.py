@@ -91,11 +91,14 @@ def find_sheet(root: Path, *, any_name: bool, label: str | None = None) -> Path 
     """Find the table that describes a folder.
 
     It has a standard name. With `any_name`, it may be the only one, or the only one with `label`.
+    A table among braincad's results tells of an earlier state of the folder, so it does not count.
     """
+    results = OutputFolder(root).results()
     sheets = {
         path.name: path
         for path in root.iterdir()
         if path.suffix.lower() in TABLE_SUFFIXES and not path.name.startswith((".", "~$"))
+        if path not in results
     }
     for name in _STANDARD_SHEETS:
         if name in sheets:
