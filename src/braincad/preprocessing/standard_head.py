@@ -21,9 +21,10 @@ _MARGIN_MM = 8  # Kept around the template's brain.
 _SIDE_MULTIPLE = 4  # The network halves the grid twice.
 
 _DEGREE = 6  # Of the log gain. A quadratic leaves much of a multi-channel coil's shading.
-_ITERATIONS = 12
+_ITERATIONS = 24
 _RIDGE_PENALTY = 5e-5
 _PRIOR_FLOOR = 0.05  # An affine leaves any tissue possible anywhere.
+_FLUID_SHARE = 0.15  # So many of the darkest voxels start as fluid.
 _OUTLIER_DENSITY = 0.003  # Of vessels, fat and lesions, among the log intensities.
 _MIN_SIGNAL = 0.02  # Times the brain's median. Darker voxels were stripped or cut away.
 _GREY_LEVEL = 0.68  # Of grey matter in the standard head, where white matter is 1.
@@ -40,12 +41,13 @@ class StandardHead:
     to_mni: np.ndarray  # From its indices to MNI millimetres.
     gain: np.ndarray  # The shading that was removed, times the brightness of white matter.
     grey_ratio: float  # The brightness of grey matter over that of white, as it was in the scan.
+    gamma: float  # The power to which the intensities were raised.
 
     @classmethod
-    def of(cls, scan: PreprocessedScan) -> "StandardHead":
-        """Standardise the first contrast of a volume that could be registered."""
+    def of(cls, scan: PreprocessedScan, contrast: int = 0) -> "StandardHead":
+        """Standardise one contrast of a volume that could be registered."""
         assert scan.in_mni
-        stack, head = scan.in_mni.contrasts[0]
+        stack, head = scan.in_mni.contrasts[contrast]
         from_mni, to_voxels = scan.in_mni.registration.affine, stack_to_voxels(scan.scan)
         to_stack, shape = _standard_grid(from_mni, scan.scan.affine @ to_voxels)
         voxels = _block_means(stack.T - head.background, to_stack, shape).clip(min=0)
@@ -53,7 +55,7 @@ class StandardHead:
         gain, grey_ratio = _fit_tissues(voxels, to_mni)
         gamma = np.clip(np.log(_GREY_LEVEL) / min(np.log(grey_ratio), -1e-3), *_GAMMA_RANGE)
         voxels = np.minimum((voxels / gain) ** np.float32(gamma), _MAX_LEVEL, order="C")
-        return cls(voxels, to_voxels @ to_stack, to_mni, gain, grey_ratio)
+        return cls(voxels, to_voxels @ to_stack, to_mni, gain, grey_ratio, float(gamma))
 
 
 def _standard_grid(from_mni: np.ndarray, to_world: np.ndarray) -> tuple[np.ndarray, list[int]]:
@@ -87,7 +89,9 @@ def _block_means(voxels: np.ndarray, affine: np.ndarray, shape: list[int]) -> np
     fine = resample(voxels, affine @ finer(factors), factors * shape)
     total = np.zeros(shape, np.float32)
     for corner in np.ndindex(*factors):
-        total += fine[tuple(slice(start, None, n) for start, n in zip(corner, factors, strict=True))]
+        total += fine[
+            tuple(slice(start, None, n) for start, n in zip(corner, factors, strict=True))
+        ]
     return total / int(factors.prod())
 
 
@@ -107,20 +111,23 @@ def _fit_tissues(voxels: np.ndarray, to_mni: np.ndarray) -> tuple[np.ndarray, fl
     terms = np.array([each for each in product(range(_DEGREE + 1), repeat=3) if sum(each)])
     terms = terms[terms.sum(axis=1) <= _DEGREE]
     x, y, z = (bases[axis][2 * at][:, terms[:, axis]] for axis, at in enumerate(np.nonzero(brain)))
-    design = x * y * z
+    design = (x * y * z).astype(np.float32)
     design_means = design.mean(axis=0)
     design -= design_means
 
     field = np.zeros_like(logs)
     posteriors = priors**4 / np.sum(priors**4, axis=0)
+    # Large ventricles lie where the template has white matter, and would mislead the first steps.
+    posteriors[:, logs < np.quantile(logs, _FLUID_SHARE)] = [[1], [0], [0]]
     for _ in range(_ITERATIONS):
         shares = posteriors / posteriors.sum(axis=1, keepdims=True)
         means = (shares @ (logs - field))[:, np.newaxis]
         variances = np.sum(shares * (logs - field - means) ** 2, axis=1, keepdims=True) + 1e-5
         precisions = posteriors / variances
-        weights = precisions.sum(axis=0)
-        normal = (design.T * weights) @ design + _RIDGE_PENALTY * weights.sum() * np.eye(len(terms))
-        solution = np.linalg.solve(normal, np.sum(precisions * (logs - means), axis=0) @ design)
+        weighted = design * np.sqrt(precisions.sum(axis=0), dtype=np.float32)[:, np.newaxis]
+        normal = weighted.T @ weighted + _RIDGE_PENALTY * precisions.sum() * np.eye(len(terms))
+        target = np.sum(precisions * (logs - means), axis=0, dtype=np.float32) @ design
+        solution = np.linalg.solve(normal, target).astype(np.float32)
         field = design @ solution
         densities = priors * np.exp(-0.5 * (logs - field - means) ** 2 / variances) / variances**0.5
         posteriors = densities / (densities.sum(axis=0) + _OUTLIER_DENSITY) + 1e-12

@@ -62,6 +62,7 @@ def title_of(name: str) -> str:
 
 
 def _list_structures() -> tuple[Structure, ...]:
+    rows: list[tuple[str, str, str, tuple[int, ...]]]
     rows = [(kind, kind, "", colour) for kind, colour in _UNPAIRED.items()]
     for kind, colour in _PAIRED.items():
         darker = tuple(round(_RIGHT_SHADE * level) for level in colour)
@@ -99,5 +100,7 @@ def label_of(kinds: np.ndarray, is_right: np.ndarray) -> np.ndarray:
 
 def with_totals(volumes: np.ndarray) -> dict[str, float]:
     """Name the volumes of the `STRUCTURES`, with the totals first."""
-    totals = [volumes[[each.kind in kinds for each in STRUCTURES]].sum() for kinds in TOTALS.values()]
+    totals = [
+        volumes[[each.kind in kinds for each in STRUCTURES]].sum() for kinds in TOTALS.values()
+    ]
     return dict(zip(VOLUME_NAMES, map(float, [*totals, *volumes]), strict=True))
