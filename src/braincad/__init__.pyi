@@ -1,3 +1,4 @@
+from .api.anatomy import measure as measure
 from .api.cohorts import check as check
 from .api.cohorts import demo as demo
 from .api.cohorts import evaluate as evaluate
@@ -18,6 +19,7 @@ from .models.catalogue import make_method as make_method
 from .models.method import Method as Method
 from .models.model import Model as Model
 from .models.model import load_model as load_model
+from .results.anatomy import Measurements as Measurements
 from .results.base import Results as Results
 from .results.scores import Check as Check
 from .results.scores import Evaluation as Evaluation
