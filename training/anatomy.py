@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from braincad.segmentation.anatomy_atlas import WEIGHTS_FOLDER, Atlas
 
-STEPS = 14_000
+STEPS = 9_000
 WARM_UP_STEPS = 50
 DECAY_SHARE = 0.5  # Of the steps, at the end, over which the learning rate falls to 0.
 # In this last share, batch normalisation uses its running statistics, as it will on whole heads.
