@@ -2,6 +2,7 @@ from .api.cohorts import check as check
 from .api.cohorts import demo as demo
 from .api.cohorts import evaluate as evaluate
 from .api.cohorts import train as train
+from .api.rerun import rerun as rerun
 from .api.segmentation import segment as segment
 from .building_blocks import estimate_patients as estimate_patients
 from .building_blocks import extract_features as extract_features

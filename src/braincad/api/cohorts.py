@@ -9,21 +9,26 @@ from pathlib import Path
 
 import numpy as np
 
+from braincad.cohort.cohort import Cohort
 from braincad.cohort.loading import CohortLike, ScansLike, load_any, load_cohort
 from braincad.cohort.simulated import simulated_files
+from braincad.cohort.targets import with_target
 from braincad.errors import InputError, by_severity, look_up
 from braincad.evaluation import outputs
 from braincad.evaluation.comparison import audit, compare
 from braincad.evaluation.preparation import prepare
 from braincad.evaluation.protocol import Protocol, patient_unit
+from braincad.evaluation.question import Question
 from braincad.evaluation.saved_model import evaluate_saved_model
 from braincad.evaluation.summary import summarise
+from braincad.features.table import FeatureTable
 from braincad.models.catalogue import DEFAULT_METHOD, SUITES, parse_method
 from braincad.models.external_score import short_hashes
-from braincad.models.method import Method
+from braincad.models.method import FittedMethod, Method
 from braincad.models.model import Model, load_model
 from braincad.models.parts import Provenance
-from braincad.models.tasks import ClassificationTask, LabelTask
+from braincad.models.recording import record_run
+from braincad.models.tasks import ClassificationTask, LabelTask, Task
 from braincad.qc import pictures as drawing
 from braincad.qc.measurements import APPEARANCE
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
@@ -40,7 +45,12 @@ from braincad.runtime.workers import cores
 
 
 def check(
-    cohort: ScansLike, *, test: CohortLike | None = None, seed: int = 0, jobs: int | None = None
+    cohort: ScansLike,
+    *,
+    test: CohortLike | None = None,
+    task: str | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
 ) -> Check:
     """Look for all that would spoil a score, without fitting any method.
 
@@ -54,6 +64,8 @@ def check(
         Anything that `load_cohort` or `load_scans` takes. Use those first to pass reading options.
     test : path, DataFrame or Cohort, optional
         A labelled external test set, to be checked for overlap with `cohort`.
+    task : {"classification", "regression"}, optional
+        By default, a column of numbers with over ten values is a regression.
     seed : int
         The seed of the folds on which shortcuts are scored.
     jobs : int, optional
@@ -70,9 +82,12 @@ def check(
     InputError
         If the data cannot be loaded, or none of its scans can be read.
     """
+    cohort, test = load_any(cohort), None if test is None else load_cohort(test)
+    run = record_run(check, locals())
     study = prepare(
-        load_any(cohort),
-        test=None if test is None else load_cohort(test),
+        cohort,
+        question=Question(task=task),
+        test=test,
         exclude_overlap=False,
         read_unlabelled=True,
         skip_bad=True,
@@ -80,14 +95,17 @@ def check(
         jobs=jobs,
     )
     understood, preprocessor = study.as_read.in_table_order(), study.preprocessor()
-    baselines, found = audit(study) if understood.classes else ((), study.findings())
+    baselines, found = audit(study) if understood.labelled else ((), study.findings())
     found += [*unlabelled_scans(understood), *unusable_masks(study.as_read, jobs=jobs)]
     findings = by_severity(found)
 
     labelled = understood.has("label")
     shown = understood.with_columns(label=np.where(labelled, understood["label"], "no label"))
     counted = shown.take(~labelled | shown.table.index.isin(study.cohort.table.index))
+    if understood.schema.numeric_label:
+        counted, shown = study.cohort, _by_range(understood)
     return Check(
+        run=run,
         findings=findings,
         record=CheckRecord(summarise(counted), findings, baselines),
         cohort=understood,
@@ -111,9 +129,15 @@ def evaluate(
     holdout: float | None = None,
     leave_one_out: bool = False,
     test: CohortLike | None = None,
+    hold_out_by: str | None = None,
     split_by: str = "patient",
     permutations: int = 0,
     regress: str | Sequence[str] = (),
+    task: str | None = None,
+    clinical: str | Sequence[str] = (),
+    harmonise: str | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
     positive: str | None = None,
     prevalence: Mapping[str, float] | None = None,
     pictures: bool = True,
@@ -121,7 +145,7 @@ def evaluate(
     seed: int = 0,
     jobs: int | None = None,
 ) -> Evaluation:
-    """Measure how well methods tell the classes apart in patients whom they have not seen.
+    """Measure how well methods predict the label in patients whom they have not seen.
 
     Methods are scored by nested cross-validation over patients. The outer folds are those of the
     table's ``fold`` column, if it has one and no option below asks for others.
@@ -149,6 +173,8 @@ def evaluate(
     test : path, DataFrame or Cohort, optional
         An external test set, in place of cross-validation. Its scans that overlap `cohort` are
         left out.
+    hold_out_by : str, optional
+        A covariate, such as ``"site"``, each of whose values is the test set in turn.
     split_by : {"patient", "image"}
         What folds keep whole. A split by image reproduces the papers, and its score does not hold
         for new patients.
@@ -157,6 +183,16 @@ def evaluate(
         p-value.
     regress : str or list of str
         Covariates, such as ``"age,site"``, to regress out of the scores inside each fold.
+    task : {"classification", "regression"}, optional
+        By default, a column of numbers with over ten values is a regression.
+    clinical : str or list of str
+        Covariates, such as ``"age,sex"``. The methods ``clinical`` and ``METHOD+clinical`` are then
+        scored too, and the verdict says whether the scans add anything to them.
+    harmonise : str, optional
+        A covariate that names sites or scanners, between which ComBat harmonises the features.
+    sensitivity, specificity : float, optional
+        What the patient's result should reach, such as 0.9. Give one at most. The threshold for it
+        is chosen on held-out training patients.
     positive : str, optional
         Of two classes, the one that sensitivity refers to. By default the names decide,
         and if they do not tell, no class is called positive.
@@ -185,66 +221,73 @@ def evaluate(
     """
     if model is not None:
         refits = (methods, suite, folds, repeats, holdout, leave_one_out, permutations, regress)
-        if any(refits) or prevalence or test is not None or split_by != "patient":
+        questions = (hold_out_by, task, clinical, harmonise, sensitivity, specificity, prevalence)
+        if any(refits) or any(questions) or test is not None or split_by != "patient":
             raise InputError(
                 "--model scores a saved model as it is. Leave out the options that choose methods, "
-                "folds or a prevalence."
+                "folds, columns, a threshold or a prevalence."
             )
         model = model if isinstance(model, Model) else load_model(model)
-        scans = model.load_cohort(cohort)
-        return evaluate_saved_model(
-            model, scans, positive=positive, draw=pictures, skip_bad=skip_bad, seed=seed, jobs=jobs
+        cohort = model.load_cohort(cohort)
+        run = record_run(evaluate, locals())
+        result = evaluate_saved_model(
+            model, cohort, positive=positive, draw=pictures, skip_bad=skip_bad, seed=seed, jobs=jobs
         )
+        return replace(result, run=run)
 
     suite = look_up(suite, SUITES, "suite") if suite else None
-    chosen = _parse_methods(methods, suite)
+    methods = _parse_methods(methods, suite)
     protocol = Protocol(
         folds=folds,
         repeats=repeats,
         holdout=holdout,
         leave_one_out=leave_one_out,
         external_test=test is not None,
+        hold_out_by=hold_out_by,
         split_by=split_by,
         seed=seed,
         default_folds=SUITES[suite].folds if suite else Protocol.default_folds,
-        max_default_repeats=_max_default_repeats(chosen),
+        max_default_repeats=_max_default_repeats(methods),
+    )
+    question = Question(
+        task=task,
+        positive=positive,
+        prevalence=prevalence,
+        sensitivity=sensitivity,
+        specificity=specificity,
+        clinical=clinical,
+        harmonise=harmonise,
+        hold_out_by=hold_out_by,
     )
     if permutations < 0:
         raise InputError(f"--permutations is {permutations}. Give 0 or more.")
-    scans, test_scans = load_cohort(cohort), None if test is None else load_cohort(test)
+    cohort, test = load_cohort(cohort), None if test is None else load_cohort(test)
+    run = record_run(evaluate, locals())
 
     started = time.perf_counter()
-    study = prepare(
-        scans,
-        chosen,
-        test=test_scans,
-        prevalence=prevalence,
-        positive=positive,
-        skip_bad=skip_bad,
-        seed=seed,
-        jobs=jobs,
-    )
+    study = prepare(cohort, methods, question, test=test, skip_bad=skip_bad, seed=seed, jobs=jobs)
     feature_seconds = time.perf_counter() - started
 
     comparison = compare(
         study,
         protocol,
-        chosen,
+        study.methods,
         confounds=study.confounds(regress),
         permutations=permutations,
         keep_fitted=pictures,
         jobs=jobs,
     )
-    return outputs.assemble(
+    result = outputs.assemble(
         comparison,
         *comparison.shortcuts(),
         preprocessor=study.preprocessor(),
         suite=suite,
-        test_name=test_scans.name if test_scans else None,
+        test_name=test.name if test else None,
         feature_seconds=feature_seconds,
         draw=pictures,
         jobs=jobs,
     )
+    return replace(result, run=run)
 
 
 def train(
@@ -252,6 +295,11 @@ def train(
     method: str | Method | None = None,
     *,
     score: bool = False,
+    task: str | None = None,
+    clinical: str | Sequence[str] = (),
+    harmonise: str | None = None,
+    sensitivity: float | None = None,
+    specificity: float | None = None,
     positive: str | None = None,
     prevalence: Mapping[str, float] | None = None,
     skip_bad: bool = False,
@@ -268,6 +316,16 @@ def train(
         Such as ``"dwt+pca+svm"``, or a result of `make_method`. By default, ``"auto"``.
     score : bool
         Whether to cross-validate it too, as `evaluate` does, and keep that score in the model.
+    task : {"classification", "regression"}, optional
+        By default, a column of numbers with over ten values is a regression.
+    clinical : str or list of str
+        Covariates, such as ``"age,sex"``. The model then joins them with the scans, and needs them
+        to predict.
+    harmonise : str, optional
+        A covariate that names sites or scanners, between which ComBat harmonises the features.
+    sensitivity, specificity : float, optional
+        What the patient's result should reach, such as 0.9. Give one at most. The threshold for it
+        is chosen on held-out training patients.
     positive : str, optional
         Of two classes, the one that counts as disease. By default the names decide, if they tell.
     prevalence : dict, optional
@@ -303,25 +361,34 @@ def train(
             "a model file, train it with braincad's stages.",
             stacklevel=2,
         )
-    scans = load_cohort(cohort, labelled=not chosen.segments)
-    started = time.perf_counter()
-    study = prepare(
-        scans,
-        [chosen],
-        measurements=[APPEARANCE],
+    question = Question(
+        task=task,
         positive=positive,
         prevalence=prevalence,
+        sensitivity=sensitivity,
+        specificity=specificity,
+        clinical=clinical,
+        harmonise=harmonise,
+    )
+    cohort = load_cohort(cohort, labelled=not chosen.segments)
+    run = record_run(train, locals())
+    started = time.perf_counter()
+    study = prepare(
+        cohort,
+        [chosen],
+        question,
+        measurements=[APPEARANCE],
         skip_bad=skip_bad,
         seed=seed,
         jobs=jobs,
     )
     feature_seconds = time.perf_counter() - started
 
-    preprocessor = study.preprocessor()
+    chosen, preprocessor = study.methods[-1], study.preprocessor()
     baselines: tuple[Baseline, ...] = ()
     findings, evaluation = study.findings(), None
     if score:
-        comparison = compare(study, protocol, [chosen], jobs=jobs)
+        comparison = compare(study, protocol, study.methods, jobs=jobs)
         baselines, findings = comparison.shortcuts()
         evaluation = outputs.assemble(
             comparison,
@@ -335,10 +402,12 @@ def train(
     elif isinstance(study.task, LabelTask):
         study.task.check_learnable(study.targets, study.groups, patient_unit(study.cohort))
         baselines, findings = audit(study)
+    # With clinical columns, the verdict is still on the scans, and the score is the joint model's.
     best = evaluation.record.best if evaluation else None
+    own = evaluation.record.methods[-1] if evaluation else None
 
     training = replace(study.training_set(chosen, preprocessor), threads=cores(jobs))
-    fitted, diagnostics = chosen.fit(training)
+    fitted, diagnostics, _ = chosen.fit(training)
     appearances = np.stack(list(study.cohort["appearance"]))
     summary, given_boxes = summarise(study.cohort), study.is_given_boxes(chosen)
     return Model(
@@ -349,7 +418,7 @@ def train(
         preprocessor=preprocessor,
         fitted=fitted,
         detector=OutOfDistributionDetector.fit(appearances, study.groups),
-        series=scans.schema.series,
+        series=cohort.schema.series,
         provenance=Provenance(
             scans=summary.scans,
             patients=summary.fold_groups if summary.unreliable_ids else summary.patients,
@@ -366,11 +435,13 @@ def train(
             scan_hashes=short_hashes(study.cohort),
             seed=seed,
             chosen=dict(diagnostics.chosen),
-            per_scan=best.per_scan.balanced_accuracy if best else None,
-            per_patient=best.per_patient.balanced_accuracy if best else None,
+            per_scan=own.per_scan.headline if own else None,
+            per_patient=own.per_patient.headline if own else None,
+            threshold=_threshold(study.task, fitted, training.features),
         ),
         findings=by_severity(findings),
         evaluation=evaluation,
+        run=run,
     )
 
 
@@ -402,6 +473,15 @@ def demo(folder: str | os.PathLike[str], *, seed: int = 0, jobs: int | None = No
     return evaluate(cohort, seed=seed, jobs=jobs)
 
 
+def _by_range(cohort: Cohort) -> Cohort:
+    """Label the scans by the lower or upper half of their numbers, for a contact sheet."""
+    values, name = cohort.table["label"].astype(float), cohort.schema.label or "label"
+    median = values.median()
+    labels = np.where(values <= median, f"{name} up to {median:g}", f"{name} above {median:g}")
+    halved = cohort.with_columns(label=np.where(values.isna(), "no label", labels))
+    return with_target(halved, "classification")
+
+
 def _parse_methods(
     methods: str | Method | Sequence[str | Method], suite: str | None
 ) -> list[Method]:
@@ -423,6 +503,13 @@ def _parse_methods(
 def _max_default_repeats(methods: Sequence[Method]) -> int:
     """Allow no repeats by default for a method that segments, since its folds take minutes."""
     return 1 if any(method.segments for method in methods) else Protocol.max_default_repeats
+
+
+def _threshold(task: Task, fitted: FittedMethod, features: FeatureTable) -> float | None:
+    """Read the threshold that a fit chose, which it gives with every prediction."""
+    if not (isinstance(task, ClassificationTask) and task.operating_point):
+        return None
+    return float(fitted.predict(features.take(np.array([0]))).values[0, -1])
 
 
 def _is_suspect(baseline: Baseline, result: MethodResult | None) -> bool:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from braincad.cli.cohorts import check, demo, evaluate, train
+from braincad.cli.cohorts import check, demo, evaluate, rerun, train
 from braincad.cli.console import command_context, print_paragraph, print_table
 from braincad.cli.options import Running, spread_groups
 from braincad.cli.scans import features, predict
@@ -61,7 +61,19 @@ def cache(clear: Annotated[bool, Option("--clear", help="Empty it first.")] = Fa
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-for command in (demo, check, evaluate, train, predict, segment, features, methods, serve, cache):
+for command in (
+    demo,
+    check,
+    evaluate,
+    train,
+    predict,
+    segment,
+    features,
+    rerun,
+    methods,
+    serve,
+    cache,
+):
     app.command()(spread_groups(command))
 
 

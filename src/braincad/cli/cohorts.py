@@ -1,11 +1,11 @@
-"""The commands that take a labelled cohort: demo, check, evaluate and train.
+"""The commands that take a labelled cohort: demo, check, evaluate, train and rerun.
 
 They import the rest of braincad only once they run, so that --help is quick.
 """
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -18,20 +18,27 @@ from braincad.cli.console import (
     tell_findings,
 )
 from braincad.cli.options import (
+    Clinical,
     Data,
+    Harmonise,
     Out,
     Positive,
     Prevalence,
     Reading,
     Running,
+    Sensitivity,
     SkipBad,
+    Specificity,
+    Task,
     Test,
     parse_prevalence,
 )
+from braincad.errors import InputError
 from braincad.runtime.progress import say
 
 if TYPE_CHECKING:
-    from braincad.results.scores import Evaluation
+    from braincad.models.model import Model
+    from braincad.results.scores import Check, Evaluation
 
 # Workers import this while the main process imports the rest and loads the table.
 _WORKER_MODULE = "braincad.evaluation.fold"
@@ -44,6 +51,7 @@ def check(
     *,
     out: Out = Path("braincad-check"),
     test: Test = None,
+    task: Task = None,
     reading: Reading,
     running: Running,
 ) -> None:
@@ -55,18 +63,23 @@ def check(
         result = braincad.check(
             load_any(data, **asdict(reading)),
             test=braincad.load_cohort(test, defaults=asdict(reading)) if test else None,
+            task=task,
             seed=running.seed,
             jobs=running.jobs,
         )
-        report = result.save(out, jobs=running.jobs)
-        cohort = result.record.cohort
-        print_table(["", "Understood as", "To change it"], result.inferred)
-        print_table(
-            ["Class", "Scans", cohort.people.capitalize()],
-            [(name, each.scans, each.patients) for name, each in cohort.classes.items()],
-        )
-        print(result.headline, *finding_lines(result.findings), sep="\n")
-        print(f"Table: {out / 'scans.csv'}\nReport: {report}")
+        _save_check(result, out, running)
+
+
+def _save_check(result: "Check", out: Path, running: Running) -> None:
+    report = result.save(out, jobs=running.jobs)
+    cohort = result.record.cohort
+    print_table(["", "Understood as", "To change it"], result.inferred)
+    print_table(
+        ["Class", "Scans", cohort.people.capitalize()],
+        [(name, each.scans, each.patients) for name, each in cohort.classes.items()],
+    )
+    print(result.headline, *finding_lines(result.findings), sep="\n")
+    print(f"Table: {out / 'scans.csv'}\nReport: {report}")
 
 
 def evaluate(
@@ -86,18 +99,27 @@ def evaluate(
     holdout: Annotated[float | None, Option(help="Test on this fraction of patients.")] = None,
     leave_one_out: Annotated[bool, Option("--leave-one-out", help="A fold a patient.")] = False,
     test: Test = None,
+    hold_out_by: Annotated[
+        str | None, Option(metavar="COLUMN", help="Test on each of these sites in turn.")
+    ] = None,
     split_by: Annotated[
         str, Option(metavar="UNIT", help="'image' reproduces the papers, and inflates the score.")
     ] = "patient",
     permutations: Annotated[int, Option(help="Reruns on shuffled labels, for a p-value.")] = 0,
     regress: Annotated[str | None, Option(metavar="A,B", help="Covariates to regress out.")] = None,
+    task: Task = None,
+    clinical: Clinical = None,
+    harmonise: Harmonise = None,
+    sensitivity: Sensitivity = None,
+    specificity: Specificity = None,
     positive: Positive = None,
     prevalence: Prevalence = None,
     skip_bad: SkipBad = False,
     reading: Reading,
     running: Running,
 ) -> None:
-    """Measure how well the diagnosis can be told in new patients."""
+    """Measure how well the diagnosis, or a number, can be told in new patients."""
+    reading = reading.keeping(clinical, harmonise, hold_out_by, regress)
     with command_context(running):
         from braincad.runtime.workers import starting_workers
 
@@ -118,7 +140,13 @@ def evaluate(
             test=braincad.load_cohort(test, defaults=asdict(reading)) if test else None,
             split_by=split_by,
             permutations=permutations,
+            hold_out_by=hold_out_by,
             regress=regress or (),
+            task=task,
+            clinical=clinical or (),
+            harmonise=harmonise,
+            sensitivity=sensitivity,
+            specificity=specificity,
             positive=positive,
             prevalence=parse_prevalence(prevalence),
             skip_bad=skip_bad,
@@ -145,6 +173,11 @@ def train(
     score: Annotated[
         bool, Option("--score", help="Cross-validate too, and keep the score in the model.")
     ] = False,
+    task: Task = None,
+    clinical: Clinical = None,
+    harmonise: Harmonise = None,
+    sensitivity: Sensitivity = None,
+    specificity: Specificity = None,
     positive: Positive = None,
     prevalence: Prevalence = None,
     skip_bad: SkipBad = False,
@@ -152,6 +185,7 @@ def train(
     running: Running,
 ) -> None:
     """Train a model on a whole cohort, and save it."""
+    reading = reading.keeping(clinical, harmonise)
     with command_context(running):
         from braincad.runtime.workers import starting_workers
 
@@ -166,47 +200,89 @@ def train(
             cohort,
             method,
             score=score,
+            task=task,
+            clinical=clinical or (),
+            harmonise=harmonise,
+            sensitivity=sensitivity,
+            specificity=specificity,
             positive=positive,
             prevalence=parse_prevalence(prevalence),
             skip_bad=skip_bad,
             seed=running.seed,
             jobs=running.jobs,
         )
-        model.save(out)
-        tell_findings(model.findings)
-        print_paragraph(repr(model))
-        if model.evaluation:
-            from braincad.runtime.output import OutputFolder
+        _save_model(model, out)
 
-            name, text = model.evaluation.scans_file(out.parent, "train")
-            OutputFolder(out.parent).write("train", {name: text}, tidy=False)
-            print(f"Table: {out.parent / name}")
-        print(f"Model: {out}")
+
+def _save_model(model: "Model", out: Path) -> None:
+    from braincad.runtime.output import OutputFolder, write_file, writing_to
+    from braincad.runtime.run_record import RUN_FILE
+
+    model.save(out)
+    if model.run:
+        record = out.with_name(f"{out.name}.{RUN_FILE}")
+        with writing_to(record):
+            write_file(record, model.run.to_json(out.parent).encode())
+    tell_findings(model.findings)
+    print_paragraph(repr(model))
+    if model.evaluation:
+        name, text = model.evaluation.scans_file(out.parent, "train")
+        OutputFolder(out.parent).write("train", {name: text}, tidy=False)
+        print(f"Table: {out.parent / name}")
+    print(f"Model: {out}")
+
+
+def rerun(
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help="A folder of results, or a model's .run.json file.")
+    ],
+    *,
+    out: Annotated[Path, Option(metavar="DIR2", help="Where to write the results, or the model.")],
+    running: Running,
+) -> None:
+    """Repeat a run from its record, and name any input that has changed."""
+    with command_context(running):
+        if running.seed:
+            raise InputError("A rerun takes the seed of its record. Leave out --seed.")
+        if out.resolve() == folder.resolve():
+            raise InputError(f"--out is {out}, which holds the run itself. Choose another folder.")
+        result = braincad.rerun(folder, jobs=running.jobs)
+        if isinstance(result, braincad.Model):
+            _save_model(result, out)
+        elif isinstance(result, braincad.Check):
+            _save_check(result, out, running)
+        elif isinstance(result, braincad.Evaluation):
+            _save_and_summarise(result, out, running)
+        else:
+            report = result.save(out, jobs=running.jobs)
+            tell_findings(result.findings)
+            print(f"{result!r}\nReport: {report}")
+        for finding in result.findings:  # In full, and even with --quiet.
+            if "the recorded run" in finding.text:
+                print(finding.text, *finding.items, sep="\n    ")
 
 
 def _save_and_summarise(result: "Evaluation", out: Path, running: Running) -> None:
-    from braincad.report.wording import percent, with_interval
+    from braincad.report.wording import headline
 
     report = result.save(out, jobs=running.jobs)
     record = result.record
     tell_findings(record.findings)
-    people = (record.test_cohort or record.cohort).people[:-1]
-    print_table(
-        [
-            "Method",
-            "Balanced accuracy\nper scan",
-            f"Balanced accuracy\nper {people}",
-            "Accuracy\nper scan",
-        ],
-        [
-            [
-                "\n".join([each.method, *(f"({caveat})" for caveat in each.caveats)]),
-                with_interval(each.per_scan.balanced_accuracy),
-                with_interval(each.per_patient.balanced_accuracy),
-                percent(each.per_scan.accuracy.value),
-            ]
-            for each in record.methods
-        ],
-    )
+    person, unit = record.tested.people[:-1], record.tested.unit
+    metric = "Balanced accuracy" if record.classes else "Mean absolute error"
+    last = f"Accuracy\nper {unit}" if record.classes else f"R²\nper {person}"
+
+    def row(name: str, scored: Any) -> list[str]:
+        scans, patients = scored.per_scan, scored.per_patient
+        third = f"{scans.accuracy.value:.1%}" if record.classes else f"{patients.r2.value:.2f}"
+        return [name, headline(patients), headline(scans), third]
+
+    rows = []
+    for each in record.methods:
+        rows.append(
+            row("\n".join([each.method, *(f"({caveat})" for caveat in each.caveats)]), each)
+        )
+        rows += [row(f"  at {site.name}", site) for site in each.sites]
+    print_table(["Method", f"{metric}\nper {person}", f"{metric}\nper {unit}", last], rows)
     print_paragraph(repr(result))
     print(f"Report: {report}")

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +21,22 @@ Test = Annotated[
     Path | None, Option(metavar="DATA", help="An external test set, read with the same options.")
 ]
 Positive = Annotated[str | None, Option(metavar="CLASS", help="Of two classes, the disease.")]
+Task = Annotated[
+    str | None,
+    Option(metavar="KIND", help="classification or regression; by default the labels decide."),
+]
+Clinical = Annotated[
+    str | None, Option(metavar="A,B", help="Covariates to model, alone and with the scans.")
+]
+Harmonise = Annotated[
+    str | None, Option(metavar="COLUMN", help="Harmonise features between these sites, by ComBat.")
+]
+Sensitivity = Annotated[
+    float | None, Option(metavar="SHARE", help="Choose the threshold that gives this sensitivity.")
+]
+Specificity = Annotated[
+    float | None, Option(metavar="SHARE", help="Choose the threshold that gives this specificity.")
+]
 Prevalence = Annotated[
     list[str] | None,
     Option(metavar="CLASS=SHARE", help="How common a class is taken to be. Repeatable."),
@@ -53,6 +69,14 @@ class Reading:
     orientation: Annotated[str | None, _reading("AXES", "Where axes point, as in ASL.")] = None
     spacing: Annotated[str | None, _reading("1,1,5", "Of pictures and stacks, in mm.")] = None
     mask_labels: Annotated[str | None, _reading("1,4", "The mask values that are lesion.")] = None
+
+    def keeping(self, *columns: str | None) -> "Reading":
+        """Add the columns that other options name to any list of covariates."""
+        if self.covariates is None:
+            return self
+        names = ",".join(filter(None, (self.covariates, *columns))).split(",")
+        distinct = {name.strip().casefold(): name for name in names}
+        return replace(self, covariates=",".join(distinct.values()))
 
 
 @dataclass(frozen=True)

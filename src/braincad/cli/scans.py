@@ -44,7 +44,12 @@ def predict(
             print_paragraph(f"{result.verdict}\n")
         rows = result.predictions.to_dict("records")
         flagged = Counter(row["predicted"] for row in rows if row["unfamiliar"])
-        if len(rows) > _MAX_LISTED:
+        if model.target:
+            titles = ["Scan", f"Predicted {model.target}", "90% interval", ""]
+            print_table(titles, map(_prediction_line, rows[:_MAX_LISTED]))
+            if len(rows) > _MAX_LISTED:
+                print(f"These are {_MAX_LISTED} of {len(rows):,}; predictions.csv has them all.")
+        elif len(rows) > _MAX_LISTED:
             counts = Counter(row["predicted"] for row in rows)
             summary = [(name, counts[name], flagged[name]) for name in model.classes]
             print_table(["Predicted", "Scans", "Unfamiliar"], summary)
@@ -57,8 +62,13 @@ def predict(
 
 
 def _prediction_line(row: dict) -> list[str]:
-    probability = row[f"p_{row['predicted']}"]
+    from braincad.report.wording import amount
+
     flag = "unfamiliar" if row["unfamiliar"] else ""
+    if "lower" in row:
+        interval = f"{amount(row['lower'])} to {amount(row['upper'])}"
+        return [row["image"], amount(row["predicted"]), interval, flag]
+    probability = row[f"p_{row['predicted']}"]
     return [row["image"], row["predicted"], f"{probability:.0%}", flag]
 
 

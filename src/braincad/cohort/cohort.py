@@ -1,8 +1,10 @@
 """The cohort: a table with a row for each scan, and a schema that says what its columns mean."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -70,6 +72,8 @@ class Schema:
         for all scans that name them.
     declared
         The covariates whose kind the user declared. That of the others was inferred.
+    numeric_label
+        Whether the labels are amounts, to be predicted by regression, rather than classes.
     """
 
     label: str | None = None
@@ -81,6 +85,24 @@ class Schema:
     patient_origin: str | None = None
     contrasts: tuple[str, ...] = ()
     declared: tuple[str, ...] = ()
+    numeric_label: bool = False
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a cohort was loaded, so that a report can say so and a rerun can do it again."""
+
+    loader: str = ""  # "load_cohort" or "load_scans".
+    paths: tuple[str, ...] = ()  # As they were given. There are none if any input was in memory.
+    options: Mapping[str, Any] = field(default_factory=dict)  # The loader's keywords.
+    directory: Path = Path()  # The working directory at the time.
+    tables: tuple[Path, ...] = ()  # The table files that were read.
+    rows: Mapping[str, int] = field(default_factory=dict)  # The rows left after each step.
+    digest: str = ""  # That of the cohort, when it was loaded.
+
+    def option(self, name: str) -> Any:
+        """Give a reading option that applied, or None."""
+        return self.options.get(name) or self.options.get("defaults", {}).get(name)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -105,6 +127,8 @@ class Cohort:
         What a reader of any result on this cohort should know about the data.
     simulated
         Whether braincad simulated the scans.
+    origin
+        How it was loaded.
     """
 
     name: str
@@ -113,6 +137,7 @@ class Cohort:
     schema: Schema = Schema()
     findings: tuple[Finding, ...] = ()
     simulated: bool = False
+    origin: Origin = Origin()
 
     def __post_init__(self) -> None:
         if missing := set(Entry._fields) - set(self.table.columns):
@@ -163,8 +188,18 @@ class Cohort:
 
     @cached_property
     def classes(self) -> list[str]:
-        """The distinct labels, sorted."""
-        return sorted(self.table["label"].dropna().unique())
+        """The distinct labels, sorted. There are none once they are declared to be amounts."""
+        return [] if self.schema.numeric_label else sorted(self.table["label"].dropna().unique())
+
+    @property
+    def labelled(self) -> bool:
+        """Whether any scan has a label."""
+        return bool(self.has("label").any())
+
+    def digest(self) -> str:
+        """Hash what is known of each scan, apart from its files."""
+        known = self[["image", "label", "patient", "fold", "split", "box"]].tolist()
+        return hashlib.sha256(repr((known, self.covariates.to_dict("list"))).encode()).hexdigest()
 
     @property
     def has_unreliable_ids(self) -> bool:
@@ -213,6 +248,19 @@ class Cohort:
                 values = [None] * len(table)
             table[name] = pd.Series(values, index=table.index, dtype=object if is_object else None)
         return replace(self, table=table)
+
+    def with_categorical(self, name: str) -> Self:
+        """Declare that a covariate holds categories, even if they are written as numbers."""
+        if self.schema.covariates[name] == "categorical":
+            return self
+        codes = [None if np.isnan(value) else f"{value:.15g}" for value in self.covariates[name]]
+        column = pd.Series(codes, index=self.covariates.index, dtype=object)
+        schema = replace(
+            self.schema,
+            covariates={**self.schema.covariates, name: "categorical"},
+            declared=tuple(dict.fromkeys([*self.schema.declared, name])),
+        )
+        return replace(self, covariates=self.covariates.assign(**{name: column}), schema=schema)
 
     def without_measurements(self) -> Self:
         """Drop the columns that quality control added, except for ``fold_group``."""

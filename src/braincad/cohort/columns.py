@@ -23,6 +23,8 @@ KIND_COLUMNS: dict[CovariateKind, str] = {
 }
 
 # "NA" and "None" may be somebody's id or a class, so they are blank only among numbers.
+MAX_NUMBERED_CLASSES = 10  # A label with more distinct numbers than this is an amount.
+
 _BLANKS = {"", "n/a", "nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 _BLANK_NUMBERS = _BLANKS | {"na", "none", "null", "inf", "-inf", *".-?\N{EN DASH}\N{EM DASH}"}
 _INVISIBLE = re.compile(r"[\0\u00ad\u200b\u200e\u200f\ufeff]")
@@ -75,7 +77,7 @@ def read_labels(
     table: Table, heading: str | None, rules: Sequence[str], findings: list[Finding]
 ) -> list[str | None]:
     """Read a column of labels under the `rules` of ``--merge``. A missing-value code is blank."""
-    labels = read_categories(table.cells(heading))
+    labels = read_categories(NumberReader(table).plain_cells(heading))
     if rules and not any(labels):
         raise InputError(f"No scan of {table.name} has a label. Leave out --merge, or add --label.")
     labels = merge_labels(labels, rules, findings)
@@ -201,6 +203,14 @@ class NumberReader:
             )
         self._check_unambiguous(heading, values)
         return [values[cell] for cell in cells]
+
+    def plain_cells(self, heading: str | None) -> Sequence[str]:
+        """Give a column's cells. If they are amounts, any thousands separators are taken out."""
+        cells, values = self._table.cells(heading), self._parse(heading) if heading else {}
+        if not heading or _text_cells(values) or len(set(values.values())) <= MAX_NUMBERED_CLASSES:
+            return cells
+        pairs = zip(cells, self.numbers(heading), strict=True)
+        return [cell if number == to_number(cell) else repr(number) for cell, number in pairs]
 
     def amounts(self, heading: str, findings: list[Finding]) -> list[float | None]:
         """Read a column of numbers in which a code such as -9999 is blank."""

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -148,6 +148,8 @@ class InputReader:
         self.options = options = (defaults or ReadingOptions()) | options
         self.labelled = labelled
         self.findings: list[Finding] = []
+        self.tables: list[Path] = []  # The files that were read as tables.
+        self.row_counts = Counter[str]()  # How many rows were left after each step.
         self._namer = ImageNamer()
         self._has_read_table = self._has_used_images = False
         # Class folders can stand in only for a column called label.
@@ -275,6 +277,8 @@ class InputReader:
         images: dict[str, object] = {}
         if isinstance(data, pd.DataFrame):
             data, images = self._namer.name_cells(data, self.findings)
+        else:
+            self.tables.append(data.resolve())
         table = read_table(data, keys, remedy=remedy, sheet=self.options.get("sheet"))
         return replace(without_margins(table, keys, self.findings), images=images)
 
@@ -314,6 +318,7 @@ class InputReader:
         if absent := [ids[line] or table.place(line) for line in labels if line not in joined]:
             text = f"Rows left out because no scan has their {key}: {len(absent):,}."
             self.findings.append(Finding("warning", text, tuple(absent)))
+        self.row_counts["Rows with a scan"] += len(labels) - len(absent)
         rows = [row for line in labels for row in joined.get(line, ())]
         scan_ids = [ids[row.line] for row in rows]
         are_files = _HEADING_OF_FILES.search(key) or all(split_name(each)[1] for each in scan_ids)
@@ -383,6 +388,9 @@ class InputReader:
         """
         labels = read_labels(table, label, self.options.get("merge") or (), self.findings)
         lines = rows_where(table, self.options.get("where") or (), self.findings)
+        self.row_counts["Rows given"] += len(table)
+        if where := self.options.get("where"):
+            self.row_counts[f"Rows that meet {' and '.join(where)}"] += len(lines)
         names = sorted(filter(None, set(labels)))
         if doubtful := [name for name in names if name.casefold() in _DOUBTFUL_LABELS]:
             text = (
@@ -401,6 +409,7 @@ class InputReader:
         if blank:
             text = f"Left out for having no {label}: {len(blank):,} of {len(lines):,}."
             self.findings.append(Finding("warning", text, tuple(blank)))
+        self.row_counts["Rows with a label"] += len(lines) - len(blank)
         return {line: labels[line] for line in lines if labels[line] is not None}
 
 

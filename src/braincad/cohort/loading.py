@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from braincad.cohort.cells import CellReader, source_cell
-from braincad.cohort.cohort import Cohort, Entry, Schema
+from braincad.cohort.cohort import Cohort, Entry, Origin, Schema
 from braincad.cohort.columns import (
     BOX_COLUMNS,
     KIND_COLUMNS,
@@ -122,7 +122,8 @@ def load_cohort(
     if isinstance(data, Cohort):
         return _already_loaded(data, reader.given)
     if isinstance(data, pd.DataFrame):
-        return _build_cohort(_UNNAMED, [reader.table(data)], reader)
+        cohort = _build_cohort(_UNNAMED, [reader.table(data)], reader)
+        return _with_origin(cohort, "load_cohort", [data], reader)
     if not isinstance(data, str | os.PathLike):
         raise InputError(
             f"A cohort cannot be loaded from {_described(data)}. Give the path of a table or "
@@ -135,7 +136,8 @@ def load_cohort(
         raise InputError(f"{path} is one scan. Give a table or a folder of scans.")
     else:
         manifest = reader.table(path)
-    return _build_cohort(path.resolve().name, [manifest], reader)
+    cohort = _build_cohort(path.resolve().name, [manifest], reader)
+    return _with_origin(cohort, "load_cohort", [path], reader)
 
 
 def load_scans(
@@ -206,7 +208,7 @@ def load_scans(
         manifests.insert(0, reader.single_scans(singles))
     is_one_path = len(items) == 1 and isinstance(items[0], Path)
     name = items[0].resolve().name if is_one_path else _UNNAMED
-    return _build_cohort(name, manifests, reader)
+    return _with_origin(_build_cohort(name, manifests, reader), "load_scans", items, reader)
 
 
 def load_any(data: ScansLike, **options: Unpack[ReadingOptions]) -> Cohort:
@@ -235,6 +237,20 @@ def _reader(
 ) -> InputReader:
     given, optional = (checked_options(each or {}, function) for each in (options, defaults))
     return InputReader(given, labelled=labelled, defaults=optional)
+
+
+def _with_origin(
+    cohort: Cohort, loader: str, items: Sequence[object], reader: InputReader
+) -> Cohort:
+    """Note in a cohort that `loader` made it from these `items`."""
+    paths = tuple(map(str, items)) if all(isinstance(item, Path) for item in items) else ()
+    defaults = dict(reader.options)
+    options = {name: defaults.pop(name) for name in reader.given} | {"defaults": defaults}
+    if loader == "load_cohort":
+        options["labelled"] = reader.labelled
+    tables, rows = tuple(reader.tables), dict(reader.row_counts)
+    origin = Origin(loader, paths, options, Path.cwd(), tables, rows, cohort.digest())
+    return replace(cohort, origin=origin)
 
 
 def _already_loaded(cohort: Cohort, options: Sequence[str]) -> Cohort:

@@ -16,7 +16,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, TransformerMixin, clone
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -34,6 +34,7 @@ class Estimator(BaseEstimator):
     _dtype: Any = (np.float64, np.float32)  # Single precision is kept, and all else becomes double.
     # A reducer names a parameter here if its first k outputs are those of a fit that asks for k.
     _nested_parameter = ""
+    _numeric = False  # Whether its targets are amounts, even if they are whole numbers.
     _cache: FitCache | None = None  # Only the clones of `fit_grid` have one.
     predictor_: Any
 
@@ -88,6 +89,10 @@ class Estimator(BaseEstimator):
         check_classification_targets(targets)
         self.classes_, labels = np.unique(targets, return_inverse=True)
         return rows, labels, validate_weights(sample_weight, len(rows))
+
+    def _target_columns(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Code what `_validate_labelled` gave as the columns with which features may covary."""
+        return weighted_indicators(labels, weights)
 
     def _apply(self, X: ArrayLike) -> np.ndarray:
         return self.export()(validate_data(self, X, dtype=self._dtype, reset=False))
@@ -144,6 +149,29 @@ class Classifier(ClassifierMixin, Supervised):
         """Give each row of `X` the class with the highest score."""
         best = self._apply(X).argmax(axis=1)
         return self.classes_[best]
+
+
+class Numeric(Estimator):
+    """Mixed into an estimator that learns from classes, this makes it take a numeric target."""
+
+    _numeric = True
+
+    def _validate_labelled(
+        self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        rows, targets = validate_data(self, X, y, dtype=self._dtype, y_numeric=True)
+        return rows, targets.astype(float), validate_weights(sample_weight, len(rows))
+
+    def _target_columns(self, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return ((labels - np.average(labels, weights=weights)) * weights)[:, np.newaxis]
+
+
+class Regressor(RegressorMixin, Numeric, Supervised):
+    """An estimator whose predictor gives one column: the number that it predicts."""
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Predict the target for each row of `X`."""
+        return self._apply(X)[:, 0]
 
 
 def validate_weights(weights: ArrayLike | None, n_rows: int) -> np.ndarray:

@@ -3,8 +3,8 @@
 import math
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -28,6 +28,23 @@ class EstimatorStage(Stage):
     keeps_layout: bool = False  # Whether a stack of images is still one after this transformer.
     random_state: Callable[[int], Any] = int  # What turns a seed into the estimator's.
     exportable: bool = True  # Whether it has the `export` hook, so that a model file can hold it.
+    # If it learns from classes, either its counterpart for a numeric target, as a class in
+    # `regressors` and a summary, or the reason why there is none.
+    regressor: tuple[str, str] | None = None
+    needs_classes: str = ""
+
+    def for_regression(self) -> Self:
+        """Give the stage as it is fitted to a numeric target, or raise InputError."""
+        if self.needs_classes:
+            stages = CLASSIFIERS if self.name in CLASSIFIERS else REDUCERS
+            others = ", ".join(name for name, each in stages.items() if not each.needs_classes)
+            raise InputError(
+                f"{self.name} cannot predict a number: it {self.needs_classes}. Use one of "
+                f"{others}, or pass --task classification if the values are classes."
+            )
+        if self.regressor is None:
+            return self
+        return replace(self, estimator=f"regressors:{self.regressor[0]}", summary=self.regressor[1])
 
     def build(self, seed: int, layout: Layout) -> Any:
         """Make an unfitted estimator. It is given the seed and the layout, if it takes them."""
@@ -75,6 +92,16 @@ class UserStage(EstimatorStage):
             estimator=estimator,
             exportable=hasattr(estimator, "export"),
         )
+
+    def for_regression(self) -> Self:
+        from sklearn.base import is_classifier
+
+        if is_classifier(self.estimator):
+            raise InputError(
+                f"{self.name} is a classifier, and the label is a number. Give a regressor, or "
+                'pass task="classification" if the values are classes.'
+            )
+        return self
 
     def build(self, seed: int, layout: Layout) -> Any:
         """Clone the estimator, and seed every part of it that the user has not."""
@@ -183,6 +210,7 @@ REDUCERS = _by_name(
             "components": _count("most discriminants; there is one fewer than classes", 100),
         },
         estimator="comparators.projections:LDA",
+        needs_classes="finds the directions that part classes",
     ),
     EstimatorStage(
         name="pls",
@@ -190,6 +218,7 @@ REDUCERS = _by_name(
         paper="dr-kpls",
         parameters={"components": _components(2, 5, 10, 20)},
         estimator="linear:PLS",
+        regressor=("NumericPLS", "partial least squares"),
     ),
     EstimatorStage(
         name="ica",
@@ -211,6 +240,7 @@ REDUCERS = _by_name(
         paper="dr-kpls",
         parameters={**_projection_parameters(1.0), "components": _components(10, 20, 50)},
         estimator="comparators.projections:KernelPCA",
+        regressor=("NumericKernelPCA", "kernel principal components"),
         max_rows=_MAX_PAIRWISE_ROWS,
     ),
     EstimatorStage(
@@ -219,6 +249,7 @@ REDUCERS = _by_name(
         paper="dr-kpls",
         parameters={**_projection_parameters(1.0, 0.5), "components": _components(5, 20)},
         estimator="kernel_pls:KernelPLS",
+        regressor=("NumericKernelPLS", "kernel partial least squares"),
         max_rows=_MAX_PAIRWISE_ROWS,
     ),
     EstimatorStage(
@@ -241,6 +272,7 @@ REDUCERS = _by_name(
             "components": _components(5, 20),
         },
         estimator="kernel_pls:DRKPLS",
+        regressor=("NumericDRKPLS", "downsized kernel partial least squares, tuned by tabu search"),
         tabu_parameters=("sigma", "tol"),
         random_state=np.random.default_rng,
     ),
@@ -284,6 +316,7 @@ REDUCERS = _by_name(
         paper="stepwise-lda",
         parameters=_MULTILINEAR_PARAMETERS,
         estimator="comparators.projections:MultilinearPCA",
+        regressor=("NumericMultilinearPCA", "multilinear principal components"),
     ),
     EstimatorStage(
         name="mlda",
@@ -291,6 +324,7 @@ REDUCERS = _by_name(
         paper="stepwise-lda",
         parameters=_MULTILINEAR_PARAMETERS,
         estimator="comparators.projections:MultilinearLDA",
+        needs_classes="finds the directions that part classes",
     ),
     EstimatorStage(
         name="mdr",
@@ -300,6 +334,7 @@ REDUCERS = _by_name(
         paper="stepwise-lda",
         parameters={"components": _count("number of pairs", 5, 20, 50)},
         estimator="comparators.selectors:MDR",
+        needs_classes="gives the likeliest class in each cell of a table",
     ),
     EstimatorStage(
         name="swlda",
@@ -311,6 +346,7 @@ REDUCERS = _by_name(
             "features": _count("most features kept", 5, 15, 40, 100, limit=2000),
         },
         estimator="stepwise_lda:NonEmptyStepwiseLDA",
+        needs_classes="selects features by how well they part classes",
     ),
     EstimatorStage(
         name="ttest",
@@ -318,6 +354,7 @@ REDUCERS = _by_name(
         paper="pca-vs-svm",
         parameters={"p": _SIGNIFICANCE, "features": _count("most features kept", 20, 100, 500)},
         estimator="comparators.selectors:AnovaSelector",
+        regressor=("CorrelationSelector", "the features that correlate most with the target"),
     ),
     EstimatorStage(
         name="forward",
@@ -325,6 +362,7 @@ REDUCERS = _by_name(
         paper="pca-vs-svm",
         parameters=_WRAPPER_PARAMETERS,
         estimator="comparators.selectors:ForwardSelector",
+        needs_classes="selects features by the error of a classifier",
     ),
     EstimatorStage(
         name="rfe",
@@ -332,6 +370,7 @@ REDUCERS = _by_name(
         paper="pca-vs-svm",
         parameters=_WRAPPER_PARAMETERS,
         estimator="comparators.selectors:RecursiveEliminator",
+        needs_classes="ranks features by the weights of a classifier",
     ),
 )
 
@@ -342,6 +381,7 @@ CLASSIFIERS = _by_name(
         paper="pca-vs-svm",
         parameters=_machine_parameters("quadratic", "polynomial", "rbf"),
         estimator="svm:SVM",
+        regressor=("SVR", "support vector regression on the absolute error"),
         dtype=np.float32,
         max_rows=2 * _MAX_PAIRWISE_ROWS,  # Its matrix is half the size, and is not copied.
     ),
@@ -351,6 +391,7 @@ CLASSIFIERS = _by_name(
         paper="dwt-pca-classifiers",
         parameters=_machine_parameters("polynomial", "rbf"),
         estimator="svm:LSSVM",
+        regressor=("LSSVR", "least-squares support vector regression"),
         dtype=np.float64,
         max_rows=_MAX_PAIRWISE_ROWS,
     ),
@@ -363,6 +404,7 @@ CLASSIFIERS = _by_name(
             "leaf": _count("fewest scans in a leaf", 2),
         },
         estimator="c45:C45",
+        needs_classes="splits by the information that it gains about classes",
     ),
     EstimatorStage(
         name="knn",
@@ -370,6 +412,7 @@ CLASSIFIERS = _by_name(
         paper="dwt-pca-classifiers",
         parameters={"k": _count("neighbours that vote", 31, 15, 5, 1)},
         estimator="comparators.classifiers:WeightedNeighbours",
+        regressor=("NeighboursRegressor", "the mean of the k nearest neighbours"),
     ),
     EstimatorStage(
         name="rf",
@@ -381,6 +424,7 @@ CLASSIFIERS = _by_name(
             "leaf": _count("fewest scans in a leaf", 1),
         },
         estimator="comparators.classifiers:RandomForest",
+        regressor=("ForestRegressor", "random forest regression"),
     ),
     EstimatorStage(
         name="nb",
@@ -388,6 +432,7 @@ CLASSIFIERS = _by_name(
         paper="pca-vs-svm",
         parameters={"smoothing": Parameter("share of the largest variance added to each", (1e-4,))},
         estimator="comparators.classifiers:GaussianNaiveBayes",
+        needs_classes="fits a distribution to each class",
     ),
     EstimatorStage(
         name="gepsvm",
@@ -399,5 +444,6 @@ CLASSIFIERS = _by_name(
             )
         },
         estimator="comparators.classifiers:GEPSVM",
+        needs_classes="fits a plane to each class",
     ),
 )

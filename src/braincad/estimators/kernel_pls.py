@@ -74,7 +74,9 @@ class KernelProjection(ClassNamePrefixFeaturesOutMixin, Transformer):
         rows, targets = validate_data(
             self, X, y, dtype=self._dtype, multi_output=True, ensure_min_samples=2
         )
-        if type_of_target(targets, raise_unknown=True) in ("binary", "multiclass"):
+        if self._numeric:
+            targets = targets - targets.mean()
+        elif type_of_target(targets, raise_unknown=True) in ("binary", "multiclass"):
             targets = targets.reshape(-1, 1) == np.unique(targets)
         factors = validate_weights(target_weight, len(rows))[:, np.newaxis]
         targets = targets.reshape(len(rows), -1).astype(float) * factors

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from braincad.estimators.base import Supervised, Transformer, Unsupervised, weighted_indicators
+from braincad.estimators.base import Supervised, Transformer, Unsupervised
 from braincad.estimators.predictors import Affine, Chain, Scaling
 
 # This share of the mean standard deviation is added to each pixel's, so that the noise in an
@@ -103,7 +103,7 @@ class PLS(Supervised, Transformer):
     def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Affine:
         rotations = pls_rotations(
             lambda vector: (rows @ vector.astype(rows.dtype)) @ rows,
-            rows.T @ weighted_indicators(labels, weights).astype(rows.dtype),
+            rows.T @ self._target_columns(labels, weights).astype(rows.dtype),
             min(self.n_components, len(rows) - 1, rows.shape[1]),
         )
         return Affine.projection(rotations)

@@ -110,6 +110,17 @@ class Softmax(Predictor):
 
 
 @dataclass(frozen=True, eq=False)
+class Thresholded(Predictor):
+    """A calibration that gives its decision threshold too, as a last column."""
+
+    calibration: Softmax
+    threshold: float
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return np.c_[self.calibration(rows), np.full(len(rows), self.threshold)]
+
+
+@dataclass(frozen=True, eq=False)
 class NaiveBayes(Predictor):
     """The class probabilities under independent Gaussian features."""
 
@@ -217,7 +228,7 @@ def apply_each(predictors: Sequence[Predictor], rows: np.ndarray) -> list[np.nda
 
 @dataclass(frozen=True, eq=False)
 class Forest(Predictor):
-    """The mean class shares of one or more binary trees, whose nodes are numbered together."""
+    """The mean class shares, or values, of binary trees whose nodes are numbered together."""
 
     roots: np.ndarray  # (trees,)
     children: np.ndarray  # (nodes, 2): up to the threshold, and above it; LEAF at a leaf

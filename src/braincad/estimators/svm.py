@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import cho_factor, cho_solve
 from sklearn.base import clone
 
-from braincad.estimators.base import Classifier, FitCache, Grid
+from braincad.estimators.base import Classifier, FitCache, Grid, Supervised
 from braincad.estimators.predictors import Kernel, KernelExpansion
 from braincad.runtime import compiled
 
@@ -26,8 +26,8 @@ _BARRED = np.float32(-1e30)
 
 
 @dataclass(eq=False, repr=False)
-class _KernelMachine(Classifier):
-    """A classifier that sets each class against the others, by a weighted sum of kernels.
+class KernelMachine(Supervised):
+    """An estimator whose scores are weighted sums of kernels.
 
     A subclass's `_solve(gram, labels, weights, costs)` gives the solutions for ascending costs.
     """
@@ -37,11 +37,6 @@ class _KernelMachine(Classifier):
     kernel: str = "rbf"
     gamma: float | None = None
     degree: int = 3
-
-    def decision_function(self, X: ArrayLike) -> np.ndarray:
-        """Give scores shaped (rows, classes), or (rows,) for the second of two classes."""
-        scores = self._apply(X)
-        return (scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores
 
     def fit_grid(
         self, grid: Grid, X: ArrayLike, y: ArrayLike, cache: FitCache, **fit_params: Any
@@ -61,7 +56,7 @@ class _KernelMachine(Classifier):
         self, models: Sequence[Self], rows: np.ndarray, labels: np.ndarray, weights: np.ndarray
     ) -> None:
         """Set the predictor of each model. Distances are computed once, and so is each kernel."""
-        if not labels.any():
+        if not (self._numeric or labels.any()):
             name = type(self).__name__
             raise ValueError(f"{name} needs at least two classes, and was given one class")
         kernels = [model._make_kernel(rows, weights) for model in models]
@@ -91,7 +86,16 @@ class _KernelMachine(Classifier):
         return Kernel(self.kernel, gamma, self.degree)
 
 
-class LSSVM(_KernelMachine):
+class _KernelClassifier(Classifier, KernelMachine):
+    """A kernel machine that sets each class against the others."""
+
+    def decision_function(self, X: ArrayLike) -> np.ndarray:
+        """Give scores shaped (rows, classes), or (rows,) for the second of two classes."""
+        scores = self._apply(X)
+        return (scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores
+
+
+class LSSVM(_KernelClassifier):
     """A kernel classifier with a bias, fitted by one linear system for all classes.
 
     Each class is regressed against all the others, on targets of +1 and -1. The fit holds a
@@ -126,22 +130,10 @@ class LSSVM(_KernelMachine):
     def _solve(
         self, gram: np.ndarray, labels: np.ndarray, weights: np.ndarray, costs: Sequence[float]
     ) -> Solutions:
-        """Solve (K + diag(1 / (C weights))) a + b = targets with sum(a) = 0, for a and b."""
-        targets = 2 * np.eye(labels.max() + 1)[labels] - 1
-        roots = np.sqrt(weights)[:, np.newaxis]
-        right_sides = roots * np.c_[np.ones(len(targets)), targets]
-        for cost in costs:
-            system = gram * roots
-            system *= roots.T
-            system.flat[:: len(system) + 1] += 1 / cost
-            factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
-            solved = roots * cho_solve(factor, right_sides, check_finite=False)
-            ones, rest = solved[:, :1], solved[:, 1:]
-            biases = rest.sum(axis=0) / ones.sum()
-            yield rest - ones * biases, biases
+        return least_squares_path(gram, 2 * np.eye(labels.max() + 1)[labels] - 1, weights, costs)
 
 
-class SVM(_KernelMachine):
+class SVM(_KernelClassifier):
     """A support vector machine in single precision, by sequential minimal optimisation.
 
     Pairs are chosen by the second-order rule of Fan, Chen and Lin (JMLR 6, 2005), as in LIBSVM.
@@ -157,30 +149,58 @@ class SVM(_KernelMachine):
     def _solve(
         self, gram: np.ndarray, labels: np.ndarray, weights: np.ndarray, costs: Sequence[float]
     ) -> Solutions:
-        scale = float(gram.diagonal().mean()) or 1.0
         classes = int(labels.max()) + 1
         # With two classes, one machine is the mirror image of the other.
         signs = np.where(labels == np.arange(int(classes == 2), classes)[:, np.newaxis], 1.0, -1.0)
-        coefficients, biases = np.zeros_like(signs), np.zeros(len(signs))
-        diagonal = gram.diagonal().copy()
-        for cost in (each / scale for each in costs):
-            # Rounding builds up in single precision, so each C starts from fresh residuals.
-            residuals = signs.astype(np.float32)
-            if coefficients.any():
-                residuals -= np.array([gram @ each for each in coefficients.astype(np.float32)])
-            for index, bounds in enumerate(signs * weights * cost):
-                lower, upper = np.minimum(bounds, 0), np.maximum(bounds, 0)
-                scratch = np.empty((3, len(labels)), np.float32)
-                biases[index], converged = _smo(
-                    gram, diagonal, lower, upper, coefficients[index], residuals[index], scratch
-                )
-                if not converged:
-                    message = f"The SVM stopped before converging, at C={cost:g}."
-                    warnings.warn(message, stacklevel=2)
-            if classes == 2:
-                yield coefficients.T * [-1, 1], biases * [-1, 1]
-            else:
-                yield coefficients.T.copy(), biases.copy()
+        lower, upper = np.minimum(signs * weights, 0), np.maximum(signs * weights, 0)
+        mirror = np.array([-1, 1] if classes == 2 else [1])
+        for coefficients, biases in smo_path(gram, signs, lower, upper, costs):
+            yield coefficients * mirror, biases * mirror
+
+
+def least_squares_path(
+    gram: np.ndarray, targets: np.ndarray, weights: np.ndarray, costs: Sequence[float]
+) -> Solutions:
+    """Solve (K + diag(1 / (C weights))) a + b = targets with sum(a) = 0, for a and b."""
+    roots = np.sqrt(weights)[:, np.newaxis]
+    right_sides = roots * np.c_[np.ones(len(targets)), targets]
+    for cost in costs:
+        system = gram * roots
+        system *= roots.T
+        system.flat[:: len(system) + 1] += 1 / cost
+        factor = cho_factor(system.T, overwrite_a=True, check_finite=False)
+        solved = roots * cho_solve(factor, right_sides, check_finite=False)
+        ones, rest = solved[:, :1], solved[:, 1:]
+        biases = rest.sum(axis=0) / ones.sum()
+        yield rest - ones * biases, biases
+
+
+def smo_path(
+    gram: np.ndarray,
+    targets: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    costs: Sequence[float],
+) -> Solutions:
+    """Minimise a'Ka / 2 - a'targets with sum(a) = 0, and with a from C lower to C upper.
+
+    The three arrays are shaped (machines, rows), and the `costs` ascend.
+    """
+    scale = float(gram.diagonal().mean()) or 1.0
+    coefficients, biases = np.zeros_like(targets), np.zeros(len(targets))
+    diagonal, scratch = gram.diagonal().copy(), np.empty((3, len(gram)), np.float32)
+    for cost in (each / scale for each in costs):
+        # Rounding builds up in single precision, so each C starts from fresh residuals.
+        residuals = targets.astype(np.float32)
+        if coefficients.any():
+            residuals -= np.array([gram @ each for each in coefficients.astype(np.float32)])
+        for index, (least, most) in enumerate(zip(lower * cost, upper * cost, strict=True)):
+            biases[index], converged = _smo(
+                gram, diagonal, least, most, coefficients[index], residuals[index], scratch
+            )
+            if not converged:
+                warnings.warn(f"The SVM stopped before converging, at C={cost:g}.", stacklevel=2)
+        yield coefficients.T.copy(), biases.copy()
 
 
 @compiled.kernel

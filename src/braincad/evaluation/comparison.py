@@ -15,10 +15,19 @@ from braincad.evaluation.protocol import Plan, Protocol
 from braincad.evaluation.shortcuts import restates_label, score_shortcuts
 from braincad.evaluation.summary import level_name
 from braincad.models.method import Method
-from braincad.report.records import Baseline, Difference, MethodResult, Performance, Subgroup
-from braincad.stats.classification import Scores, Tested
-from braincad.stats.intervals import Estimate, paired_difference
-from braincad.stats.splits import permute_labels
+from braincad.models.tasks import ClassificationTask
+from braincad.report.records import (
+    AnyScores,
+    Baseline,
+    Difference,
+    Inputs,
+    MethodResult,
+    Performance,
+    Subgroup,
+)
+from braincad.stats.intervals import Estimate, Tested, paired_difference, t_interval
+from braincad.stats.regression import correlation
+from braincad.stats.splits import in_mixed_group, permute_labels
 
 _MAX_KEPT_FITS = 20  # Over all methods. A kernel machine can take tens of megabytes.
 _PERMUTATIONS_AT_ONCE = 100  # This bounds the memory of their folds.
@@ -35,6 +44,7 @@ class MethodSummary(NamedTuple):
     stages: list[str]
     given_location: bool
     permutation_p: float | None = None
+    inputs: Inputs = "scans"
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,8 +65,8 @@ class Comparison:
     def results(self) -> list[MethodResult]:
         """The figures of each method."""
         results = [self._result(number) for number in range(len(self.methods))]
-        if len(results) > 1:
-            best = _best(results)
+        if len(rivals := [each for each in results if each.inputs == "scans"]) > 1:
+            best = _best(rivals)  # These come first, so it has the same place in both lists.
             results[best] = replace(results[best], optimistic=True)
         return results
 
@@ -68,12 +78,20 @@ class Comparison:
         return baselines, [*self.study.findings(), *findings]
 
     def differences(self) -> list[Difference]:
-        """Estimate the paired differences between methods, per scan and per patient."""
-        count = len(self.methods)
+        """Estimate the paired differences between methods, with the later of each pair second.
+
+        A method with the clinical columns comes first instead, so that it shows what is gained.
+        """
+        inputs = [method.inputs for method in self.methods]
+        count = inputs.count("scans")
         pairs = list(itertools.combinations(range(count), 2))
         if count > _MAX_ALL_PAIRS:
-            best = _best(self.results)
+            best = _best(self.results[:count])
             pairs = [(index, best) for index in range(count) if index != best]
+        if "clinical" in inputs:
+            clinical = inputs.index("clinical")
+            for alone, joint in enumerate(range(clinical + 1, len(inputs))):
+                pairs += [(joint, clinical), (joint, alone), (alone, clinical)]
         scans = [self._scorer.scans(run.repeats) for run in self.runs]
         patients = [self._scorer.patients(run.repeats) for run in self.runs]
         return [
@@ -82,6 +100,7 @@ class Comparison:
                 self.methods[other].name,
                 self._difference(scans[one], scans[other]),
                 self._difference(patients[one], patients[other]),
+                self._auc_difference(patients[one], patients[other]),
             )
             for one, other in pairs
         ]
@@ -93,41 +112,78 @@ class Comparison:
         return Scorer(self.study, self.study.label_task, groups, self.plan.retrained)
 
     def _difference(self, first: Sequence[Tested], second: Sequence[Tested]) -> Estimate:
-        headline = self.study.label_task.headline
+        task = self.study.label_task
         return paired_difference(
-            list(map(headline, first)), list(map(headline, second)), retrained=self.plan.retrained
+            list(map(task.headline, first)),
+            list(map(task.headline, second)),
+            retrained=self.plan.retrained,
+            shares=isinstance(task, ClassificationTask),
         )
 
+    def _auc_difference(self, first: Sequence[Tested], second: Sequence[Tested]) -> Estimate | None:
+        if not isinstance(task := self.study.task, ClassificationTask):
+            return None
+        one, other = (list(filter(None, map(task.auc, each))) for each in (first, second))
+        return paired_difference(one, other, retrained=self.plan.retrained) if one else None
+
     def _result(self, number: int) -> MethodResult:
-        method, run = self.methods[number], self.runs[number]
-        per_scan, per_patient = self._scorer.score_both(run.repeats)
+        method, run, task = self.methods[number], self.runs[number], self.study.label_task
+        scans, patients = self._scorer.scans(run.repeats), self._scorer.patients(run.repeats)
         beside = []
         for name, (plan, runs) in self.beside.items():
             scorer = replace(self._scorer, groups=plan.groups, retrained=plan.retrained)
             beside.append(Performance(name, True, *scorer.score_both(runs[number].repeats)))
-        tested = self._scorer.scans(run.repeats)
-        all_repeats = Tested(*map(np.concatenate, zip(*tested, strict=True)))
+        risks, thresholds = {}, []
+        if isinstance(task, ClassificationTask):
+            risks = task.risks(patients, retrained=self.plan.retrained)
+            if task.operating_point:
+                thresholds = sorted({value for each in scans for value in each.outputs[:, -1]})
         return MethodResult(
             method=method.name,
+            inputs=method.inputs,
             stages=method.stages,
             split_by=self.protocol.split_by,
             valid_for_new_patients=self.protocol.split_by == "patient",
             given_location=method.given_location,
             optimistic=False,
-            per_scan=per_scan,
-            per_patient=per_patient,
-            without_rare_classes=self._without_rare_classes(tested),
+            per_scan=self._scorer.score(scans),
+            per_patient=self._scorer.score(patients),
+            without_rare_classes=self._without_rare_classes(scans),
             other_splits=beside,
             subgroups=list(self._subgroups(run.repeats)),
+            sites=list(self._sites(run.repeats[0])),
+            within_sites=self._within_sites(run.repeats[0]),
+            risks=risks,
+            thresholds=thresholds,
             outline_scores={},
             permutation_p=method.permutation_p,
             training_seconds=run.training_seconds,
             prediction_seconds=run.prediction_seconds,
             folds=run.diagnostics,
-            **self.study.label_task.curves(all_repeats, per_patient.count),
+            **task.curves(scans, patients),
         )
 
-    def _without_rare_classes(self, repeats: Sequence[Tested]) -> Scores | None:
+    def _sites(self, repeat: OutOfFold) -> Iterator[Subgroup]:
+        """Score each site that was held out, however small. One model was tested on each."""
+        scorer = replace(self._scorer, retrained=False)
+        for split in self.plan.repeats[0] if self.plan.held_out_by else ():
+            per_scan, per_patient = scorer.score_both([repeat.take(repeat.folds == split.name)])
+            column = str(self.plan.held_out_by)
+            yield Subgroup(column, split.name, per_patient.count, per_scan, per_patient)
+
+    def _within_sites(self, repeat: OutOfFold) -> Estimate | None:
+        """Correlate the outputs with the targets within held-out sites, if these vary in any.
+
+        Pooled over a few sites, a model can score well by luck, as it gives each site one answer.
+        """
+        task, targets = self.study.label_task, self.study.targets[repeat.scans]
+        if not self.plan.held_out_by or not in_mixed_group(repeat.folds, targets).any():
+            return None
+        coded, groups = task.least_squares_targets(targets), self.plan.groups[repeat.scans]
+        partial = correlation(coded, repeat.outputs[:, : task.n_scores], groups, repeat.folds)
+        return t_interval([partial], -1, 1, retrained=True)
+
+    def _without_rare_classes(self, repeats: Sequence[Tested]) -> AnyScores | None:
         """Score as if the rare classes did not exist, if there are any and two others remain."""
         rare, rest = self.study.rare_strata, []
         for labels, probabilities, groups in repeats:
@@ -140,17 +196,21 @@ class Comparison:
         return self._scorer.score(rest) if rare and enough and learned else None
 
     def _subgroups(self, repeats: Sequence[OutOfFold]) -> Iterator[Subgroup]:
-        """Score per scan within each subgroup that has a few patients and two classes."""
+        """Score within each subgroup that has a few patients, and more than one target."""
         study = self.study
         covariates = [name for name in study.covariates if not restates_label(study, name)]
+        covariates = [name for name in covariates if name != self.plan.held_out_by]
         for covariate in covariates[:_MAX_SUBGROUP_COVARIATES]:
             scored = []
             for name, members in _levels(study, covariate):
-                tested = self._scorer.scans([each.take(members[each.scans]) for each in repeats])
+                own = [each.take(members[each.scans]) for each in repeats]
+                tested = self._scorer.scans(own)
                 n_patients = min(len(np.unique(each.groups)) for each in tested)
                 n_targets = min(len(np.unique(each.targets)) for each in tested)
                 if n_patients >= _MIN_SUBGROUP_PATIENTS and n_targets > 1:
-                    scored.append(Subgroup(covariate, name, n_patients, self._scorer.score(tested)))
+                    scored.append(
+                        Subgroup(covariate, name, n_patients, *self._scorer.score_both(own))
+                    )
             if len(scored) > 1:
                 yield from scored
 
@@ -183,8 +243,12 @@ def compare(
     runs = {name: (plan, [next(finished) for _ in methods]) for name, plan in plans.items()}
 
     def best_score(name: str) -> float:
-        scores = [[_headline(study, r) for r in run.repeats] for run in runs[name][1]]
-        return np.mean(scores, axis=1).max()
+        own = [
+            run
+            for run, each in zip(runs[name][1], methods, strict=True)
+            if each.inputs != "clinical"
+        ]
+        return np.mean([[_headline(study, r) for r in run.repeats] for run in own], axis=1).max()
 
     plan, own_runs = runs.pop(min(candidates, key=best_score))
     beside = {"estimated" if name == "asked" else name: other for name, other in runs.items()}
@@ -193,7 +257,7 @@ def compare(
         test = Run(method, plan, confounds=confounds)
         p = _permutation_p(study, protocol, test, run, permutations, jobs) if permutations else None
         given = study.is_given_boxes(method)
-        summaries.append(MethodSummary(method.name, method.describe(), given, p))
+        summaries.append(MethodSummary(method.name, method.describe(), given, p, method.inputs))
     return Comparison(study, protocol, plan, summaries, own_runs, beside, confounds, permutations)
 
 
@@ -219,7 +283,7 @@ def _headline(study: Study, repeat: OutOfFold, targets: np.ndarray | None = None
     """Score one repeat per scan, against the study's targets or else against permuted ones."""
     targets = study.targets if targets is None else targets
     tested = Tested(targets[repeat.scans], repeat.outputs, study.groups[repeat.scans])
-    return study.label_task.headline(tested).value
+    return study.label_task.merit(tested)
 
 
 def _permutation_p(
@@ -241,8 +305,9 @@ def _permutation_p(
 def _permute(study: Study, protocol: Protocol, run: Run, rng: np.random.Generator) -> Run:
     """Permute the targets between patients, and plan one repeat of folds that suits them."""
     groups, targets, splits = study.groups, study.targets.copy(), run.plan.repeats[0]
-    if protocol.external_test:
-        for side in (splits[0].train, splits[0].test):
+    if protocol.external_test or run.plan.held_out_by:  # Each side, or each site, keeps its labels.
+        sides = [split.test for split in splits]
+        for side in [splits[0].train, *sides] if protocol.external_test else sides:
             targets[side] = permute_labels(groups[side], targets[side], rng)
         return replace(run, targets=targets)
     targets = permute_labels(groups, targets, rng)
@@ -252,7 +317,7 @@ def _permute(study: Study, protocol: Protocol, run: Run, rng: np.random.Generato
 
 
 def _best(results: Sequence[MethodResult]) -> int:
-    return int(np.argmax([result.per_scan.balanced_accuracy.value for result in results]))
+    return int(np.argmax([result.per_scan.merit for result in results]))
 
 
 def _levels(study: Study, covariate: str) -> Iterator[tuple[str, np.ndarray]]:

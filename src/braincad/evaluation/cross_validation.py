@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -17,14 +17,17 @@ from braincad.evaluation.preparation import Study
 from braincad.evaluation.protocol import Plan
 from braincad.io.scan import Mask
 from braincad.models.catalogue import parse_method
+from braincad.models.covariates import covariate_values
 from braincad.models.method import FittedMethod, Method, TrainingSet
 from braincad.models.predictions import average_by_patient, patient_codes
 from braincad.models.tasks import LabelTask
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc.reading import fit_preprocessor
+from braincad.report.records import AnyScores
+from braincad.runtime.run_record import versions
 from braincad.runtime.workers import map_tasks
-from braincad.stats.classification import Scores, Tested
 from braincad.stats.diagnostics import Diagnostics
+from braincad.stats.intervals import Tested
 from braincad.stats.splits import Split
 
 
@@ -95,11 +98,11 @@ class Scorer:
             tested.append(Tested(self.study.targets[scans], means, self.groups[scans]))
         return tested
 
-    def score(self, tested: Sequence[Tested]) -> Scores:
+    def score(self, tested: Sequence[Tested]) -> AnyScores:
         """Compute every metric of scans or of patients."""
         return self.task.score(tested, retrained=self.retrained)
 
-    def score_both(self, repeats: Sequence[OutOfFold]) -> tuple[Scores, Scores]:
+    def score_both(self, repeats: Sequence[OutOfFold]) -> tuple[AnyScores, AnyScores]:
         """Compute every metric per scan, and per patient."""
         return self.score(self.scans(repeats)), self.score(self.patients(repeats))
 
@@ -125,11 +128,6 @@ def cross_validate(
         _gather(run.plan, [each for each, _ in own], [next(remaining) for _ in own])
         for run, own in zip(runs, planned, strict=True)
     ]
-
-
-def library_versions() -> dict[str, str]:
-    """Give the versions of the libraries on which results depend."""
-    return {name: metadata.version(name) for name in ("numpy", "scipy", "scikit-learn", "numba")}
 
 
 def _folds(study: Study, run: Run) -> Iterator[tuple[Preprocessor, Fold]]:
@@ -178,14 +176,16 @@ def _run_key(study: Study, run: Run, targets: np.ndarray) -> str | None:
     """Hash all that decides a run's folds, or give None if its method's name does not define it."""
     method, cohort = run.method, study.cohort
     with suppress(InputError):
-        if parse_method(method.name) == method:
+        named = parse_method(method.core.name)
+        if (named.for_regression() if cohort.schema.numeric_label else named) == method.core:
             masks = [mask.digest() if mask else None for mask in cohort["mask"] if method.segments]
             settings = method.extractor.resolved().settings if method.extractor else None
             return _hash(
-                (method.name, settings, method.pretrained_hash(), _code_stamp()),
+                (method.name, method.describe(), settings, method.pretrained_hash(), _code_stamp()),
                 (cohort[["digest", "box"]].tolist(), masks, study.task, study.seed),
                 targets,
                 run.plan.groups,
+                *(covariate_values(cohort, name) for name in method.covariates),
                 *(part for name in run.confounds for part in study.regressor(name)),
             )
     return None
@@ -196,7 +196,7 @@ def _code_stamp() -> str:
     """Hash the state of braincad's files and the libraries' versions, so that any edit shows."""
     files = map(Path.stat, sorted(Path(__file__).parents[1].rglob("*.py")))
     stamps = [(file.st_size, file.st_mtime_ns, file.st_ctime_ns) for file in files]
-    return _hash(stamps, library_versions())
+    return _hash(stamps, versions())
 
 
 def _hash(*parts: object) -> str:

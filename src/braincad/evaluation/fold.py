@@ -14,8 +14,8 @@ from braincad.features.table import FeatureTable
 from braincad.models.method import INNER_FOLDS, FittedMethod, Method, Output, TrainingSet
 from braincad.models.serialisation import deserialise, serialise
 from braincad.runtime.cache import Arrays, Cache
+from braincad.stats.additive import AdditiveModel, Regressor, quadratic
 from braincad.stats.diagnostics import Diagnostics
-from braincad.stats.regression import AdditiveModel, Regressor, quadratic
 from braincad.stats.splits import inner_splits
 
 _CONFOUND_PENALTY = 1e-6  # Next to none, since an effect that is shrunk is partly left in.
@@ -59,7 +59,7 @@ class Fold:
         if self.confounds:
             output, diagnostics = self._predict_without_confounds()
             return FoldResult(output, diagnostics, None, time.perf_counter() - started, 0)
-        fitted, diagnostics = self.method.fit(self.training)
+        fitted, diagnostics, _ = self.method.fit(self.training)
         trained = time.perf_counter()
         output = fitted.predict(self.test)
         per_scan = (time.perf_counter() - trained) / len(self.test)
@@ -83,7 +83,7 @@ class Fold:
             )
         held_out_scores, test_scores = [], []
         for split in splits:
-            fitted, diagnostics = self.method.fit(training.take(split.train))
+            fitted, diagnostics, _ = self.method.fit(training.take(split.train))
             held_out = training.features.take(split.test)
             held_out_scores.append(task.link(fitted.predict(held_out).values))
             test_scores.append(task.link(fitted.predict(self.test).values))

@@ -1,7 +1,6 @@
 """Turn cross-validation's results into what users get: tables, masks, maps and pictures."""
 
-import platform
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -11,11 +10,12 @@ import pandas as pd
 from braincad.cohort.cohort import Cohort
 from braincad.errors import Finding, by_severity
 from braincad.evaluation.comparison import Comparison
-from braincad.evaluation.cross_validation import CVResult, OutOfFold, library_versions
+from braincad.evaluation.cross_validation import CVResult, OutOfFold
 from braincad.evaluation.preparation import Study
-from braincad.evaluation.summary import summarise
+from braincad.evaluation.summary import participant_flow, summarise
 from braincad.models.catalogue import SUITES
 from braincad.models.evidence import COSTLY_MAPS, EvidenceMap, MapRequest, evidence_maps
+from braincad.models.harmonised import site_column
 from braincad.models.predictions import measure_masks, prediction_tables
 from braincad.models.tasks import ClassificationTask
 from braincad.preprocessing.preprocessor import Preprocessor
@@ -33,8 +33,8 @@ from braincad.report.records import (
 )
 from braincad.report.wording import slug
 from braincad.results.scores import Evaluation
+from braincad.runtime.run_record import versions
 from braincad.segmentation.metrics import MeasuredMask, averages
-from braincad.version import VERSION
 
 _MAX_MISTAKES = 12
 _CLASS_MAP_SCANS = 48  # The mean maps of all classes together rest on about this many scans.
@@ -59,7 +59,7 @@ def assemble(
     and no maps.
     """
     study, runs, task = comparison.study, comparison.runs, comparison.study.task
-    assert isinstance(task, ClassificationTask)
+    classes = task.classes if isinstance(task, ClassificationTask) else ()
     masks = [_measured_masks(study, run, jobs) for run in runs]
     in_test = study.in_external_test
     test_cohort = replace(study.cohort.take(in_test), name=test_name) if test_name else None
@@ -68,10 +68,11 @@ def assemble(
         test_cohort=summarise(test_cohort) if test_cohort else None,
         excluded_from_test=study.excluded_from_test,
         saved_model=saved_model,
-        classes=list(task.classes),
-        rare_classes=[task.classes[code] for code in study.rare_strata],
-        findings=by_severity(findings),
-        design=_design(comparison, task, external=bool(test_name or saved_model)),
+        classes=list(classes),
+        flow=participant_flow(study),
+        rare_classes=[classes[code] for code in study.rare_strata],
+        findings=by_severity([*findings, *_unseen_sites(comparison)]),
+        design=_design(comparison, external=bool(test_name or saved_model)),
         preprocessing=preprocessor.space,
         suite=suite,
         methods=[
@@ -81,7 +82,7 @@ def assemble(
         differences=comparison.differences(),
         baselines=baselines,
         feature_seconds=feature_seconds,
-        versions={"braincad": VERSION, "python": platform.python_version(), **library_versions()},
+        versions=versions(),
     )
     predictions, patients = _long_tables(study, record.methods, runs)
     segmenter = int(np.argmax([len(own) for own in masks]))  # The first method that gave masks.
@@ -101,7 +102,7 @@ def assemble(
 
     explanations, maps = {}, {}
     for result, run in zip(record.methods, runs, strict=True):
-        if result in record.detailed:
+        if result is record.best or (result in record.detailed and result.inputs == "scans"):
             explanations[result.method], means = _explain(study, run, preprocessor, jobs)
         if result is record.best:
             for number, (name, mean) in enumerate(means.items(), start=1):
@@ -118,22 +119,54 @@ def assemble(
     return replace(evaluation, pictures=drawn, maps=maps)
 
 
-def _design(comparison: Comparison, task: ClassificationTask, *, external: bool) -> Design:
-    plan, protocol = comparison.plan, comparison.protocol
-    equal = len(set(task.priors)) == 1
-    return Design(
+def _design(comparison: Comparison, *, external: bool) -> Design:
+    plan, protocol, study = comparison.plan, comparison.protocol, comparison.study
+    within = "held-out sites" if plan.held_out_by else "one source"
+    clinical = [method.covariates for method in study.methods if method.inputs == "clinical"]
+    design = Design(
         scheme=plan.scheme,
-        measured_on="an external set" if external else "one source",
+        measured_on="an external set" if external else within,
         split_by=protocol.split_by,
         folds=len(plan.repeats[0]),
         repeats=len(plan.repeats),
         holdout=protocol.holdout,
+        held_out_by=plan.held_out_by,
         permutations=comparison.permutations,
         regressed_out=list(comparison.confounds),
-        positive=task.positive,
-        prevalence=None if equal else dict(zip(task.classes, task.priors, strict=True)),
+        harmonised=site_column(study.methods),
+        clinical=list(*clinical),
+        label=study.cohort.schema.label,
+        label_origin=study.cohort.schema.label_origin,
+        where=list(study.cohort.origin.option("where") or ()),
+        merge=list(study.cohort.origin.option("merge") or ()),
         seed=protocol.seed,
     )
+    if not isinstance(task := study.task, ClassificationTask):
+        return replace(design, task="regression")
+    priors = dict(zip(task.classes, task.priors, strict=True))
+    return replace(
+        design,
+        positive=task.positive,
+        prevalence=priors if len(set(task.priors)) > 1 else None,
+        operating_point=task.operating_point,
+    )
+
+
+def _unseen_sites(comparison: Comparison) -> Iterator[Finding]:
+    """Report the test scans that ComBat left as they were, as training lacked their site."""
+    if (column := site_column(comparison.study.methods)) is None:
+        return
+    cohort = comparison.study.cohort
+    sites, unseen = cohort.covariates[column].fillna("").to_numpy(str), np.zeros(len(cohort), bool)
+    for split in comparison.plan.repeats[0]:
+        unseen[split.test] = ~np.isin(sites[split.test], sites[split.train])
+    if (unseen := unseen | (sites == "")).any():
+        yield Finding(
+            "note",
+            f"{unseen.sum():,} scans were tested without harmonisation, since their '{column}' is "
+            "blank or was not in training. ComBat learns nothing from test scans, so these went in "
+            "as they were, as they would with a saved model.",
+        )
 
 
 def _measured_masks(study: Study, run: CVResult, jobs: int | None) -> list[MeasuredMask]:
@@ -176,29 +209,28 @@ def _long_tables(
 def _explain(
     study: Study, run: CVResult, preprocessor: Preprocessor, jobs: int | None
 ) -> tuple[Explanations, dict[str, EvidenceMap]]:
-    """Picture a method's most confident mistakes, and average its evidence for each class.
+    """Picture a method's worst mistakes, and average its evidence for each class.
 
     Each scan is explained by the fit of the fold that tested it. A mistake whose fit was not kept
     is shown without a map. The mean maps are returned as arrays too, by class.
     """
-    tested, (scans, folds, probabilities) = _in_table_order(study, run.repeats[0])
-    labels, predicted = study.targets[scans], probabilities.argmax(axis=1)
+    tested, (scans, folds, outputs) = _in_table_order(study, run.repeats[0])
+    task, targets = study.label_task, study.targets[scans]
     explainable = np.isin(folds, list(run.fitted))
     costly = any(fitted.costly for _, fitted in run.fitted.values())
 
-    mistakes = _best_of_each_patient(tested, probabilities.max(axis=1), predicted != labels)
-    mistakes = mistakes[:_MAX_MISTAKES]
+    errors, decided = task.errors(targets, outputs), task.decide(outputs)
+    mistakes = _best_of_each_patient(tested, errors, errors > 0)[:_MAX_MISTAKES]
     mapped = [at for at in mistakes[: COSTLY_MAPS if costly else None] if explainable[at]]
-    wanted = [(at, predicted[at]) for at in mapped]
+    wanted = [(at, decided[at]) for at in mapped]
 
-    assert isinstance(study.task, ClassificationTask)
-    classes = study.task.classes
-    n_each = COSTLY_MAPS if costly else max(COSTLY_MAPS, _CLASS_MAP_SCANS // len(classes))
+    groups = list(task.map_groups(targets, outputs))
+    n_each = COSTLY_MAPS if costly else max(COSTLY_MAPS, _CLASS_MAP_SCANS // len(groups))
     sizes = {}
-    for code, name in enumerate(classes):
-        own = _best_of_each_patient(tested, probabilities[:, code], (labels == code) & explainable)
-        wanted += [(own[at], code) for at in pictures.evenly_spaced(len(own), n_each)]
-        sizes[name] = min(len(own), n_each)
+    for group in groups:
+        own = _best_of_each_patient(tested, group.merits, group.members & explainable)
+        wanted += [(own[at], group.score) for at in pictures.evenly_spaced(len(own), n_each)]
+        sizes[group.name] = min(len(own), n_each)
 
     sources = tested.boxed_sources
     requests = [MapRequest(*run.fitted[folds[at]], *sources[at], int(code)) for at, code in wanted]
@@ -207,8 +239,8 @@ def _explain(
     means = {name: EvidenceMap.mean(list(islice(maps, n))) for name, n in sizes.items() if n}
     next(maps, None)  # This lets the workers' queue end.
 
-    columns = study.label_task.columns(probabilities)
-    table = pd.DataFrame({"image": tested["image"], "label": tested["label"], **columns})
+    labels = task.labels(tested["label"])
+    table = pd.DataFrame({"image": tested["image"], "label": labels, **task.columns(outputs)})
     cards = [
         Card(row, heatmaps.get(at) or pictures.thumbnail(preprocessor, sources[at][0]))
         for at, row in zip(mistakes, table.iloc[mistakes].to_dict("records"), strict=True)

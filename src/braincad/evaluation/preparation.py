@@ -1,22 +1,24 @@
 """The preparation that `check`, `evaluate` and `train` share, before anything is fitted."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from braincad.cohort.cohort import Cohort
-from braincad.errors import Finding, InputError, look_up
+from braincad.errors import Finding, InputError
+from braincad.evaluation.question import Question, find_covariates
 from braincad.features.extraction import Measurement
+from braincad.models.covariates import covariate_values
 from braincad.models.method import Method, TrainingSet
-from braincad.models.tasks import ClassificationTask, LabelTask, SegmentationTask, Task
+from braincad.models.tasks import ClassificationTask, LabelTask, Task
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc import external, grouping
 from braincad.qc.measurements import SCREENING
 from braincad.qc.reading import FeatureStore, fit_preprocessor, read_cohort
-from braincad.stats.regression import Regressor
+from braincad.stats.additive import Regressor
 from braincad.stats.splits import groups_per_stratum, in_mixed_group
 
 _MAX_ALONE = 0.2  # The share of patients who may be alone in a category that is regressed out.
@@ -34,6 +36,8 @@ class Study:
     as_read: Cohort
     external_test: bool  # Whether the test side is a cohort of its own.
     excluded_from_test: dict[str, int]  # The test scans of each class that overlapped training.
+    n_loaded: int = 0  # The scans that were given, before any was read.
+    methods: Sequence[Method] = ()  # Those that the question calls for.
 
     @property
     def label_task(self) -> LabelTask:
@@ -66,7 +70,9 @@ class Study:
 
     @cached_property
     def rare_strata(self) -> list[int]:
-        """The strata, such as classes, of which a training side may hold a single patient."""
+        """The classes of which a training side may hold a single patient."""
+        if not isinstance(self.task, ClassificationTask):
+            return []
         counts = groups_per_stratum(self.groups, self.task.strata(self.targets))
         return np.flatnonzero((counts > 0) & (counts <= 2)).tolist()
 
@@ -83,8 +89,10 @@ class Study:
         """Give all that `method` may learn from, for every scan. A fold takes its own part."""
         assert self.features is not None
         extractor = method.extractor.resolved() if method.extractor else None
+        table = self.features.table(self.cohort, extractor, preprocessor)
+        covariates = {name: covariate_values(self.cohort, name) for name in method.covariates}
         return TrainingSet(
-            self.features.table(self.cohort, extractor, preprocessor),
+            replace(table, covariates=covariates),
             self.targets,
             self.groups,
             self.task,
@@ -103,34 +111,28 @@ class Study:
         guessed = schema.covariates[name] == "continuous" and name not in schema.declared
         return Regressor(self.covariates[name], may_be_codes=guessed)
 
-    def confounds(self, names: str | Sequence[str]) -> list[str]:
-        """Look up the covariates that ``--regress`` names."""
-        asked = names.split(",") if isinstance(names, str) else names
-        found = [look_up(name, self.covariates, "covariate for --regress") for name in asked]
+    def confounds(self, names: str | Sequence[str], option: str = "--regress") -> list[str]:
+        """Look up covariates whose effect is to be learned and removed, as `option` asks."""
+        found = find_covariates(self.cohort, names, option)
         for name in found:
-            if len(np.unique(self.covariates[name])) < 2:
-                raise InputError(
-                    f"The column '{name}' is the same for all scans. Leave out --regress."
-                )
             if self.cohort.schema.covariates[name] == "categorical":
                 sizes = groups_per_stratum(self.groups, self.covariates[name])
                 if (sizes == 1).sum() > _MAX_ALONE * sizes.sum():
                     raise InputError(
                         f"{(sizes == 1).sum()} patients share their '{name}' with no other, so its "
                         "effect on them cannot be learned. Join its values into larger groups, "
-                        "such as scanner models, or leave out --regress."
+                        f"such as scanner models, or leave out {option}."
                     )
-        return list(dict.fromkeys(found))
+        return list(found)
 
     def findings(self) -> list[Finding]:
         """List what was found about the files, the groups, the classes and any test set."""
-        if not isinstance(self.task, ClassificationTask):
-            return list(self.cohort.findings)
-        return [
-            *self.cohort.findings,
-            *self._class_findings(self.task),
-            *external.split_findings(self.cohort, external=self.external_test),
-        ]
+        findings = list(self.cohort.findings)
+        if isinstance(self.task, ClassificationTask):
+            findings += self._class_findings(self.task)
+        if isinstance(self.task, LabelTask):
+            findings += external.split_findings(self.cohort, external=self.external_test)
+        return findings
 
     def _class_findings(self, task: ClassificationTask) -> Iterator[Finding]:
         if rare := [f"'{task.classes[code]}'" for code in self.rare_strata]:
@@ -158,13 +160,12 @@ class Study:
 def prepare(
     cohort: Cohort,
     methods: Sequence[Method] = (),
+    question: Question | None = None,
     *,
     test: Cohort | None = None,
     exclude_overlap: bool = True,
     read_unlabelled: bool = False,
     measurements: Sequence[Measurement] = (),
-    prevalence: Mapping[str, float] | None = None,
-    positive: str | None = None,
     skip_bad: bool,
     seed: int,
     jobs: int | None,
@@ -176,15 +177,21 @@ def prepare(
     other options are those of `evaluate`. With `read_unlabelled`, scans need no label, and where
     only some have one the rest are kept in `as_read` alone.
     """
+    question = question or Question()
+    cohort = question.declare(cohort)
     if test is not None:
-        cohort = external.join_test_set(cohort, test)
+        cohort = external.join_test_set(cohort, question.declare_test_set(test, cohort))
+    n_loaded = len(cohort)
     masks_suffice = bool(methods) and all(method.segments for method in methods)
     if not (read_unlabelled and len(cohort)):
         cohort = _with_labels_settled(cohort, masks_suffice)
     if any(method.uses_boxes for method in methods):
         cohort = _with_boxes_for_all_or_none(cohort)
+    # These refuse options that do not fit, and a missing extra, before any work.
+    question.make_task(cohort)
+    methods = question.adapt(methods, cohort)
     for method in methods:
-        method.pretrained_hash()  # This refuses a missing extra, or downloads, before any work.
+        method.pretrained_hash()
 
     extractors = [method.extractor.resolved() for method in methods if method.extractor]
     cohort, features = read_cohort(
@@ -196,17 +203,20 @@ def prepare(
         jobs=jobs,
     )
     cohort = as_read = grouping.group_scans(cohort, external_test=test is not None)
-    if read_unlabelled and cohort.classes:
+    if read_unlabelled and cohort.labelled:
         cohort = cohort.take(cohort.has("label"))
     excluded: dict[str, int] = {}
     if test is not None and exclude_overlap:
         cohort, excluded = external.exclude_overlap(cohort)
     cohort = grouping.drop_conflicting_duplicates(cohort)
 
-    task: Task = SegmentationTask()
-    if cohort.classes:
-        task = ClassificationTask.of(cohort.classes, prevalence=prevalence, positive=positive)
-    return Study(cohort, task, features, seed, as_read, test is not None, excluded)
+    task = question.make_task(cohort)
+    study = Study(
+        cohort, task, features, seed, as_read, test is not None, excluded, n_loaded, methods
+    )
+    if question.harmonise is not None:
+        study.confounds([question.harmonise], "--harmonise")
+    return study
 
 
 def _with_labels_settled(cohort: Cohort, masks_suffice: bool) -> Cohort:

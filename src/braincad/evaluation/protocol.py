@@ -7,6 +7,7 @@ import numpy as np
 from braincad.cohort.cohort import Cohort
 from braincad.errors import InputError, listing
 from braincad.evaluation.preparation import Study
+from braincad.evaluation.question import find_covariates
 from braincad.qc.external import in_test_set
 from braincad.stats.splits import Split, hold_out, in_mixed_group, k_fold, predefined_splits
 
@@ -20,6 +21,7 @@ class Plan:
     scheme: str
     repeats: list[list[Split]]
     groups: np.ndarray
+    held_out_by: str | None = None  # The covariate whose values are the folds, if any.
 
     @property
     def retrained(self) -> bool:
@@ -36,6 +38,7 @@ class Protocol:
     holdout: float | None = None
     leave_one_out: bool = False
     external_test: bool = False
+    hold_out_by: str | None = None
     split_by: str = "patient"
     seed: int = 0
     default_folds: int = 5
@@ -47,15 +50,17 @@ class Protocol:
             "--holdout": self.holdout is not None,
             "--leave-one-out": self.leave_one_out,
             "--test": self.external_test,
+            "--hold-out-by": self.hold_out_by is not None,
         }
         if len(asked := [name for name, given in schemes.items() if given]) > 1:
             raise InputError(f"{' and '.join(asked)} are different ways to split. Choose one.")
-        if (self.external_test or self.leave_one_out) and self.repeats not in (None, 1):
+        is_apart = self.external_test or self.hold_out_by is not None
+        if (is_apart or self.leave_one_out) and self.repeats not in (None, 1):
             raise InputError(f"{asked[0]} gives the same split every time. Leave out --repeats.")
         if self.split_by not in ("patient", "image"):
             raise InputError(f"--split-by is '{self.split_by}'. Give patient or image.")
-        if self.external_test and self.split_by == "image":
-            raise InputError("--test is always kept apart by patient. Leave out --split-by image.")
+        if is_apart and self.split_by == "image":
+            raise InputError(f"{asked[0]} always keeps patients apart. Leave out --split-by image.")
         if self.holdout is not None and not 0 < self.holdout < 1:
             raise InputError(f"--holdout is {self.holdout:g}. Give a fraction, such as 0.3.")
         for name, least in (("folds", 2), ("repeats", 1), ("seed", 0)):
@@ -72,10 +77,13 @@ class Protocol:
         else:
             groups, unit = patients, patient_unit(study.cohort)
         study.label_task.check_learnable(study.targets, groups, unit)
-        strata = study.task.strata(study.targets)
+        if self.hold_out_by is not None:
+            return _held_out_sites(study, self.hold_out_by, groups)
         if self._uses_fold_column(study.cohort):
-            return Plan("given folds", [_given_folds(study.cohort, groups, strata)], groups)
-        return self.draw(groups, strata, n_patients=int(patients.max()) + 1)
+            return Plan("given folds", [_given_folds(study, groups)], groups)
+        return self.draw(
+            groups, study.task.strata(study.targets), n_patients=int(patients.max()) + 1
+        )
 
     def draw(self, groups: np.ndarray, strata: np.ndarray, *, n_patients: int) -> Plan:
         """Draw new folds, whatever the table's ``fold`` column says."""
@@ -120,7 +128,7 @@ class Protocol:
         return plans
 
     def _uses_fold_column(self, cohort: Cohort) -> bool:
-        asked = self.folds or self.repeats or self.holdout or self.leave_one_out
+        asked = self.folds or self.repeats or self.holdout or self.leave_one_out or self.hold_out_by
         return bool(cohort.has("fold").any()) and not asked and self.split_by == "patient"
 
 
@@ -129,9 +137,9 @@ def patient_unit(cohort: Cohort) -> str:
     return "estimated patient" if cohort.patients_estimated else "patient"
 
 
-def _given_folds(cohort: Cohort, groups: np.ndarray, strata: np.ndarray) -> list[Split]:
+def _given_folds(study: Study, groups: np.ndarray) -> list[Split]:
     """Make the splits of the table's ``fold`` column, if they give an honest score."""
-    remedy = "Correct the column, or ask for new folds with --folds 5."
+    cohort, remedy = study.cohort, "Correct the column, or ask for new folds with --folds 5."
     if blank := cohort.names(~cohort.has("fold")):
         raise InputError(f"The fold column is blank for {listing(blank)}. {remedy}")
     if (parted := in_mixed_group(groups, cohort.codes("fold"))).any():
@@ -141,14 +149,36 @@ def _given_folds(cohort: Cohort, groups: np.ndarray, strata: np.ndarray) -> list
             f"score. {remedy}"
         )
     splits = predefined_splits(cohort["fold"].astype(str))
-    for split in splits:
-        if not split.trains_on_all(strata):
-            lost = set(cohort["label"]) - set(cohort["label"][split.train])
-            raise InputError(
-                f"Fold {split.name} holds every scan of {listing(sorted(lost))}, which leaves none "
-                f"to learn from. {remedy}"
-            )
+    _check_training_sides(study, splits, "Fold", remedy)
     return splits
+
+
+def _held_out_sites(study: Study, column: str, groups: np.ndarray) -> Plan:
+    """Test on each site in turn. A patient who was scanned there is not trained on elsewhere."""
+    cohort = study.cohort
+    [name] = find_covariates(cohort, [column], "--hold-out-by")
+    if blank := cohort.names(cohort.covariates[name].isna().to_numpy()):
+        raise InputError(
+            f"The column '{name}' is blank for {listing(blank)}. Fill it in, or leave those rows "
+            "out with --where."
+        )
+    splits = [
+        replace(split, train=np.flatnonzero(~np.isin(groups, groups[split.test])))
+        for split in predefined_splits(cohort.covariates[name].to_numpy(str))
+    ]
+    remedy = f"Then '{name}' cannot be told from the label: add other sites, or --merge classes."
+    _check_training_sides(study, splits, f"The {name}", remedy)
+    return Plan("held-out sites", [splits], groups, name)
+
+
+def _check_training_sides(study: Study, splits: list[Split], what: str, remedy: str) -> None:
+    for split in splits:
+        lost = study.label_task.unlearned(study.targets, split.train)
+        if lost or not len(split.train):
+            raise InputError(
+                f"{what} {split.name} holds every patient of {listing(lost) or 'the cohort'}, "
+                f"which leaves none to learn from. {remedy}"
+            )
 
 
 def _external_plan(study: Study) -> Plan:
@@ -160,12 +190,11 @@ def _external_plan(study: Study) -> Plan:
         )
     if len(set(labels[in_test])) < 2:
         raise InputError(
-            f"Every usable test scan has the label '{labels[in_test][0]}', and one class gives no "
+            f"Every usable test scan has the label '{labels[in_test][0]}', and one alone gives no "
             "score. Add another, or use `train` and `predict` to see what these scans are called."
         )
     split = Split("test", np.flatnonzero(~in_test), np.flatnonzero(in_test))
-    if not split.trains_on_all(study.task.strata(study.targets)):
-        lost = sorted(set(labels) - set(labels[split.train]))
+    if lost := study.label_task.unlearned(study.targets, split.train):
         raise InputError(f"No usable training scan has the label {listing(lost)}. Add some.")
     unit = patient_unit(study.cohort.take(split.train))
     study.label_task.check_learnable(study.targets[split.train], study.groups[split.train], unit)

@@ -14,7 +14,7 @@ from braincad.evaluation.preparation import Study
 from braincad.evaluation.protocol import Plan, Protocol
 from braincad.models.external_score import match_labels, select_scorable
 from braincad.models.model import Model
-from braincad.models.tasks import ClassificationTask
+from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.results.scores import Evaluation
 from braincad.stats.diagnostics import Diagnostics
 from braincad.stats.splits import Split
@@ -32,11 +32,17 @@ def evaluate_saved_model(
 ) -> Evaluation:
     """Treat `cohort` as the test side of one fold whose method is already fitted."""
     task = model.task
-    if not isinstance(task, ClassificationTask):
+    if not isinstance(task, LabelTask):
         raise InputError("This model was trained on masks alone. Score it with `segment --model`.")
     if positive is not None:
+        if not isinstance(task, ClassificationTask) or task.operating_point:
+            raise InputError(
+                "This model's results rest on how it was trained. Leave out --positive."
+            )
         task = replace(task, positive=task.of(task.classes, positive=positive).positive)
-    if not any(match_labels(cohort["label"], task.classes)):
+    if isinstance(task, ClassificationTask) and not any(
+        match_labels(cohort["label"], task.classes)
+    ):
         raise InputError(
             f"No label of {cohort.name} ({listing(cohort.classes)}) is a class of the model "
             f"({listing(task.classes)}). Match them with --merge, as in "
@@ -54,7 +60,16 @@ def evaluate_saved_model(
             "mean nothing. Give other patients, or leave out --model to cross-validate its method."
         )
 
-    study = Study(tested, task, None, seed, tested, external_test=False, excluded_from_test={})
+    study = Study(
+        tested,
+        task,
+        None,
+        seed,
+        scorable.grouped,
+        False,
+        excluded_from_test={},
+        n_loaded=len(cohort),
+    )
     split = Split("test", np.arange(0), np.arange(len(tested)))
     run = CVResult(
         [OutOfFold.gather([split], [output.values[positions]])],
@@ -72,8 +87,8 @@ def evaluate_saved_model(
         [run],
     )
     # Shortcuts are learned within the test set, which may lack some of the model's classes.
-    own_classes = replace(study, task=ClassificationTask.of(tested.classes))
-    baselines, findings = audit(own_classes, learning=False)
+    own_task = ClassificationTask.of(tested.classes) if tested.classes else task
+    baselines, findings = audit(replace(study, task=own_task), learning=False)
     return outputs.assemble(
         comparison,
         baselines,

@@ -23,8 +23,9 @@ from braincad.preprocessing.registration import RegistrationStatus
 from braincad.qc.acquisition import MEASURES
 from braincad.qc.measurements import BACKGROUND_COLUMNS, MARGIN_COLUMNS
 from braincad.report.records import Baseline, BaselineKind
-from braincad.report.wording import capitalised
-from braincad.stats.regression import AdditiveModel, Regressor, linear_spline
+from braincad.report.wording import amount, capitalised
+from braincad.stats.additive import AdditiveModel, Regressor, linear_spline
+from braincad.stats.regression import RegressionScores
 from braincad.stats.splits import Split, in_mixed_group
 
 _DIAGNOSIS = re.compile(
@@ -45,8 +46,8 @@ _AGE = re.compile(r"(?<![a-z])age(?![a-z])", re.IGNORECASE)
 _MAX_GRADES = 10  # A column with more values than this is a measurement, not a diagnosis.
 _FULL_COVERAGE = 0.95  # Above this share of the brain, coverage follows the size of the head.
 _MEASUREMENT_RISK = (
-    "A model may learn that instead. If the disease itself does not explain it, the classes were "
-    "scanned or processed differently: look at their pictures."
+    "A model may learn that instead. If the disease itself does not explain it, the scans were "
+    "taken or processed differently: look at their pictures."
 )
 _RISKS = {
     "covariate": "If it shows in the scans, as a site or age does, a model may learn that instead. "
@@ -90,8 +91,7 @@ def score_shortcuts(
     shortcuts += [*_file_properties(study.cohort, boxes), *_acquisition_properties(study.cohort)]
 
     # Whatever prevalence the methods assume, a baseline weighs the classes equally.
-    classes = tuple(study.cohort.classes)
-    task = ClassificationTask(classes, (1 / len(classes),) * len(classes))
+    task = ClassificationTask.of(study.cohort.classes) if study.cohort.classes else study.label_task
     scorer = Scorer(study, task, study.groups, plan.retrained)
     baselines = []
     for shortcut in shortcuts:
@@ -102,7 +102,7 @@ def score_shortcuts(
         excused = kind == "covariate" and _measures_disease(name)
         baseline = Baseline(name, kind, *scores, measures_disease=excused)
         if phrases and (baseline.informative or baseline.revealed_classes):
-            baseline = replace(baseline, difference=_difference(study.cohort, shortcut))
+            baseline = replace(baseline, difference=_difference(study, shortcut))
         baselines.append(baseline)
         findings += _judge(baseline)
     return tuple(baselines), findings
@@ -113,6 +113,8 @@ def restates_label(study: Study, name: str) -> bool:
 
     A site with one class each looks the same, so its name or its cells must hint at a diagnosis.
     """
+    if not study.cohort.classes:
+        return False
     known = ~np.isnan(study.covariates[name])
     grades, labels = study.covariates[name][known], study.targets[known]
     n_patients = len(np.unique(study.groups[known]))
@@ -190,15 +192,22 @@ def _cross_validate(
             basis=linear_spline,
             penalty=len(groups) / len(np.unique(groups)),  # As much as one patient weighs.
         )
-        return model.fit_predict(coded)[split.test].round(9)  # Rounding errors must break no ties.
+        # Rounding errors must break no ties.
+        return task.uncalibrated(model.fit_predict(coded)[split.test].round(9))
 
     with threadpool_limits(1):  # Threads only slow down matrices this small.
         return [OutOfFold.gather(splits, list(map(predict, splits))) for splits in plan.repeats]
 
 
-def _difference(cohort: Cohort, shortcut: Shortcut) -> str:
+def _difference(study: Study, shortcut: Shortcut) -> str:
     """Say which class stands out most from the others, in which regressor, and in which way."""
+    cohort = study.cohort
     ranks = pd.DataFrame([each.values for each in shortcut.regressors]).T.rank().to_numpy()
+    if not cohort.classes:
+        trends = (study.targets - study.targets.mean()) @ ranks
+        low, high = shortcut.phrases[np.abs(trends).argmax()]
+        phrase = high if trends[np.abs(trends).argmax()] > 0 else low
+        return f"Scans with a higher {cohort.schema.label or 'label'} {phrase} than the others."
     members = [cohort["label"] == label for label in cohort.classes]
     # Each of two classes differs from the other by as much, and `argmax` takes the first.
     gaps = np.array([ranks[own].mean(axis=0) - ranks[~own].mean(axis=0) for own in members])
@@ -242,20 +251,26 @@ def _range_gaps(study: Study, name: str) -> Iterator[Finding]:
 def _judge(baseline: Baseline) -> Iterator[Finding]:
     """Report a baseline that beats chance, and more seriously one that picks out a class."""
     scores, revealed = baseline.per_scan, baseline.revealed_classes
-    if baseline.kind == "boxes" or scores.auc is None or not (baseline.informative or revealed):
+    if baseline.kind == "boxes" or not (baseline.informative or revealed):
         return
-    text = (
-        f"{capitalised(baseline.subject)} alone reaches a balanced accuracy "
-        f"of {scores.balanced_accuracy.value:.0%} (chance is {scores.chance:.0%})"
-    )
+    text = f"{capitalised(baseline.subject)} alone reaches "
+    if isinstance(scores, RegressionScores):
+        text += f"a mean error of {amount(scores.mae.value)} (a constant's is "
+        text += f"{amount(scores.constant_mae)})"
+        ranking, meaning = f"an R² of {scores.r2.value:.2f}", "it goes with the label"
+    else:
+        text += (
+            f"a balanced accuracy of {scores.headline.value:.0%} (chance is {scores.chance:.0%})"
+        )
+        ranking, meaning = f"an AUC of {0.5 + scores.lead:.2f}", "the classes differ in it"
     risk = _RISKS.get(baseline.kind, "A model may learn that instead.")
     advice = f"{baseline.difference} {risk}".strip()
     if revealed:
         classes = ", ".join(f"'{name}' (AUC {auc:.2f})" for name, auc in revealed.items())
         yield Finding("serious", f"{text} and picks out {classes}. {advice}")
         return
-    text += f" and an AUC of {scores.auc.value:.2f}"
+    text += f" and {ranking}"
     if baseline.measures_disease:
         yield Finding("note", f"{text}. By its name it measures the disease, so it casts no doubt.")
     else:
-        yield Finding("warning", f"{text}, so the classes differ in it. {advice}")
+        yield Finding("warning", f"{text}, so {meaning}. {advice}")

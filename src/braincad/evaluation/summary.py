@@ -1,19 +1,32 @@
 """Describe a cohort class by class, as the first table of a paper does."""
 
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from braincad.cohort.cohort import Cohort, CovariateKind
 from braincad.errors import listing
+from braincad.evaluation.preparation import Study
 from braincad.report.records import ClassSummary, CohortSummary
 
 _FEW_VALUES = 4  # A covariate with no more values than this is tallied, even if it is a number.
 
 
 def summarise(cohort: Cohort) -> CohortSummary:
-    """Count and describe the scans of a cohort that has been read and grouped."""
+    """Count and describe the scans of a cohort that has been read and grouped.
+
+    If the labels are amounts, all scans form one class, and the label is described as a covariate.
+    """
+    classes = {
+        label: _summarise_class(cohort.take(cohort["label"] == label)) for label in cohort.classes
+    }
+    if cohort.schema.numeric_label:
+        whole = _summarise_class(cohort)
+        labels = cohort.table.drop_duplicates("patient")["label"].astype(float)
+        target = {cohort.schema.label or "label": _describe(labels, "continuous")}
+        classes = {"all": replace(whole, covariates=target | whole.covariates)}
     return CohortSummary(
         name=cohort.name,
         simulated=cohort.simulated,
@@ -24,11 +37,20 @@ def summarise(cohort: Cohort) -> CohortSummary:
         patients_estimated=cohort.patients_estimated,
         unreliable_ids=cohort.has_unreliable_ids,
         masks=int(cohort.has("mask").sum()),
-        classes={
-            label: _summarise_class(cohort.take(cohort["label"] == label))
-            for label in cohort.classes
-        },
+        classes=classes,
     )
+
+
+def participant_flow(study: Study) -> dict[str, int]:
+    """Count what was left after each step, from the rows given to the patients analysed."""
+    found = "Scans found, with those of the test set" if study.external_test else "Scans found"
+    return {
+        **study.cohort.origin.rows,
+        found: study.n_loaded,
+        "Scans that could be read": len(study.as_read),
+        "Scans analysed": len(study.cohort),
+        "Patients analysed": len(set(study.cohort["patient"])),
+    }
 
 
 def _summarise_class(cohort: Cohort) -> ClassSummary:

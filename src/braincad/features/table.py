@@ -2,8 +2,9 @@
 
 import tempfile
 import weakref
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
@@ -30,6 +31,8 @@ class FeatureTable:
     _rows: np.ndarray
     scans: np.ndarray  # The scan of each row. They ascend from 0, and leave none out.
     sources: tuple[ScanSource, ...] = ()  # Only for a method that reads the voxels itself.
+    # A value for each scan, of only those covariates that the user has let the method see.
+    covariates: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of(cls, values: np.ndarray, scans: np.ndarray | None = None) -> Self:
@@ -72,7 +75,8 @@ class FeatureTable:
         scans = np.repeat(np.arange(len(kept)), kept)
         rows = firsts[scans] + np.arange(len(scans)) - (np.cumsum(kept) - kept)[scans]
         sources = tuple(self.sources[index] for index in indices) if self.sources else ()
-        return type(self)(self._store, self._rows[rows], scans, sources)
+        covariates = {name: values[indices] for name, values in self.covariates.items()}
+        return type(self)(self._store, self._rows[rows], scans, sources, covariates)
 
     def batches(self, size: int) -> list[Self]:
         """Divide the table evenly into parts of at most `size` scans."""
@@ -82,11 +86,14 @@ class FeatureTable:
     def pool(self, scores: np.ndarray) -> np.ndarray:
         """Turn scores shaped (rows, outputs) into (scans, outputs), by the mean of the highest.
 
-        A mean of all the slices would dilute a lesion that shows in two of them.
+        A mean of all the slices would dilute a lesion that shows in two of them. A single column
+        is a predicted number, to which every slice contributes, and so it gets the plain mean.
         """
         counts = np.bincount(self.scans)
         if len(counts) == len(scores):
             return np.asarray(scores, float)
+        if scores.shape[1] == 1:
+            return (np.bincount(self.scans, scores[:, 0]) / counts)[:, np.newaxis]
         padded = np.full((len(counts), counts.max(), scores.shape[1]), -np.inf)
         padded[self.scans, self.positions] = scores
         highest = np.sort(padded, axis=1)[:, -POOLED_SLICES:]

@@ -17,7 +17,7 @@ from braincad.estimators.predictors import Kernel, Predictor
 from braincad.features.extractor import Extractor
 from braincad.features.local import GRADIENTS, LOCAL, MAPS, MIRRORED, SHAPES, SIDE, channels
 from braincad.features.table import POOLED_SLICES, FeatureTable
-from braincad.models.method import FittedPipeline, Method, TrainingSet
+from braincad.models.method import Fit, FittedPipeline, Method, TrainingSet
 from braincad.models.tasks import LabelTask
 from braincad.preprocessing.filters import blur
 from braincad.preprocessing.preprocessor import PreprocessedScan
@@ -130,15 +130,17 @@ class FittedAuto(FittedPipeline):
 
         Against all the others, a map of atrophy would mostly show that there is no tumour. In a
         volume only the slices that make its score are mapped, as the rest would just show anatomy.
+        A predicted number has no rival, and all the slices make it.
         """
         rows = self.rows(scan)
         scores = self.scores(rows)
-        [outputs] = self.calibration(FeatureTable.of(rows, np.zeros(len(rows), int)).pool(scores))
-        outputs[output] = -np.inf
-        direction = np.zeros(len(outputs))
-        direction[outputs.argmax()] = -1
-        direction[output] = 1
-        pooled = np.argsort(-scores[:, output], kind="stable")[:POOLED_SLICES]
+        direction = np.eye(scores.shape[1])[output]
+        pooled = np.argsort(-scores[:, output], kind="stable")
+        if len(direction) > 1:
+            table = FeatureTable.of(rows, np.zeros(len(rows), int))
+            probabilities = self.calibration(table.pool(scores))[0, : len(direction)]
+            direction[np.where(direction, -np.inf, probabilities).argmax()] = -1
+            pooled = pooled[:POOLED_SLICES]
         parts = [learner.attribute(rows[pooled], direction) for learner in self.scorer.learners]
         maps = np.zeros((len(rows), *parts[0].shape[1:]), np.float32)
         maps[pooled] = np.sum(parts, axis=0)
@@ -269,19 +271,20 @@ class Auto(Method):
     def describe(self) -> list[str]:
         return [
             self.extractor.summary,
-            *(f"an expert on {spec.name} ({spec.summary})" for spec in _LEARNERS),
-            "a blend of the experts, weighted by non-negative least squares and calibrated on "
-            "their leave-one-patient-out scores",
+            *(f"a base learner for {spec.name} ({spec.summary})" for spec in _LEARNERS),
+            "stacking by non-negative least squares, and calibration, on the base learners' "
+            "leave-one-patient-out scores",
         ]
 
-    def _fit(self, training: TrainingSet) -> tuple[FittedAuto, Diagnostics]:
+    def _fit(self, training: TrainingSet) -> Fit:
         maps = _sample_maps(training.features, training.seed)
         quantisers = [spec.fit_quantisers(maps, training.seed) for spec in _LEARNERS]
         codes = _encode_table(quantisers, training)
         learners, held_out = zip(
             *map(partial(_fit_learner, training), _LEARNERS, quantisers, codes), strict=True
         )
-        weights, calibration, losses = _stack(np.stack(held_out), training)
+        weights, stacked, losses = _stack(np.stack(held_out), training)
+        calibration, outputs = training.calibrate(stacked)
         weighted = tuple(
             replace(learner, weights=(weight * learner.weights).astype(np.float32))
             for learner, weight in zip(learners, weights, strict=True)
@@ -293,7 +296,7 @@ class Auto(Method):
         chosen = {f"weight of {name}": f"{round(share, 1):.0%}" for name, share in shares.items()}
         details = Details(weights=shares, ranking_errors=dict(zip(names, losses, strict=False)))
         fitted = FittedAuto(self.extractor, Ensemble(weighted), calibration)
-        return fitted, Diagnostics(chosen, details=details)
+        return Fit(fitted, Diagnostics(chosen, details=details), outputs)
 
 
 def _sample_maps(features: FeatureTable, seed: int) -> np.ndarray:
@@ -335,9 +338,10 @@ def _fit_learner(
     targets, groups = training.targets[scans], training.groups[scans]
     rows_per_patient = len(groups) / len(np.unique(groups))
     kernel_diagonal = 1 if spec.gaussian else CODE_DISTANCE / 2
+    coded, weights = task.least_squares_targets(targets), task.sample_weights(targets)
     problem = ridge.Problem(
-        task.least_squares_targets(targets),
-        task.sample_weights(targets),
+        coded - np.average(coded, axis=0, weights=weights),  # The fit has no intercept.
+        weights,
         groups,
         spec.ridge_penalty * rows_per_patient * kernel_diagonal,
     )
@@ -369,23 +373,24 @@ def _kernel_columns(codes: np.ndarray, landmarks: np.ndarray, threads: int) -> n
 
 def _stack(
     held_out: np.ndarray, training: TrainingSet
-) -> tuple[np.ndarray, Predictor, list[float]]:
-    """Fit the stacking weights and the calibration to scores shaped (learners, rows, outputs).
+) -> tuple[np.ndarray, np.ndarray, list[float]]:
+    """Fit the stacking weights to scores shaped (learners, rows, outputs).
 
-    Each learner's loss is returned too, unless too few patients could be held out.
+    The stacked scores are returned too, as `TrainingSet.calibrate` takes them, and each learner's
+    loss, unless too few patients could be held out.
     """
     task, pool = training.label_task, training.features.pool
     # Once the only patient of a stratum is left out, the fit knows nothing of that stratum.
     strata = task.strata(training.targets)
     usable = groups_per_stratum(training.groups, strata)[strata] > 1
     targets, groups = training.targets[usable], training.groups[usable]
+    stacked = np.full((len(usable), task.n_scores), np.nan)
     if len(np.unique(targets)) < 2:
-        return np.full(len(held_out), 1 / len(held_out)), task.default_calibration(), []
+        return np.full(len(held_out), 1 / len(held_out)), stacked, []
     scores = [pool(each)[usable] for each in held_out]
     weights = stacking_weights(scores, targets, groups, task)
-    stacked = pool(np.tensordot(weights, held_out, axes=1))[usable]
-    losses = [task.loss(targets, each) for each in scores]
-    return weights, task.calibrate(targets, stacked, groups), losses
+    stacked[usable] = pool(np.tensordot(weights, held_out, axes=1))[usable]
+    return weights, stacked, [task.loss(targets, each) for each in scores]
 
 
 def stacking_weights(

@@ -5,19 +5,22 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from braincad.cohort.cohort import Cohort
 from braincad.cohort.columns import name_key
-from braincad.errors import Finding, listing
+from braincad.cohort.tables import heading_key
+from braincad.cohort.targets import with_target
+from braincad.errors import Finding, InputError, listing
 from braincad.models.parts import ModelParts
 from braincad.models.predictions import average_by_patient, patient_codes
-from braincad.models.tasks import ClassificationTask
+from braincad.models.tasks import ClassificationTask, LabelTask, RegressionTask
 from braincad.qc.grouping import drop_conflicting_duplicates, group_scans
-from braincad.report.records import ExternalTest
-from braincad.stats.classification import Scores, Tested
+from braincad.report.records import AnyScores, ExternalTest
+from braincad.stats.intervals import Tested
 
 _HASH_BYTES = 8
 # A scan this near to one that the out-of-distribution detector kept has the same pixels. Strangers
@@ -32,8 +35,9 @@ class ScorableScans:
     cohort: Cohort  # Grouped by patient, and with the labels spelt as the model spells them.
     positions: np.ndarray  # Where each lies among the scans that the model was applied to.
     account: ExternalTest
+    grouped: Cohort  # All those scans, with their patients and fold groups.
 
-    def scores(self, task: ClassificationTask, outputs: np.ndarray) -> tuple[Scores, Scores]:
+    def scores(self, task: LabelTask, outputs: np.ndarray) -> tuple[AnyScores, AnyScores]:
         """Score the `outputs` for all the scans that were given, per scan and per patient."""
         targets, groups = task.encode(self.cohort["label"]), self.cohort.codes("fold_group")
         own = outputs[self.positions]
@@ -55,14 +59,43 @@ def match_labels(labels: Sequence[str | None] | np.ndarray, classes: Sequence[st
     return [known.get(name_key(label)) if label else None for label in labels]
 
 
+def with_model_target(cohort: Cohort, task: RegressionTask) -> Cohort:
+    """Label the scans with the number that a model predicts, or else leave them unlabelled.
+
+    That is the column which ``--label`` picked, or one with the target's name. Failing those, a
+    column ``label`` counts only if it holds amounts, since it may well be a diagnosis.
+    """
+    schema, key = cohort.schema, heading_key(task.target)
+    if schema.numeric_label:
+        return cohort
+    if cohort.origin.option("label") or heading_key(schema.label or "") == key:
+        with suppress(InputError):
+            return with_target(cohort, "regression")
+    for name, kind in schema.covariates.items():
+        if heading_key(name) == key and kind == "continuous":
+            labels = [None if np.isnan(each) else repr(each) for each in cohort.covariates[name]]
+            others = {other: kind for other, kind in schema.covariates.items() if other != name}
+            schema = replace(
+                schema, label=name, label_origin=f"the column {name}", covariates=others
+            )
+            cohort = replace(cohort, schema=schema, covariates=cohort.covariates[list(others)])
+            return with_target(cohort.with_columns(label=labels), "regression")
+    with suppress(InputError):
+        if with_target(cohort, None).schema.numeric_label:
+            return with_target(cohort, "regression")
+    return with_target(cohort.with_columns(label=None), "regression")
+
+
 def select_scorable(model: ModelParts, cohort: Cohort) -> ScorableScans:
     """Leave out the scans whose label the model lacks, and the patients that it was trained on.
 
     The `cohort` must have been read with the measurements for grouping, and for appearance.
     """
-    assert isinstance(model.task, ClassificationTask)
     grouped = group_scans(cohort)
-    labels = np.array(match_labels(grouped["label"], model.task.classes), object)
+    classes = model.task.classes if isinstance(model.task, ClassificationTask) else ()
+    labels = grouped["label"]
+    if classes:
+        labels = np.array(match_labels(labels, classes), object)
     is_class = labels.astype(bool)
     unknown = grouped.has("label") & ~is_class
     groups = grouped["fold_group"]
@@ -74,7 +107,7 @@ def select_scorable(model: ModelParts, cohort: Cohort) -> ScorableScans:
         text = (
             f"{unknown.sum():,} scans have a label that the model lacks "
             f"({listing(unknown_counts)}), so they are not scored. If one is another "
-            f"name for {listing(model.task.classes)}, match it with --merge."
+            f"name for {listing(classes)}, match it with --merge."
         )
         findings.append(Finding("warning", text))
     if trained_on.any():
@@ -90,6 +123,7 @@ def select_scorable(model: ModelParts, cohort: Cohort) -> ScorableScans:
         scorable.with_findings(*findings),
         cohort.table.index.get_indexer(scorable.table.index),
         ExternalTest(unknown_counts, int(trained_on.sum()), model.provenance.per_scan),
+        grouped,
     )
 
 

@@ -13,7 +13,7 @@ from braincad.deep.weights import find_weights
 from braincad.errors import InputError
 from braincad.estimators.predictors import Predictor
 from braincad.features.table import FeatureTable
-from braincad.models.method import FittedMethod, Method, Output, TrainingSet
+from braincad.models.method import Fit, FittedMethod, Method, Output, TrainingSet
 from braincad.models.pipeline import fit_classifier, parse_classifier
 from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.preprocessing.preprocessor import PreprocessedScan
@@ -106,6 +106,12 @@ class LesionGuided(Method):
     def pretrained_hash(self) -> str:
         return find_weights().sha256
 
+    def for_regression(self) -> Method:
+        raise InputError(
+            "lesion-guided cannot predict a number: its networks learn each lesion's class. Use "
+            "auto, or pass --task classification if the values are classes."
+        )
+
     def describe(self) -> list[str]:
         return [
             "patch tokens from four depths of a frozen DINOv2, for each slice and its mirror",
@@ -117,7 +123,7 @@ class LesionGuided(Method):
             parse_classifier(_CLASSIFIER).describe(),
         ]
 
-    def _fit(self, training: TrainingSet) -> tuple[FittedLesionGuided, Diagnostics]:
+    def _fit(self, training: TrainingSet) -> Fit:
         _check_training_set(training)
         weights = find_weights()
         from braincad.segmentation.training import Example, train_networks
@@ -136,10 +142,10 @@ class LesionGuided(Method):
             min_steps=self.min_steps,
             seed=training.seed,
         )
-        scorer = calibration = None
+        scorer = calibration = held_out = None
         if isinstance(training.task, LabelTask):
             pooled = replace(training, features=FeatureTable.of(features))
-            scorer, calibration = fit_classifier(_CLASSIFIER, pooled)
+            scorer, calibration, held_out = fit_classifier(_CLASSIFIER, pooled)
 
         fitted = FittedLesionGuided(
             weights.sha256, detector, segmenter, single_lesion, scorer, calibration
@@ -147,7 +153,7 @@ class LesionGuided(Method):
         chosen = {"lesions outlined": "one" if single_lesion else "all"}
         n_masks = sum(mask is not None for mask in training.masks)
         details = Details(backbone_sha256=weights.sha256, masks=n_masks)
-        return fitted, Diagnostics(chosen, details=details)
+        return Fit(fitted, Diagnostics(chosen, details=details), held_out)
 
 
 def _check_training_set(training: TrainingSet) -> None:

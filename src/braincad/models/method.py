@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -16,6 +16,7 @@ from braincad.io.source import MaskSource
 from braincad.models import occlusion
 from braincad.models.tasks import LabelTask, Task
 from braincad.preprocessing.preprocessor import PreprocessedScan
+from braincad.report.records import Inputs
 from braincad.stats.diagnostics import Diagnostics
 
 INNER_FOLDS = 3
@@ -44,6 +45,18 @@ class TrainingSet:
         assert isinstance(self.task, LabelTask)
         return self.task
 
+    def calibrate(self, scores: np.ndarray) -> tuple[Predictor, np.ndarray]:
+        """Fit the calibration to held-out `scores`, and give it with the outputs for those.
+
+        A scan that could not be held out has NaN for its scores, and so for its outputs.
+        """
+        task, known = self.label_task, ~np.isnan(scores[:, 0])
+        if known.any():
+            calibration = task.calibrate(self.targets[known], scores[known], self.groups[known])
+        else:
+            calibration = task.default_calibration()
+        return calibration, calibration(scores)
+
     def take(self, indices: np.ndarray) -> Self:
         """Keep the scans at `indices`."""
         return replace(
@@ -63,6 +76,21 @@ class Output:
     masks: tuple[Mask, ...] = ()  # One for each scan, if the method segments.
 
 
+@dataclass(frozen=True)
+class Covariate:
+    """A column of the user's table that a fitted method needs beside each scan."""
+
+    name: str
+    levels: tuple[str, ...] | None  # The categories that it knows, or None for a number.
+    harmonises: bool = False  # Whether it names sites for ComBat, rather than being a predictor.
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray) -> Self:
+        """Describe a covariate by its training values."""
+        is_number = values.dtype.kind == "f"
+        return cls(name, None if is_number else tuple(np.unique(values[values != ""]).tolist()))
+
+
 class FittedMethod(ABC):
     """A fitted method: the whole way from a preprocessed scan to its outputs.
 
@@ -75,6 +103,16 @@ class FittedMethod(ABC):
     def costly(self) -> bool:
         """Whether an evidence map takes seconds, so that a report should show only a few."""
         return self.extractor is not None and self.extractor.costly
+
+    @property
+    def covariates(self) -> tuple[Covariate, ...]:
+        """The columns that the tables given to `predict` must have."""
+        return ()
+
+    @property
+    def core(self) -> "FittedMethod":
+        """The part that sees the scans alone."""
+        return self
 
     @abstractmethod
     def predict(self, features: FeatureTable) -> Output:
@@ -99,6 +137,16 @@ class FittedMethod(ABC):
         """
 
 
+class Fit(NamedTuple):
+    """What fitting a method gives."""
+
+    fitted: FittedMethod
+    diagnostics: Diagnostics
+    # The outputs for each training scan while its patient was held out, as from
+    # `TrainingSet.calibrate`. A method without them cannot be joined with clinical columns.
+    held_out: np.ndarray | None = None
+
+
 class Method(ABC):
     """A way to learn from scans, such as ``auto`` or ``dwt+pca+svm``. `make_method` makes one.
 
@@ -113,6 +161,21 @@ class Method(ABC):
 
     name: str
     extractor: Extractor | None
+    inputs: ClassVar[Inputs] = "scans"
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """The columns of the user's table that it may see. By default, it sees scans alone."""
+        return ()
+
+    @property
+    def core(self) -> "Method":
+        """The method as users name it, without any steps that options have added."""
+        return self
+
+    def for_regression(self) -> "Method":
+        """Give the method as it is fitted to a numeric target, or raise InputError."""
+        return self
 
     @property
     def uses_boxes(self) -> bool:
@@ -133,7 +196,7 @@ class Method(ABC):
         """Return the hash of any pretrained weights that it needs, and fetch them if need be."""
         return ""
 
-    def fit(self, training: TrainingSet) -> tuple[FittedMethod, Diagnostics]:
+    def fit(self, training: TrainingSet) -> Fit:
         """Learn everything, from the scaling to the calibration, from `training` alone."""
         import scipy.linalg  # noqa: F401  (The limit reaches only a BLAS that is loaded.)
 
@@ -142,11 +205,57 @@ class Method(ABC):
             return self._fit(training)
 
     @abstractmethod
-    def _fit(self, training: TrainingSet) -> tuple[FittedMethod, Diagnostics]: ...
+    def _fit(self, training: TrainingSet) -> Fit: ...
 
     @abstractmethod
     def describe(self) -> list[str]:
         """Give a phrase for each of its steps, with their settings, for the methods paragraph."""
+
+
+class MethodWrapper(Method):
+    """A method that adds a step before or after an `inner` one, and is otherwise like it."""
+
+    inner: Method
+    suffix: ClassVar[str] = ""  # What it adds to the name.
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.inner.name + self.suffix)
+        object.__setattr__(self, "extractor", self.inner.extractor)
+
+    @property
+    def core(self) -> Method:
+        return self.inner.core
+
+    @property
+    def segments(self) -> bool:
+        return self.inner.segments
+
+    @property
+    def portable(self) -> bool:
+        return self.inner.portable
+
+    def pretrained_hash(self) -> str:
+        return self.inner.pretrained_hash()
+
+
+class FittedWrapper(FittedMethod):
+    """A fitted `MethodWrapper`. Its maps are those of the inner method, on the scan as it is."""
+
+    inner: FittedMethod
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "extractor", self.inner.extractor)
+
+    @property
+    def core(self) -> FittedMethod:
+        return self.inner.core
+
+    @property
+    def costly(self) -> bool:
+        return self.inner.costly
+
+    def explain(self, scan: PreprocessedScan, output: int) -> np.ndarray:
+        return self.inner.explain(scan, output)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +277,7 @@ class FittedPipeline(FittedMethod):
 
         def margin(rows: np.ndarray) -> np.ndarray:
             scores = self.scores(rows)
-            return scores[:, output] - scores.mean(axis=1)
+            return scores[:, output] - (scores.mean(axis=1) if scores.shape[1] > 1 else 0)
 
         rows = self.rows(scan)
         n_slices, n_patches = (1, 4) if self.costly else (_EXPLAINED_SLICES, 7)

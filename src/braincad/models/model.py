@@ -17,22 +17,25 @@ from braincad.errors import Finding, InputError, listing
 from braincad.io.scan import Box, Mask
 from braincad.io.source import ScanSource
 from braincad.io.writing import file_stems
+from braincad.models.covariates import match_covariates
 from braincad.models.evidence import COSTLY_MAPS, MapRequest, evidence_maps
-from braincad.models.external_score import match_labels, select_scorable
+from braincad.models.external_score import match_labels, select_scorable, with_model_target
 from braincad.models.method import Output
 from braincad.models.model_file import read_model, write_model
 from braincad.models.parts import ModelParts
 from braincad.models.predictions import measure_masks, prediction_tables
-from braincad.models.tasks import ClassificationTask, LabelTask
+from braincad.models.recording import record_run
+from braincad.models.tasks import ClassificationTask, LabelTask, RegressionTask
 from braincad.qc.contrasts import ScanKind, match_contrasts
 from braincad.qc.measurements import APPEARANCE, SCREENING
 from braincad.qc.pictures import mask_gallery, registration_gallery
 from braincad.qc.reading import read_cohort
 from braincad.report.records import GIVEN_LOCATION, Card, Pictures
 from braincad.report.verdicts import Verdict, saved_model_verdict
-from braincad.report.wording import and_list, percent, with_interval
+from braincad.report.wording import amount_with_interval, and_list, percent, with_interval
 from braincad.results.base import VolumeMap
 from braincad.results.scores import Evaluation, Prediction
+from braincad.runtime.run_record import RunRecord
 from braincad.runtime.workers import map_tasks
 from braincad.segmentation.metrics import MeasuredMask
 from braincad.stats.intervals import Estimate
@@ -50,6 +53,8 @@ class Examination(NamedTuple):
     unfamiliar: bool
     map: np.ndarray  # The evidence for the predicted class, on the scan's own grid.
     mask: Mask | None
+    estimate: Estimate | None = None  # In regression, the number with its 90% prediction interval.
+    findings: tuple[Finding, ...] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -80,10 +85,16 @@ class Model(ModelParts):
         What the checks before training found. They are not saved with the model.
     evaluation : Evaluation or None
         The cross-validation of ``train(score=True)``. Only its score and verdict are saved.
+    run : RunRecord or None
+        The options, versions and input files of `train`. They are not saved with the model.
+    file : Path or None
+        The file that it was opened from.
     """
 
     findings: tuple[Finding, ...] = ()
     evaluation: Evaluation | None = None
+    run: RunRecord | None = None
+    file: Path | None = None
 
     def __repr__(self) -> str:
         return " ".join([*self._purpose(), *self._record(), *self.doubts])
@@ -93,10 +104,11 @@ class Model(ModelParts):
         """Every doubt from training, each in a sentence that says what to do about it."""
         origin, doubts = self.provenance, []
         if origin.verdict_level == "no evidence":
-            doubts.append("That is no evidence that it tells the classes apart: do not use it.")
+            doubts.append("That is no evidence that it does better than guessing: do not use it.")
         if origin.shortcuts:
+            did = "told the classes apart" if self.classes else "predicted the label"
             doubts.append(
-                f"In training, {and_list(origin.shortcuts)} alone told the classes apart, so it "
+                f"In training, {and_list(origin.shortcuts)} alone {did}, so it "
                 "may have learned that and not the disease. Before you rely on it, score it on "
                 "your own labelled scans with `braincad evaluate --model`."
             )
@@ -108,12 +120,22 @@ class Model(ModelParts):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The classes among which it chooses. It has none if it was trained on masks alone."""
+        """The classes among which it chooses. It has none if it gives a number, or only masks."""
         return self.task.classes if isinstance(self.task, ClassificationTask) else ()
 
     @property
+    def target(self) -> str | None:
+        """The name of the number that it predicts, if it is a regression."""
+        return self.task.target if isinstance(self.task, RegressionTask) else None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The clinical columns, and any column of sites, that it needs beside each scan."""
+        return tuple(dict.fromkeys(each.name for each in self.fitted.covariates))
+
+    @property
     def score(self) -> Estimate | None:
-        """The cross-validated balanced accuracy per scan, if `train` was asked for it."""
+        """The cross-validated balanced accuracy or mean error per scan, if `train` measured it."""
         return self.provenance.per_scan
 
     @property
@@ -160,10 +182,10 @@ class Model(ModelParts):
     def load_cohort(self, data: CohortLike, **options: Any) -> Cohort:
         """Load labelled scans as `load_scans` does, and refuse them if none has a label."""
         cohort = self.load_scans(data, **options)
-        if not cohort.classes:
+        if not self._with_target(cohort).labelled:
             raise InputError(
                 f"The scans of {cohort.name} have no labels to score against. Give a table with a "
-                "column `label`, or a folder for each class, or use `predict`."
+                f"column `{self.target or 'label'}`, name one with --label, or use `predict`."
             )
         return cohort
 
@@ -176,7 +198,7 @@ class Model(ModelParts):
         skip_bad: bool = False,
         jobs: int | None = None,
     ) -> Prediction:
-        """Give the probability of each class for new scans.
+        """Give the probability of each class for new scans, or a number with its interval.
 
         Parameters
         ----------
@@ -207,6 +229,8 @@ class Model(ModelParts):
             raise InputError(
                 "This model was trained on masks alone. Use it with `segment --model`."
             )
+        scans = self.load_scans(scans)
+        run = record_run(Model.predict, locals())
         cohort, output = self.apply(scans, skip_bad, jobs)
         by_scan, by_patient = prediction_tables(
             cohort, self.task, output.values, method=self.method, unfamiliar=cohort["unfamiliar"]
@@ -223,6 +247,7 @@ class Model(ModelParts):
                 masks=mask_gallery(cohort.entries, masks),
             )
         return Prediction(
+            run=run,
             findings=cohort.findings,
             pictures=drawn,
             measured_masks=masks,
@@ -230,6 +255,7 @@ class Model(ModelParts):
             method=self.method,
             about_model=" ".join([repr(self), *self.task.assumptions()]),
             classes=self.classes,
+            target=self.target,
             verdict=verdict,
             predictions=by_scan,
             patients=by_patient,
@@ -250,18 +276,27 @@ class Model(ModelParts):
             cohort = cohort.with_findings(Finding("warning", text, unfamiliar))
         return cohort, measure_masks(cohort, output.masks, jobs=jobs)
 
-    def examine(self, source: ScanSource, box: Box | None = None) -> Examination:
-        """Give one scan's probabilities with its evidence map and mask, for the viewer."""
-        one = Cohort.from_entries("scan", [Entry(Path(source.name).name, source, box=box)])
-        cohort, output = self.apply(one, skip_bad=False, jobs=1, masks_only=not self.classes)
-        best = int(output.values[0].argmax()) if self.classes else 0
-        scan = self.preprocessor.read(*cohort.boxed_sources[0])
+    def examine(self, scan: ScanSource | Cohort, box: Box | None = None) -> Examination:
+        """Give one scan's result with its evidence map and mask, for the viewer.
+
+        A model that needs `columns` must be given a cohort of that one scan.
+        """
+        if isinstance(scan, ScanSource):
+            scan = Cohort.from_entries("scan", [Entry(Path(scan.name).name, scan)])
+        one = scan.with_columns(label=None, box=[box])
+        has_label = isinstance(self.task, LabelTask)
+        cohort, output = self.apply(one, skip_bad=False, jobs=1, masks_only=not has_label)
+        [values] = output.values.tolist()
+        best = int(self.task.decide(output.values)[0]) if isinstance(self.task, LabelTask) else 0
+        preprocessed = self.preprocessor.read(*cohort.boxed_sources[0])
         return Examination(
-            dict(zip(self.classes, output.values[0].tolist(), strict=True)),
+            dict(zip(self.classes, values, strict=False)),
             self.classes[best] if self.classes else "",
             bool(cohort["unfamiliar"][0]),
-            scan.on_scan_grid(self.fitted.explain(scan, best)),
+            preprocessed.on_scan_grid(self.fitted.explain(preprocessed, best)),
             output.masks[0] if output.masks else None,
+            Estimate(*values) if self.target else None,
+            tuple(each for each in cohort.findings if each not in one.findings),
         )
 
     def apply(
@@ -271,7 +306,9 @@ class Model(ModelParts):
 
         If any has one of the model's classes as its label, they are also measured for grouping.
         """
-        cohort = self._with_boxes_as_trained(self.load_scans(scans))
+        cohort = self._with_target(self._with_boxes_as_trained(self.load_scans(scans)))
+        fitted = self.fitted.core if masks_only else self.fitted  # Masks need no covariates.
+        match_covariates(cohort, fitted.covariates)  # This refuses before any scan is read.
         extractor = self.fitted.extractor
         scored = not masks_only and self._can_score(cohort)
         # Masks are drawn slice by slice, so a scan of the other kind is only flagged as unfamiliar.
@@ -285,13 +322,14 @@ class Model(ModelParts):
             skip_bad=skip_bad,
             jobs=jobs,
         )
-        features = store.table(cohort, extractor, self.preprocessor)
+        covariates, findings = match_covariates(cohort, fitted.covariates)
+        features = replace(store.table(cohort, extractor, self.preprocessor), covariates=covariates)
         if extractor:
             batch = _BATCH_ROWS * len(features) // features.shape[0]
         else:
             batch = _BATCH_SLICES // int(cohort["n_slices"].max())
         batches = features.batches(max(1, batch))
-        parts = list(map_tasks(self.fitted.predict, batches, jobs=jobs, title="Scoring"))
+        parts = list(map_tasks(fitted.predict, batches, jobs=jobs, title="Scoring"))
         values = np.concatenate([part.values for part in parts])
         if (unscored := np.isnan(values).any(axis=1)).any():
             raise InputError(
@@ -299,14 +337,20 @@ class Model(ModelParts):
                 "is damaged. Copy it again from its source, or train it anew."
             )
         masks = tuple(mask for part in parts for mask in part.masks)
-        return cohort.with_columns(unfamiliar=self._unfamiliar(cohort)), Output(values, masks)
+        cohort = cohort.with_columns(unfamiliar=self._unfamiliar(cohort)).with_findings(*findings)
+        return cohort, Output(values, masks)
+
+    def _with_target(self, cohort: Cohort) -> Cohort:
+        if isinstance(self.task, RegressionTask):
+            return with_model_target(cohort, self.task)
+        return cohort
 
     def _can_score(self, cohort: Cohort) -> bool:
-        return any(match_labels(cohort.classes, self.classes))
+        return cohort.labelled if self.target else any(match_labels(cohort.classes, self.classes))
 
     def _verdict(self, cohort: Cohort, outputs: np.ndarray) -> tuple[Verdict | None, Cohort]:
         """Score the outputs if the scans have labels, and add to the cohort what was left out."""
-        if not isinstance(self.task, ClassificationTask) or not cohort.classes:
+        if not isinstance(self.task, LabelTask) or not cohort.labelled:
             return None, cohort
         if not self._can_score(cohort):
             text = (
@@ -320,18 +364,30 @@ class Model(ModelParts):
             return None, cohort
         estimated = scorable.cohort.patients_estimated
         scores = scorable.scores(self.task, outputs)
-        return saved_model_verdict(*scores, scorable.account, self.task.positive, estimated), cohort
+        positive = self.task.positive if isinstance(self.task, ClassificationTask) else None
+        return saved_model_verdict(*scores, scorable.account, positive, estimated), cohort
 
     def _purpose(self) -> Iterator[str]:
         """Say what it gives, and for what input."""
-        if not isinstance(self.task, ClassificationTask):
-            yield f"{self.method} outlines lesions."
-        else:
-            location = f", {GIVEN_LOCATION}" if self.provenance.given_location else ""
+        location = f", {GIVEN_LOCATION}" if self.provenance.given_location else ""
+        if isinstance(task := self.task, ClassificationTask):
             yield f"This {self.method} model chooses among {and_list(self.classes)}{location}."
-            if self.task.positive:
-                yield f"The positive class is '{self.task.positive}'."
-        yield f"It takes {self.takes}."
+            if task.positive:
+                yield f"The positive class is '{task.positive}'."
+            if task.operating_point:
+                yield (
+                    f"It is called from a probability of {self.provenance.threshold:.3f}, which "
+                    f"gave {task.operating_point} in held-out training patients."
+                )
+        elif self.target:
+            yield f"This {self.method} model predicts {self.target}{location}."
+        else:
+            yield f"{self.method} outlines lesions."
+        beside = f", in a table with the column(s) {and_list(self.columns)}" if self.columns else ""
+        yield f"It takes {self.takes}{beside}."
+        for each in self.fitted.covariates:
+            if each.harmonises:
+                yield f"Scans of a {each.name} that it has not seen are not harmonised."
 
     def _record(self) -> Iterator[str]:
         """Say what it was trained on, and how it scored there."""
@@ -340,13 +396,17 @@ class Model(ModelParts):
         people = "estimated patients" if origin.patients_estimated else "patients"
         yield f"It was trained on {origin.scans:,} {scans} of {origin.patients:,} {people}."
         if origin.per_scan and origin.per_patient:
-            yield (
-                f"Its cross-validated balanced accuracy was {with_interval(origin.per_scan)} per "
-                f"scan and {with_interval(origin.per_patient)} per patient, where guessing gives "
-                f"{percent(1 / len(self.classes))}. That was at one source, and at other hospitals "
-                "it may be far lower."
+            metric = "mean absolute error" if self.target else "balanced accuracy"
+            spell = amount_with_interval if self.target else with_interval
+            guess = (
+                f", where guessing gives {percent(1 / len(self.classes))}" if self.classes else ""
             )
-        elif self.classes:
+            yield (
+                f"Its cross-validated {metric} was {spell(origin.per_patient)} per patient and "
+                f"{spell(origin.per_scan)} per scan{guess}. That was at one source, and at other "
+                "hospitals it may be far worse."
+            )
+        elif isinstance(self.task, LabelTask):
             yield "It holds no score: train with --score to measure one."
 
     def _with_boxes_as_trained(self, cohort: Cohort) -> Cohort:
@@ -375,13 +435,14 @@ class Model(ModelParts):
         jobs: int | None,
     ) -> tuple[list[Card], dict[str, VolumeMap | bytes]]:
         """Draw the report's cards, for the most doubtful scans, and the maps that are saved."""
-        most_doubtful = np.lexsort((outputs.max(axis=1), ~cohort["unfamiliar"]))
+        assert isinstance(self.task, LabelTask)
+        most_doubtful = np.lexsort((self.task.certainty(outputs), ~cohort["unfamiliar"]))
+        decided = self.task.decide(outputs).tolist()
         shown = most_doubtful[: COSTLY_MAPS if self.fitted.costly else _PICTURED_SCANS].tolist()
         saved = np.flatnonzero((cohort["n_slices"] > 1) | save_all).tolist()
         mapped, scans = sorted({*shown, *saved}), cohort.boxed_sources
         requests = [
-            MapRequest(self.preprocessor, self.fitted, *scans[at], int(outputs[at].argmax()))
-            for at in mapped
+            MapRequest(self.preprocessor, self.fitted, *scans[at], decided[at]) for at in mapped
         ]
         heatmaps, volumes = {}, {}
         for at, evidence in zip(mapped, evidence_maps(requests, jobs=jobs), strict=True):
@@ -411,4 +472,4 @@ def load_model(path: str | os.PathLike[str]) -> Model:
         If the file is missing, damaged or from a later release, or if it needs an extra that is
         not installed.
     """
-    return Model(**vars(read_model(Path(path))))
+    return Model(**vars(read_model(Path(path))), file=Path(path).resolve())

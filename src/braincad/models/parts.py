@@ -34,6 +34,7 @@ class Provenance:
     doubts: tuple[str, ...] = ()  # What else the checks found that its users should know.
     verdict_level: str | None = None  # That of its cross-validation.
     scan_hashes: np.ndarray | None = None  # Of the training scans' pixels, to recognise them.
+    threshold: float | None = None  # For the positive class's probability, if one was chosen.
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,7 +1,7 @@
 """A method made of stages: a feature extractor, some transformers and an estimator."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import psutil
@@ -16,7 +16,7 @@ from braincad.estimators.catalogue import (
 )
 from braincad.estimators.predictors import Chain, KernelExpansion, Predictor, Selection
 from braincad.features.extractor import Extractor
-from braincad.models.method import INNER_FOLDS, FittedPipeline, Method, TrainingSet
+from braincad.models.method import INNER_FOLDS, Fit, FittedPipeline, Method, TrainingSet
 from braincad.models.tuning import StageInput, as_predictor, tune
 from braincad.stages import parse_stage
 from braincad.stats.diagnostics import Details, Diagnostics
@@ -41,12 +41,16 @@ class Pipeline(Method):
     def pretrained_hash(self) -> str:
         return self.extractor.resolved().settings.get("weights", "")
 
+    def for_regression(self) -> "Pipeline":
+        transformers = tuple(stage.for_regression() for stage in self.transformers)
+        return replace(self, transformers=transformers, estimator=self.estimator.for_regression())
+
     def describe(self) -> list[str]:
         stages = (self.extractor, *self.transformers, self.estimator)
         tuning = f"tuning and calibration on {INNER_FOLDS} inner folds"
         return [*(stage.describe() for stage in stages), tuning]
 
-    def _fit(self, training: TrainingSet) -> tuple[FittedPipeline, Diagnostics]:
+    def _fit(self, training: TrainingSet) -> Fit:
         n_rows, n_features = training.features.shape
         self._check_memory(n_rows, n_features)
         layout = mean_row = None
@@ -54,10 +58,12 @@ class Pipeline(Method):
             side = self.extractor.image_side(self.extractor.settings)
             layout = (n_features // side**2, side, side)
             mean_row = training.features.values().mean(axis=0, dtype=float).astype(np.float32)
-        scorer, calibration, diagnostics = _fit_stages(
+        scorer, scores, diagnostics = _fit_stages(
             self.transformers, self.estimator, training, layout
         )
-        return FittedPipeline(self.extractor.resolved(), scorer, calibration, mean_row), diagnostics
+        calibration, held_out = training.calibrate(scores)
+        fitted = FittedPipeline(self.extractor.resolved(), scorer, calibration, mean_row)
+        return Fit(fitted, diagnostics, held_out)
 
     def _check_memory(self, n_rows: int, n_features: int) -> None:
         """Refuse a fit that would outgrow memory, before any time is spent on tuning."""
@@ -82,11 +88,14 @@ def parse_classifier(spec: str) -> EstimatorStage:
     return parse_stage(spec, CLASSIFIERS, "classifier")
 
 
-def fit_classifier(spec: str, training: TrainingSet) -> tuple[Predictor, Predictor]:
-    """Standardise the features, and fit a classifier to them. Return its scorer and calibration."""
+def fit_classifier(spec: str, training: TrainingSet) -> tuple[Predictor, Predictor, np.ndarray]:
+    """Standardise the features, and fit a classifier to them.
+
+    Return its scorer, its calibration and its held-out outputs.
+    """
     transformers = STANDARDISATION, REDUCERS["none"]
-    scorer, calibration, _ = _fit_stages(transformers, parse_classifier(spec), training, None)
-    return scorer, calibration
+    scorer, scores, _ = _fit_stages(transformers, parse_classifier(spec), training, None)
+    return scorer, *training.calibrate(scores)
 
 
 def _fit_stages(
@@ -94,12 +103,12 @@ def _fit_stages(
     estimator: EstimatorStage,
     training: TrainingSet,
     layout: Layout,
-) -> tuple[Predictor, Predictor, Diagnostics]:
-    """Tune the stages, and refit them on all of `training`. Return the scorer and calibration.
+) -> tuple[Predictor, np.ndarray, Diagnostics]:
+    """Tune the stages, and refit them on all of `training`. Give the scorer and held-out scores.
 
     The diagnostics include the ``details_`` of any fitted transformer that has them.
     """
-    best, calibration, trials = tune(transformers, estimator, training, layout)
+    best, held_out, trials = tune(transformers, estimator, training, layout)
     settings = [*(stage.grid[0] for stage in transformers[:-1]), best.reducer]
     data, steps, details = StageInput.of(training, layout), [], Details()
     for stage, own in zip(transformers, settings, strict=True):
@@ -111,11 +120,11 @@ def _fit_stages(
         steps.append(step)
         data = data.after(stage, step(data.rows))
 
-    last = as_predictor(data.fit(estimator, best.classifier), training.label_task.n_outputs)
+    last = as_predictor(data.fit(estimator, best.classifier), training.label_task.n_scores)
     steps.append(last.pruned() if isinstance(last, KernelExpansion) else last)
     chosen = {
         f"{stage.name}:{name}": value
         for stage, own in ((transformers[-1], best.reducer), (estimator, best.classifier))
         for name, value in own.items()
     }
-    return Chain(tuple(steps)), calibration, Diagnostics(chosen, trials, details)
+    return Chain(tuple(steps)), held_out, Diagnostics(chosen, trials, details)

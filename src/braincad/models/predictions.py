@@ -53,7 +53,7 @@ def prediction_tables(
             "image": cohort["image"],
             "patient": cohort["patient"],
             "fold": folds,
-            "label": cohort["label"],
+            "label": task.labels(cohort["label"]),
             **task.columns(outputs),
             "unfamiliar": unfamiliar,
             "patient_source": np.where(has_patient, sources, np.array(None)),

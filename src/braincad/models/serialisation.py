@@ -13,12 +13,14 @@ import numpy as np
 
 from braincad.errors import InputError
 from braincad.estimators import encoders, predictors
+from braincad.estimators.combat import ComBat
 from braincad.features.catalogue import EXTRACTORS
 from braincad.features.extractor import Extractor
 from braincad.io.scan import Grid, Mask, StoredAxes
-from braincad.models import auto, tasks
+from braincad.models import auto, clinical, tasks
+from braincad.models.harmonised import FittedHarmonised
 from braincad.models.lesion_guided import FittedLesionGuided
-from braincad.models.method import FittedPipeline, Output
+from braincad.models.method import Covariate, FittedPipeline, Output
 from braincad.models.parts import ModelParts, Provenance
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.preprocessing.views import Frame
@@ -59,7 +61,10 @@ KINDS = {
         ModelParts,
         "method task n_contrasts preprocessor fitted detector series provenance contrasts",
     ),
-    "classification": Kind(tasks.ClassificationTask, "classes priors positive"),
+    "classification": Kind(
+        tasks.ClassificationTask, "classes priors positive sensitivity specificity"
+    ),
+    "regression": Kind(tasks.RegressionTask, "target"),
     "segmentation": Kind(tasks.SegmentationTask),
     "preprocessor": Kind(Preprocessor, "frame version registration_version"),
     "frame": Kind(Frame, "aspect top left right"),
@@ -69,7 +74,7 @@ KINDS = {
         Provenance,
         "scans patients patients_estimated simulated pictures volumes given_location segments "
         "shortcuts seed chosen per_scan per_patient ignores_boxes doubts verdict_level "
-        "scan_hashes",
+        "scan_hashes threshold",
     ),
     "estimate": Kind(Estimate, "value low high"),
     # Fitted methods.
@@ -78,7 +83,13 @@ KINDS = {
     "lesion-guided": Kind(
         FittedLesionGuided, "backbone detector segmenter single_lesion scorer calibration"
     ),
+    "harmonised": Kind(FittedHarmonised, "inner column combat"),
+    "with-clinical": Kind(clinical.FittedWithClinical, "inner task model"),
     # Fitted stages.
+    "combat": Kind(ComBat, "sites gains offsets"),
+    "linear-model": Kind(clinical.LinearModel, "covariates means scorer calibration"),
+    "covariate": Kind(Covariate, "name levels harmonises"),
+    "thresholded": Kind(predictors.Thresholded, "calibration threshold"),
     "chain": Kind(predictors.Chain, "steps"),
     "affine": Kind(predictors.Affine, "weights offset"),
     "scaling": Kind(predictors.Scaling, "centre scale"),
@@ -114,7 +125,7 @@ KINDS = {
     # The results of a fold. Only the cache holds these, and only for the code that wrote them.
     "output": Kind(Output, "values masks"),
     "mask": Kind(Mask, "crop offset grid"),
-    "grid": Kind(Grid, "shape affine in_mm stored_axes nifti_fields"),
+    "grid": Kind(Grid, "shape affine in_mm stored_axes nifti_fields in_mni"),
     "stored-axes": Kind(StoredAxes, "affine orientation"),
     "diagnostics": Kind(Diagnostics, "chosen trials details"),
     "trial": Kind(Trial, "reducer classifier error size"),

@@ -78,22 +78,24 @@ class _LiveEstimator(Predictor):
     """A user's fitted estimator without the `export` hook. No model file can hold it."""
 
     estimator: Any
-    n_outputs: int | None
+    n_scores: int | None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        if self.n_outputs is None:
+        if self.n_scores is None:
             return np.asarray(self.estimator.transform(rows))
+        if self.n_scores == 1:
+            return np.reshape(self.estimator.predict(rows), (-1, 1))
         if hasattr(self.estimator, "decision_function"):
             scores = self.estimator.decision_function(rows)
             return np.c_[-scores, scores] if scores.ndim == 1 else scores
         if hasattr(self.estimator, "predict_proba"):
             return self.estimator.predict_proba(rows)
-        return np.eye(self.n_outputs)[self.estimator.predict(rows)]
+        return np.eye(self.n_scores)[self.estimator.predict(rows)]
 
 
-def as_predictor(fitted: Any, n_outputs: int | None = None) -> Predictor:
-    """Give a fitted transformer's map to new rows or, with `n_outputs`, a classifier's scores."""
-    return fitted.export() if hasattr(fitted, "export") else _LiveEstimator(fitted, n_outputs)
+def as_predictor(fitted: Any, n_scores: int | None = None) -> Predictor:
+    """Give a fitted transformer's map to new rows or, with `n_scores`, an estimator's scores."""
+    return fitted.export() if hasattr(fitted, "export") else _LiveEstimator(fitted, n_scores)
 
 
 def tune(
@@ -101,17 +103,18 @@ def tune(
     estimator: EstimatorStage,
     training: TrainingSet,
     layout: Layout,
-) -> tuple[Trial, Predictor, tuple[Trial, ...]]:
+) -> tuple[Trial, np.ndarray, tuple[Trial, ...]]:
     """Choose the settings of the last transformer, which is the reducer, and of the estimator.
 
     Any earlier transformers are fitted in each inner fold too, with their first settings. Return
-    the best trial, the calibration of its held-out scores, and all the trials in their order.
+    the best trial, its held-out scores as `TrainingSet.calibrate` takes them, and all the trials.
     """
-    reducer, task = transformers[-1], training.label_task
+    reducer = transformers[-1]
+    held_out = np.full((len(training.targets), training.label_task.n_scores), np.nan)
     folds = _InnerFolds(transformers, estimator, training, layout)
     if not folds.splits:
         untried = Trial(reducer.grid[0], estimator.grid[0], error=np.nan, size=np.nan)
-        return untried, task.default_calibration(), ()
+        return untried, held_out, ()
 
     grid = reducer.grid
     searched: list[Trial] = []
@@ -124,9 +127,8 @@ def tune(
         grid = [best.reducer]
     trials, scores = folds.score(grid, estimator.grid)
     best = min(trials, key=_cost)
-    tested = folds.tested
-    calibration = task.calibrate(tested.targets, scores[trials.index(best)], tested.groups)
-    return best, calibration, tuple(searched or trials)
+    held_out[folds.tested] = scores[trials.index(best)]
+    return best, held_out, tuple(searched or trials)
 
 
 def _cost(trial: Trial) -> tuple[float, float]:
@@ -152,9 +154,9 @@ class _InnerFolds:
         self._prepared: dict[int, tuple[StageInput, FeatureTable, np.ndarray]] = {}
 
     @property
-    def tested(self) -> TrainingSet:
+    def tested(self) -> np.ndarray:
         """The held-out scans of all the folds, in the order of their scores."""
-        return self.training.take(np.concatenate([split.test for split in self.splits]))
+        return np.concatenate([split.test for split in self.splits])
 
     def score(
         self, grid: Sequence[Settings], estimator_grid: Sequence[Settings]
@@ -162,7 +164,7 @@ class _InnerFolds:
         """For each setting of the reducer, give its best trial and that trial's held-out scores."""
         work = partial(self._score_fold, grid, estimator_grid)
         by_fold = list(map_threads(work, range(len(self.splits)), threads=self.training.threads))
-        targets, trials, best_scores = self.tested.targets, [], []
+        targets, trials, best_scores = self.training.targets[self.tested], [], []
         for settings, folds in zip(grid, zip(*by_fold, strict=True), strict=True):
             scores = np.concatenate([scores for scores, _ in folds], axis=1)
             errors = [self.training.label_task.loss(targets, each) for each in scores]
@@ -195,14 +197,14 @@ class _InnerFolds:
         The scores are shaped (settings of the estimator, scans, outputs).
         """
         data, held_out, held_rows = self._prepare(fold)
-        n_outputs = self.training.label_task.n_outputs
+        n_scores = self.training.label_task.n_scores
         reducers = data.fit_grid(self.reducer, grid)
         transforms = [as_predictor(reducer) for reducer in reducers]
         reduced = apply_each(transforms, data.rows), apply_each(transforms, held_rows)
         results = []
         for reducer, rows, unseen in zip(reducers, *reduced, strict=True):
             models = data.after(self.reducer, rows).fit_grid(self.estimator, estimator_grid)
-            scorers = [as_predictor(model, n_outputs) for model in models]
+            scorers = [as_predictor(model, n_scores) for model in models]
             scores = apply_each(scorers, np.asarray(unseen, np.float32))
             pooled = np.stack([held_out.pool(each) for each in scores])
             results.append((pooled, getattr(reducer, "share_kept_", 0.0)))

@@ -43,7 +43,7 @@ def join_test_set(training: Cohort, test: Cohort) -> Cohort:
         schema=replace(training.schema, covariates=kinds),
         findings=training.findings + test.findings,
     )
-    return replace(joined, simulated=training.simulated)
+    return replace(joined, simulated=training.simulated, origin=training.origin)
 
 
 def exclude_overlap(cohort: Cohort) -> tuple[Cohort, dict[str, int]]:
@@ -53,7 +53,7 @@ def exclude_overlap(cohort: Cohort) -> tuple[Cohort, dict[str, int]]:
     if not leaked.any():
         return cohort, counts
     text = (
-        f"{leaked.sum()} of {in_test_set(cohort).sum()} test scans ({_spell(counts)}) are "
+        f"{leaked.sum()} of {in_test_set(cohort).sum()} test scans{_spell(counts)} are "
         "excluded: their patient is in the training set, by id or as the pixels show."
     )
     finding = Finding("warning", text, cohort.names(leaked))
@@ -83,8 +83,8 @@ def split_findings(cohort: Cohort, *, external: bool) -> Iterator[Finding]:
         duplicated = in_test & np.isin(sets, sets[~in_test])
         yield Finding(
             "warning",
-            f"The data's own split leaks: {leaked.sum()} of {in_test.sum()} test scans "
-            f"({_spell(_count_by_class(cohort, leaked))}) belong to a patient on the training "
+            f"The data's own split leaks: {leaked.sum()} of {in_test.sum()} test scans"
+            f"{_spell(_count_by_class(cohort, leaked))} belong to a patient on the training "
             f"side, and {duplicated.sum()} are copies of training scans.",
             cohort.names(leaked),
         )
@@ -114,4 +114,5 @@ def _count_by_class(cohort: Cohort, selected: np.ndarray) -> dict[str, int]:
 
 
 def _spell(counts: dict[str, int]) -> str:
-    return ", ".join(f"{name} {count}" for name, count in counts.items())
+    listed = ", ".join(f"{name} {count}" for name, count in counts.items())
+    return f" ({listed})" if listed else ""

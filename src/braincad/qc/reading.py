@@ -163,7 +163,7 @@ def unusable_masks(cohort: Cohort, *, jobs: int | None) -> list[Finding]:
 def unlabelled_scans(cohort: Cohort) -> list[Finding]:
     """Report the scans without a label, which can be checked but not learned from."""
     blank = cohort.names(~cohort.has("label"))
-    if not cohort.classes:
+    if not cohort.labelled:
         text = "No scan has a label, so shortcuts were not looked for. "
         if columns := listing(cohort.schema.covariates):  # One of them may well be the label.
             return [Finding("warning", f"{text}Pick the labels with --label, from: {columns}.")]

@@ -27,6 +27,9 @@ def inferences(
     if schema.layout:
         yield Inference("Layout", schema.layout, "--images DIR --id COLUMN, or edit scans.csv")
     yield Inference("Label", _labels(cohort), "--label COLUMN, --merge NEW=A,B")
+    if cohort.labelled:
+        task = "regression" if schema.numeric_label else "classification"
+        yield Inference("Task", task, "--task classification|regression")
     if len(cohort.classes) == 2:
         yield Inference("Positive class", positive or "none", "evaluate --positive CLASS")
     yield Inference("Patient", _patients(cohort), "--patient COLUMN, or edit scans.csv")
@@ -47,13 +50,12 @@ def inferences(
 
 
 def _labels(cohort: Cohort) -> str:
-    if not cohort.classes:
+    if not cohort.labelled:
         return "none"
     origin = cohort.schema.label_origin or "as given"
     blank = (~cohort.has("label")).sum()
-    return f"{origin}: {listing(cohort.classes)}" + (
-        f"; none for {blank:,} scan(s)" if blank else ""
-    )
+    values = listing(cohort.classes) or "numbers"
+    return f"{origin}: {values}" + (f"; none for {blank:,} scan(s)" if blank else "")
 
 
 def _patients(cohort: Cohort) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from braincad.features.table import POOLED_SLICES
 from braincad.preprocessing.registration import SLAB_MM
-from braincad.report.records import CohortSummary, EvaluationRecord
+from braincad.report.records import CohortSummary, Design, EvaluationRecord
 from braincad.report.wording import and_list
 
 
@@ -15,11 +15,28 @@ def methods_paragraph(record: EvaluationRecord) -> str:
 
 def _cohort(cohort: CohortSummary) -> str:
     classes = "; ".join(f"{name}: {each.patients}" for name, each in cohort.classes.items())
-    scans = "simulated scans" if cohort.simulated else "scans"
-    return f"{cohort.scans:,} {scans} of {cohort.patients:,} {cohort.people} ({classes})"
+    scans = f"simulated {cohort.unit}s" if cohort.simulated else f"{cohort.unit}s"
+    by_class = f" ({classes})" if len(cohort.classes) > 1 else ""
+    return f"{cohort.scans:,} {scans} of {cohort.patients:,} {cohort.people}{by_class}"
+
+
+def _outcome(design: Design) -> Iterator[str]:
+    """State who was included, and how the outcome was defined."""
+    if design.where:
+        yield f"We included the rows that met {and_list(design.where)} and had a known outcome."
+    else:
+        yield "We included all who had a usable scan and a known outcome."
+    kind = "a number" if design.task == "regression" else "a class"
+    merged = [
+        f"{name.strip()} meant {and_list(values.split(',')).replace(' and ', ' or ')}"
+        for name, _, values in (rule.partition("=") for rule in design.merge)
+    ]
+    definition = f", in which {and_list(merged)}" if merged else ""
+    yield f"The outcome was {kind}, taken from {design.label_origin or 'the labels'}{definition}."
 
 
 def _data(record: EvaluationRecord) -> Iterator[str]:
+    yield from _outcome(record.design)
     yield f"We analysed {_cohort(record.cohort)} with braincad {record.versions['braincad']}."
     if record.cohort.unreliable_ids:
         yield (
@@ -30,22 +47,27 @@ def _data(record: EvaluationRecord) -> Iterator[str]:
         yield "Missing patient identities were estimated from image similarity, without labels."
     native = record.preprocessing == "native"
     framing = "kept in their common frame" if native else "cropped to the head"
-    yield f"Scans were {framing} and scaled by their median tissue intensity."
+    yield f"{record.cohort.unit.capitalize()}s were {framing} and scaled by their median tissue intensity."
     if record.cohort.volumes:
+        pooling = f"score for each class was the mean of its {POOLED_SLICES} highest slice scores"
+        if record.design.task == "regression":
+            pooling = "score was the mean of its slices' scores"
         yield (
             "Volumes whose affine alignment to the MNI152 2009a template succeeded were instead "
             f"corrected for bias, masked to the brain and cut into {SLAB_MM} mm axial slices. A "
-            f"volume's score for each class was the mean of its {POOLED_SLICES} highest slice "
-            "scores."
+            f"volume's {pooling}."
         )
 
 
 def _methods(record: EvaluationRecord) -> Iterator[str]:
     if len(record.methods) > 1:
         yield f"We compared {len(record.methods)} methods on the same folds."
-    for result in record.detailed:
+    clinical = [result for result in record.methods if result.inputs == "clinical"]
+    for result in (*record.detailed, *clinical):
         if record.saved_model:
             yield from result.stages  # They hold its description of itself.
+        elif result.inputs == "scans and clinical":
+            yield f"The method {result.method} added {result.stages[-1]}."
         else:
             yield f"The method {result.method} had these steps: {'; '.join(result.stages)}."
         if result.given_location:
@@ -57,11 +79,8 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
     if design.positive:
         yield f"The positive class was {design.positive}."
     if record.saved_model:
-        yield (
-            "The model was applied as it was saved, with no refit. A patient's prediction was the "
-            "mean of their scans' probabilities. The 95% intervals are Wilson intervals on the "
-            "variance between patients."
-        )
+        yield "The model was applied as it was saved, with no refit."
+        yield from _statistics(record)
         return
     unit = "image" if design.split_by == "image" else record.people[:-1]
     scheme = {
@@ -69,6 +88,7 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
         "given folds": f"cross-validation on {design.folds} predefined folds",
         "leave-one-out": f"leave-one-{unit}-out cross-validation",
         "hold-out": f"a stratified hold-out of {design.holdout or 0:.0%}",
+        "held-out sites": f"holding out each {design.held_out_by} in turn ({design.folds} folds)",
         "external test": "an external test set",
     }[design.scheme]
     repeated = f", repeated {design.repeats} times" if design.repeats > 1 else ""
@@ -82,17 +102,20 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
         yield "Estimated patients were also merged into coarser groups; the lower score is given."
     if design.split_by == "image":
         yield "Patients thus lay on both sides, and the figures do not hold for new patients."
-    retrained = design.folds * design.repeats > 1
-    enlarged = ", enlarged to allow for the variation of training" if retrained else ""
+    weighed = ", with classes weighed equally" if design.task == "classification" else ""
     shifted = (
         " and probabilities then adjusted to the given prevalence" if design.prevalence else ""
     )
     yield (
-        "All that was learned, tuning and probability calibration included, was fitted within each "
-        f"training set, with classes weighed equally{shifted}. A patient's prediction was the "
-        "mean of their scans' probabilities. "
-        f"The 95% intervals are Wilson intervals on the variance between patients{enlarged}."
+        "All that was learned, tuning and calibration included, was fitted within each training "
+        f"set{weighed}{shifted}."
     )
+    if design.operating_point:
+        yield (
+            f"In each, the threshold was chosen to give {design.operating_point} in held-out "
+            "training patients."
+        )
+    yield from _statistics(record)
     if design.regressed_out:
         yield (
             f"We regressed {and_list(design.regressed_out)} out of the class scores, with "
@@ -100,3 +123,18 @@ def _validation(record: EvaluationRecord) -> Iterator[str]:
         )
     if design.permutations:
         yield f"P-values come from {design.permutations} permutations of labels between patients."
+
+
+def _statistics(record: EvaluationRecord) -> Iterator[str]:
+    design = record.design
+    is_number = design.task == "regression"
+    outputs = "predictions" if is_number else "probabilities"
+    yield f"A patient's prediction was the mean of their {record.tested.unit}s' {outputs}."
+    if is_number:
+        yield "The 90% prediction intervals are conformal, from held-out training patients."
+    retrained = design.folds * design.repeats > 1
+    enlarged = ", enlarged to allow for the variation of training" if retrained else ""
+    yield (
+        "The 95% confidence intervals are Wilson's for shares and AUCs, and otherwise Student's, "
+        f"on the variance between patients{enlarged}."
+    )

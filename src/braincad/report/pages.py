@@ -34,6 +34,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         version=VERSION,
         metric_titles=wording.METRIC_TITLES,
+        regression_titles=wording.REGRESSION_TITLES,
         mask_colours=MASK_COLOURS,
         segmentation_methods=METHODS,
         check_verdict=verdicts.check_verdict,
@@ -48,6 +49,8 @@ def _environment() -> jinja2.Environment:
         data_uri=_data_uri,
         percent=wording.percent,
         in_points=wording.in_points,
+        amount=wording.amount,
+        signed=wording.signed,
         duration=wording.duration,
         count="{:,}".format,
         scans=wording.count_scans,

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,9 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from braincad.report.records import GIVEN_LOCATION, NOT_VALID, EvaluationRecord, MethodResult, Suite
-from braincad.report.wording import METRIC_TITLES, capitalised
-from braincad.stats.classification import FALSE_POSITIVE_RATES
+from braincad.report.wording import METRIC_TITLES, REGRESSION_TITLES, capitalised
+from braincad.stats.classification import FALSE_POSITIVE_RATES, Scores
 from braincad.stats.diagnostics import Trial
+from braincad.stats.risk import RISK_THRESHOLDS, RiskScores
 
 Plot = Callable[[Figure], None]
 
@@ -42,7 +43,7 @@ def evaluation_figures(
     if len(record.methods) > 1:
         caveat = _caveat(record, record.best)
         yield "comparison", _svg(partial(_comparison, record.methods), caveat)
-        if suite and suite.varies:
+        if suite and suite.varies and record.classes:
             yield "suite", _svg(partial(_suite_grid, suite, record.methods), caveat)
     for result in record.methods:
         for name, plot in _method_plots(record, result, mean_image):
@@ -52,10 +53,18 @@ def evaluation_figures(
 def _method_plots(
     record: EvaluationRecord, result: MethodResult, mean_image: np.ndarray | None
 ) -> Iterator[tuple[str, Plot]]:
-    if result in record.detailed:
-        yield "confusion", partial(_confusion, result, record.classes)
-        yield "roc", partial(_roc, result, record.design.positive)
-        yield "calibration", partial(_calibration, result)
+    if result in record.detailed and isinstance(result.per_patient, Scores):
+        yield "confusion", partial(_confusion, result.per_patient, record.classes)
+        yield "roc", partial(_roc, result, result.per_patient, record.design.positive)
+        if result.risks:
+            yield "calibration", partial(_calibration, result.risks)
+        if record.design.positive in result.risks:
+            rivals = [each for each in record.methods if each.inputs == "clinical"]
+            curves = {r.method: r.risks[record.design.positive] for r in (result, *rivals)}
+            yield "decision-curve", partial(_decision_curves, curves)
+    elif result in record.detailed:
+        yield "scatter", partial(_scatter, np.array(result.scatter), record.design.target)
+        yield "errors", partial(_errors, np.array(result.scatter), record.design.target)
     first = result.folds[0]
     if "kept" in first.details and len(first.trials) > 1:
         yield "search", partial(_search_path, first.trials)
@@ -85,8 +94,8 @@ def _svg(plot: Plot, caveat: str) -> str:
     return svg.getvalue()
 
 
-def _confusion(result: MethodResult, classes: Sequence[str], figure: Figure) -> None:
-    counts = np.array(result.per_scan.confusion)
+def _confusion(scores: Scores, classes: Sequence[str], figure: Figure) -> None:
+    counts = np.array(scores.confusion)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(1e-9)
     figure.set_size_inches(np.array([3.6, 3.4]) * max(1, len(classes) / 7))
     axes = figure.subplots()
@@ -106,20 +115,58 @@ def _confusion(result: MethodResult, classes: Sequence[str], figure: Figure) -> 
     axes.spines[:].set_visible(False)
 
 
-def _roc(result: MethodResult, positive: str | None, figure: Figure) -> None:
+def _roc(result: MethodResult, scores: Scores, positive: str | None, figure: Figure) -> None:
     axes = _unit_square(figure, "1 − specificity", "Sensitivity")
     lines, names = [], []
-    for name, rates in result.roc.items():
-        if positive in (None, name) and (auc := result.per_scan.classes[name].auc):
-            lines += axes.plot([0, *FALSE_POSITIVE_RATES], [0, *rates])
+    for name, rates in result.patient_roc.items():
+        if positive in (None, name) and (auc := scores.classes[name].auc):
+            [line] = axes.plot([0, *FALSE_POSITIVE_RATES], [0, *rates])
+            by_scan = [0, *FALSE_POSITIVE_RATES], [0, *result.roc[name]]
+            axes.plot(*by_scan, color=line.get_color(), linewidth=0.6, linestyle="--")
+            lines.append(line)
             names.append(f"{_shorten(name, 22)} (AUC {auc.value:.2f})")
     if 0 < len(lines) <= len(_COLOURS):
         axes.legend(lines, names, loc="lower right")
 
 
-def _calibration(result: MethodResult, figure: Figure) -> None:
-    axes = _unit_square(figure, "Probability of the predicted class", "Share that were right")
-    axes.plot(*np.transpose(result.calibration), marker="o", markersize=4, clip_on=False)
+def _calibration(risks: Mapping[str, RiskScores], figure: Figure) -> None:
+    axes = _unit_square(figure, "Predicted risk", "Observed share")
+    lines = [
+        axes.plot(*np.transpose(each.observed), marker="o", markersize=4, clip_on=False)[0]
+        for each in risks.values()
+    ]
+    if len(lines) <= len(_COLOURS):
+        axes.legend(lines, [_shorten(name, 22) for name in risks], loc="upper left")
+
+
+def _decision_curves(risks: Mapping[str, RiskScores], figure: Figure) -> None:
+    """Plot each method's net benefit, beside those of acting for everyone and for no one."""
+    axes, prevalence = figure.subplots(), next(iter(risks.values())).prevalence
+    for name, each in risks.items():
+        axes.plot(RISK_THRESHOLDS, each.net_benefit, label=_shorten(name, 26))
+    everyone = prevalence - (1 - prevalence) * RISK_THRESHOLDS / (1 - RISK_THRESHOLDS)
+    axes.plot(RISK_THRESHOLDS, everyone, color=_GREY, linewidth=1, label="Act for everyone")
+    axes.axhline(0, color=_GREY, linestyle=":", linewidth=1, label="Act for no one")
+    axes.set(xlabel="Risk threshold", ylabel="Net benefit", xlim=(0, 1))
+    axes.set_ylim(-0.15 * prevalence, 1.4 * prevalence)
+    axes.legend(loc="upper right")
+
+
+def _scatter(pairs: np.ndarray, target: str, figure: Figure) -> None:
+    axes, ends = figure.subplots(), [pairs.min(), pairs.max()]
+    axes.plot(ends, ends, color=_GREY, linestyle=":", linewidth=1)
+    axes.plot(*pairs.T, "o", markersize=3, alpha=0.6, markeredgewidth=0)
+    axes.set(xlabel=f"True {_shorten(target, 30)}", ylabel=f"Predicted {_shorten(target, 30)}")
+
+
+def _errors(pairs: np.ndarray, target: str, figure: Figure) -> None:
+    """Plot each patient's error against their target, with the line that fits best."""
+    axes, true, errors = figure.subplots(), pairs[:, 0], pairs[:, 1] - pairs[:, 0]
+    axes.axhline(0, color=_GREY, linestyle=":", linewidth=1)
+    axes.plot(true, errors, "o", markersize=3, alpha=0.6, markeredgewidth=0)
+    if np.ptp(true):
+        axes.plot(*np.polynomial.Polynomial.fit(true, errors, 1).linspace(2), linewidth=1)
+    axes.set(xlabel=f"True {_shorten(target, 30)}", ylabel="Predicted less true")
 
 
 def _search_path(trials: Sequence[Trial], figure: Figure) -> None:
@@ -156,18 +203,24 @@ def _selected_features(result: MethodResult, mean_image: np.ndarray, figure: Fig
 
 
 def _comparison(results: Sequence[MethodResult], figure: Figure) -> None:
-    """Plot each method's scores with their intervals, and its times."""
+    """Plot each method's scores per patient with their intervals, and its times."""
     figure.set_size_inches(11, 1 + 0.26 * len(results))
-    *panels, training, testing = figure.subplots(1, 6, sharey=True)
-    rows = np.arange(len(results))
-    names = ("balanced_accuracy", "accuracy", "sensitivity", "specificity")
-    for axes, name in zip(panels, names, strict=True):
-        estimates = [getattr(result.per_scan, name) for result in results]
-        value, low, high = 100 * np.array([(e.value, e.low, e.high) for e in estimates]).T
+    rows, first = np.arange(len(results)), results[0].per_patient
+    if isinstance(first, Scores):
+        names = ("balanced_accuracy", "accuracy", "sensitivity", "specificity")
+        titles, scale = {name: f"{METRIC_TITLES[name]} (%)" for name in names}, 100
+        guess = 100 * first.chance
+    else:
+        titles, scale = {name: REGRESSION_TITLES[name] for name in ("mae", "rmse", "r2")}, 1
+        guess = first.constant_mae
+    *panels, training, testing = figure.subplots(1, len(titles) + 2, sharey=True)
+    for axes, name in zip(panels, titles, strict=True):
+        estimates = [getattr(result.per_patient, name) for result in results]
+        value, low, high = scale * np.array([(e.value, e.low, e.high) for e in estimates]).T
         axes.hlines(rows, low, high, color=_COLOURS[0], linewidth=1)
         axes.plot(value, rows, "o", markersize=4)
-        axes.set_xlabel(f"{METRIC_TITLES[name]} (%)")
-    panels[0].axvline(100 * results[0].per_scan.chance, color=_GREY, linestyle=":")
+        axes.set_xlabel(titles[name])
+    panels[0].axvline(guess, color=_GREY, linestyle=":")
     training.barh(rows, [result.training_seconds for result in results], 0.6, color=_GREY)
     testing.barh(rows, [1000 * result.prediction_seconds for result in results], 0.6, color=_GREY)
     training.set_xlabel("Training (s a fold)")

@@ -16,6 +16,11 @@ from braincad.segmentation.metrics import MeasuredMask
 from braincad.stats.classification import Scores
 from braincad.stats.diagnostics import Diagnostics
 from braincad.stats.intervals import Estimate
+from braincad.stats.regression import RegressionScores
+from braincad.stats.risk import RiskScores
+
+AnyScores = Scores | RegressionScores
+Inputs = Literal["scans", "clinical", "scans and clinical"]  # What a method sees.
 
 NOT_VALID = "split by image: not valid for new patients"
 GIVEN_LOCATION = "given the lesion's location"
@@ -24,7 +29,8 @@ MASK_COLOURS = {"prompt": (255, 255, 255), "reference": (86, 180, 233), "outline
 
 _MAX_DETAILED_METHODS = 3  # Of more than this, only the best gets a section of its own.
 _RIVAL_SHARE = 0.75  # A baseline with this share of a method's lead over chance rivals it.
-_MIN_ACQUISITION_AUC = 0.65  # Anatomy alone moves the measures of acquisition a little.
+# Anatomy alone moves the measures of acquisition a little. This is an AUC of 0.65, or an R² of 0.15.
+_MIN_ACQUISITION_LEAD = 0.15
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,11 @@ class CohortSummary:
             return "ids"
         return "estimated patients" if self.patients_estimated else "patients"
 
+    @property
+    def unit(self) -> str:
+        """What to call one of its scans."""
+        return "slice" if not self.volumes else "volume" if self.volumes == self.scans else "scan"
+
 
 BaselineKind = Literal["covariate", "file", "background", "acquisition", "registration", "boxes"]
 
@@ -70,8 +81,8 @@ class Baseline:
 
     name: str
     kind: BaselineKind
-    per_scan: Scores
-    per_patient: Scores
+    per_scan: AnyScores
+    per_patient: AnyScores
     difference: str = ""  # How the classes differ in it, as a sentence, if it is informative.
     measures_disease: bool = False  # Whether its name says so. It is then no shortcut.
 
@@ -83,13 +94,14 @@ class Baseline:
     @property
     def informative(self) -> bool:
         """Whether it ranks the scans better than chance, by enough to be reported."""
-        auc = self.per_scan.auc
-        least = _MIN_ACQUISITION_AUC if self.kind == "acquisition" else 0.5
-        return auc is not None and self.per_scan.ranks_above_chance and auc.value >= least
+        least = _MIN_ACQUISITION_LEAD if self.kind == "acquisition" else 0
+        return self.per_scan.ranks_above_chance and self.per_scan.lead >= least
 
     @property
     def revealed_classes(self) -> dict[str, float]:
         """The AUC of each class that it picks out well, which is the mark of a strong shortcut."""
+        if isinstance(self.per_scan, RegressionScores):
+            return {}
         aucs = {name: scores.auc for name, scores in self.per_scan.classes.items()}
         return {
             name: auc.value
@@ -97,16 +109,15 @@ class Baseline:
             if auc and auc.value >= 0.85 and auc.low > 0.6 and not self.measures_disease
         }
 
-    def casts_doubt(self, method_scores: Scores) -> bool:
+    def casts_doubt(self, method_scores: AnyScores) -> bool:
         """Tell whether it picks out a class, or ranks the scans nearly as well as a method.
 
-        Only AUCs are compared, so that no threshold or prevalence moves the answer. Boxes cast
+        Only rankings are compared, so that no threshold or prevalence moves the answer. Boxes cast
         none, since they are an input of the method and its score says so.
         """
-        own, other = self.per_scan.auc, method_scores.auc
-        if self.kind == "boxes" or self.measures_disease or own is None or other is None:
+        if self.kind == "boxes" or self.measures_disease:
             return False
-        rivals = self.informative and own.value - 0.5 >= _RIVAL_SHARE * (other.value - 0.5)
+        rivals = self.informative and self.per_scan.lead >= _RIVAL_SHARE * method_scores.lead
         return rivals or bool(self.revealed_classes)
 
 
@@ -119,22 +130,37 @@ class CheckRecord:
     baselines: tuple[Baseline, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Design:
     """How an evaluation was set up."""
 
-    # Cross-validation, given folds, leave-one-out, hold-out, external test or saved model.
+    task: Literal["classification", "regression"] = "classification"
+    label: str | None  # The column of labels, if they came from one.
+    label_origin: str | None
+    where: list[str]  # The inclusion rule.
+    merge: list[str]
+    # Cross-validation, given folds, leave-one-out, hold-out, held-out sites, external test or
+    # saved model.
     scheme: str
-    measured_on: Literal["one source", "an external set"]
+    measured_on: Literal["one source", "held-out sites", "an external set"]
     split_by: str
     folds: int
     repeats: int
     holdout: float | None
+    held_out_by: str | None
     permutations: int
     regressed_out: list[str]
-    positive: str | None
-    prevalence: dict[str, float] | None
+    harmonised: str | None
+    clinical: list[str]
+    positive: str | None = None
+    prevalence: dict[str, float] | None = None
+    operating_point: str | None = None  # Such as "a sensitivity of 90%".
     seed: int
+
+    @property
+    def target(self) -> str:
+        """What to call the label."""
+        return self.label or "label"
 
 
 @dataclass(frozen=True)
@@ -145,8 +171,8 @@ class Performance:
     # groupings: "estimated" for the finer one, and "merged" for the coarser.
     split_by: str
     valid_for_new_patients: bool
-    per_scan: Scores
-    per_patient: Scores
+    per_scan: AnyScores
+    per_patient: AnyScores
 
 
 @dataclass(frozen=True)
@@ -156,7 +182,8 @@ class Subgroup:
     covariate: str
     name: str
     patients: int
-    per_scan: Scores
+    per_scan: AnyScores
+    per_patient: AnyScores
 
 
 @dataclass(frozen=True)
@@ -164,19 +191,29 @@ class MethodResult(Performance):
     """All the figures of one method."""
 
     method: str
+    inputs: Inputs
     stages: list[str]  # Its steps, in words.
     given_location: bool  # Whether boxes around the lesions were an input.
     optimistic: bool  # Whether it was picked as the best of several, on these same folds.
-    without_rare_classes: Scores | None
+    without_rare_classes: AnyScores | None
     other_splits: list[Performance]
     subgroups: list[Subgroup]
+    sites: list[Subgroup]  # Those that were held out in turn, if any.
+    within_sites: Estimate | None  # The correlation of outputs and targets within those.
+    risks: dict[str, RiskScores]  # Per patient, for the positive class or else for each.
+    thresholds: list[float]  # Those that the folds chose for an operating point.
     outline_scores: dict[str, float]  # Means over the scans whose reference mask holds a lesion.
     permutation_p: float | None
     training_seconds: float  # For one fold, tuning included.
     prediction_seconds: float  # For one scan, from its features.
-    roc: dict[str, list[float]]  # True positive rates, at false positive rates of 0, 0.01 ... 1.
-    calibration: list[list[float]]  # Pairs of a mean confidence and the share that was right.
     folds: list[Diagnostics]
+    # True positive rates per scan and per patient, at false positive rates of 0, 0.01 ... 1.
+    roc: dict[str, list[float]] = field(default_factory=dict)
+    patient_roc: dict[str, list[float]] = field(default_factory=dict)
+    # Per scan, pairs of a mean confidence and the share that was right.
+    calibration: list[list[float]] = field(default_factory=list)
+    # In regression, each patient's target and prediction in the first repeat.
+    scatter: list[list[float]] = field(default_factory=list)
 
     @property
     def caveats(self) -> list[str]:
@@ -191,12 +228,13 @@ class MethodResult(Performance):
 
 @dataclass(frozen=True)
 class Difference:
-    """The balanced accuracy of `method` minus that of `other`, on the same folds."""
+    """The balanced accuracy, or the mean error, of `method` minus that of `other`, on the same folds."""
 
     method: str
     other: str
     per_scan: Estimate
     per_patient: Estimate
+    patient_auc: Estimate | None  # The same for the AUC per patient.
 
 
 @dataclass(frozen=True)
@@ -205,7 +243,7 @@ class ExternalTest:
 
     unknown_labels: dict[str, int]  # The scans of each label that the model lacks.
     trained_on: int  # The scans of patients whom it was trained on.
-    own_score: Estimate | None  # Its cross-validated balanced accuracy per scan.
+    own_score: Estimate | None  # Its cross-validated balanced accuracy or mean error per scan.
 
 
 @dataclass(frozen=True)
@@ -216,6 +254,7 @@ class EvaluationRecord:
     test_cohort: CohortSummary | None
     excluded_from_test: dict[str, int]  # The scans of each class that overlapped the training set.
     saved_model: ExternalTest | None
+    flow: dict[str, int]  # What was left after each step, from the rows given to the patients.
     classes: list[str]
     rare_classes: list[str]
     findings: tuple[Finding, ...]
@@ -240,12 +279,28 @@ class EvaluationRecord:
 
     @property
     def best(self) -> MethodResult:
-        """The method with the highest balanced accuracy per scan."""
-        return max(self.methods, key=lambda result: result.per_scan.balanced_accuracy.value)
+        """Of the methods that see the scans alone, the one with the best score per scan."""
+        alone = [result for result in self.methods if result.inputs == "scans"]
+        return max(alone, key=lambda result: result.per_scan.merit)
+
+    @property
+    def tested(self) -> CohortSummary:
+        """The cohort on which the methods were scored."""
+        return self.test_cohort or self.cohort
+
+    def result(self, method: str) -> MethodResult:
+        """Look up a method by its name."""
+        return next(result for result in self.methods if result.method == method)
+
+    def difference(self, method: str, other: str) -> Difference:
+        """Look up the difference between two methods."""
+        return next(d for d in self.differences if (d.method, d.other) == (method, other))
 
     @property
     def detailed(self) -> list[MethodResult]:
         """The methods that get a section of their own."""
+        if self.design.clinical:
+            return [self.best, self.result(f"{self.best.method}+clinical")]
         return self.methods if len(self.methods) <= _MAX_DETAILED_METHODS else [self.best]
 
     def figure_name(self, result: MethodResult, plot: str) -> str:

@@ -5,16 +5,38 @@ from dataclasses import dataclass
 from typing import Literal
 
 from braincad.errors import Finding
-from braincad.report.records import GIVEN_LOCATION, EvaluationRecord, ExternalTest
-from braincad.report.wording import and_list, capitalised, count_scans, percent, with_interval
+from braincad.report.records import (
+    GIVEN_LOCATION,
+    AnyScores,
+    Baseline,
+    EvaluationRecord,
+    ExternalTest,
+)
+from braincad.report.wording import (
+    amount,
+    amount_with_interval,
+    and_list,
+    capitalised,
+    count_scans,
+    headline,
+    percent,
+    signed,
+    with_interval,
+)
 from braincad.segmentation.metrics import POOR_DICE, MeasuredMask, averages
 from braincad.segmentation.prompts import METHODS
 from braincad.stats.classification import Scores
+from braincad.stats.regression import RegressionScores
 
 Level = Literal["supported", "doubtful", "no evidence", "invalid"]
 Tone = Literal["good", "note", "warning", "serious"]
 
-_WEAK_AUC = 0.7
+_WEAK_LEAD = 0.2  # An AUC of 0.7, or an R² of 0.2.
+_PLACES = {
+    "one source": "at one source",
+    "held-out sites": "at held-out sites",
+    "an external set": "on an external test set",
+}
 _TONES: dict[Level, Tone] = {
     "supported": "good",
     "doubtful": "serious",
@@ -49,59 +71,62 @@ def check_verdict(findings: Sequence[Finding]) -> Verdict:
 def evaluation_verdict(record: EvaluationRecord) -> Verdict:
     """Say whether the best method's score is evidence about the disease in new patients.
 
-    The level rests on AUCs alone, so no threshold or prevalence moves it.
+    The level rests on rankings alone, so no threshold or prevalence moves it.
     """
-    best, positive = record.best, record.design.positive
+    best, design = record.best, record.design
     doubts = list(_doubts(record))
     if record.saved_model:
-        estimated = record.patients_estimated
-        return saved_model_verdict(
-            best.per_scan, best.per_patient, record.saved_model, positive, estimated, doubts
-        )
-    where = "on an external test set" if record.test_cohort else "at one source"
+        estimated, scores = record.patients_estimated, (best.per_scan, best.per_patient)
+        return saved_model_verdict(*scores, record.saved_model, design.positive, estimated, doubts)
     groupings = [best.per_scan, *(other.per_scan for other in best.other_splits)]
     level = _level(groupings, doubts) if best.valid_for_new_patients else "invalid"
-    headline = {
+    if best.within_sites and best.within_sites.low <= 0:
+        level = "no evidence"
+    where, is_number = _PLACES[design.measured_on], design.task == "regression"
+    do = f"predict {design.target}" if is_number else "tell the classes apart"
+    cause = "the brain" if is_number else "the disease"
+    weakly = ", but only weakly" if best.per_scan.lead < _WEAK_LEAD else ""
+    opening = {
         "invalid": "Split by image: this score is not valid for new patients.",
-        "no evidence": f"No evidence that these scans tell the classes apart, {where}.",
-        "doubtful": f"The score {where} is above chance, but may not come from the disease.",
-        "supported": (
-            f"The scans tell the classes apart in new patients {where}{_weakly(best.per_scan)}."
-        ),
+        "no evidence": f"No evidence that these scans {do}, {where}.",
+        "doubtful": f"The score {where} is above chance, but may not come from {cause}.",
+        "supported": f"The scans {do} in new patients {where}{weakly}.",
     }[level]
-    sentences = (*_figures(record), *doubts, *_qualifications(record))
-    return Verdict(_TONES[level], headline, sentences, level)
+    sentences = (*_figures(record), *_added_value(record), *doubts, *_qualifications(record))
+    return Verdict(_TONES[level], opening, sentences, level)
 
 
 def saved_model_verdict(
-    per_scan: Scores,
-    per_patient: Scores,
+    per_scan: AnyScores,
+    per_patient: AnyScores,
     test: ExternalTest,
     positive: str | None,
     estimated: bool,
     doubts: Sequence[str] = (),
 ) -> Verdict:
     """State a saved model's score on labelled scans, before the score that it came with."""
-    level, accuracy = _level([per_scan], doubts), per_scan.balanced_accuracy
+    level, score, own = _level([per_scan], doubts), per_scan.headline, test.own_score
     people = "estimated patients" if estimated else "patients"
-    if len(per_scan.classes) == 1:
-        [name] = per_scan.classes
-        headline = f"On this external set, it recognised {percent(accuracy.value)} of '{name}'."
-        sentences = ["One class alone is no evidence that it tells the classes apart."]
+    tested = f"On {count_scans(per_scan.count)} of {per_patient.count:,} {people}, it reached"
+    sentences = [*_scores(tested, per_scan, per_patient, "scan"), *_recalls(per_patient, positive)]
+    if isinstance(per_scan, RegressionScores):
+        opening = f"the model's mean error is {amount(score.value)}"
+        spell, fell = amount_with_interval, own is not None and score.low > own.high
     else:
-        headline = (
-            f"On this external set, the model's balanced accuracy is {percent(accuracy.value)}"
+        opening = f"the model's balanced accuracy is {percent(score.value)}"
+        spell, fell = with_interval, own is not None and score.high < own.low
+    opening += {
+        "no evidence": ": no evidence that it beats guessing",
+        "doubtful": ", but that may not come from the disease",
+    }.get(level, "")
+    if isinstance(per_scan, Scores) and len(per_scan.classes) == 1:
+        opening = f"it recognised {percent(score.value)} of '{next(iter(per_scan.classes))}'"
+        sentences = ["One class alone is no evidence that it tells the classes apart."]
+    if own:
+        at_home = f"the {spell(own)} per scan of its own cross-validation"
+        sentences.append(
+            f"That is clearly worse than {at_home}." if fell else f"Compare {at_home}."
         )
-        headline += {
-            "no evidence": ": no evidence that it tells the classes apart.",
-            "doubtful": ", but that may not come from the disease.",
-        }.get(level, ".")
-        tested = f"On {count_scans(per_scan.count)} of {per_patient.count:,} {people}, it reached"
-        sentences = [*_scores(tested, per_scan, per_patient), *_recalls(per_scan, positive)]
-    fell = test.own_score is not None and accuracy.high < test.own_score.low
-    if test.own_score:
-        own = f"the {with_interval(test.own_score)} of its own cross-validation"
-        sentences.append(f"That is clearly below {own}." if fell else f"Compare {own}.")
     if unknown := test.unknown_labels:
         counts = and_list([f"{count:,} labelled '{name}'" for name, count in unknown.items()])
         sentences.append(f"Not scored, since the model lacks their class: {counts}.")
@@ -111,35 +136,46 @@ def saved_model_verdict(
         )
     sentences += [*doubts, "This holds only if it was trained on none of these patients."]
     tone = "warning" if fell and level == "supported" else _TONES[level]
-    return Verdict(tone, headline, tuple(sentences), level)
+    return Verdict(tone, f"On this external set, {opening}.", tuple(sentences), level)
 
 
-def _level(groupings: Sequence[Scores], doubts: Sequence[str]) -> Level:
+def _level(groupings: Sequence[AnyScores], doubts: Sequence[str]) -> Level:
     """Judge a score, which must rank above chance under every way of grouping the patients."""
     if not all(scores.ranks_above_chance for scores in groupings):
         return "no evidence"
     return "doubtful" if doubts else "supported"
 
 
-def _weakly(scores: Scores) -> str:
-    return ", but only weakly" if scores.auc and scores.auc.value < _WEAK_AUC else ""
-
-
-def _scores(opening: str, per_scan: Scores, per_patient: Scores, aside: str = "") -> Iterator[str]:
-    """State the balanced accuracy and the AUC, after an `opening` such as "It reached"."""
-    accuracy = per_scan.balanced_accuracy
-    yield (
-        f"{opening} a balanced accuracy of {percent(accuracy.value)} per scan (95% interval "
-        f"{percent(accuracy.low)} to {percent(accuracy.high)}) and "
-        f"{percent(per_patient.balanced_accuracy.value)} per patient{aside}. "
-        f"Guessing gives {percent(per_scan.chance)}."
+def _scores(opening: str, per_scan: AnyScores, per_patient: AnyScores, unit: str) -> Iterator[str]:
+    """State the main figures, by patient first, after an `opening` such as "It reached"."""
+    spell = percent if isinstance(per_patient, Scores) else amount
+    metric = "a balanced accuracy" if isinstance(per_patient, Scores) else "a mean absolute error"
+    score = per_patient.headline
+    each = (
+        ""
+        if per_scan.count == per_patient.count
+        else f" and {spell(per_scan.headline.value)} per {unit}"
     )
-    if auc := per_scan.auc:
-        yield f"The AUC per scan is {auc.value:.2f} ({auc.low:.2f}–{auc.high:.2f})."
+    yield (
+        f"{opening} {metric} of {spell(score.value)} per patient (95% interval "
+        f"{spell(score.low)} to {spell(score.high)}){each}."
+    )
+    if isinstance(per_patient, RegressionScores):
+        yield (
+            f"The best constant gives {amount(per_patient.constant_mae)}. R² is "
+            f"{per_patient.r2.value:.2f}, and {percent(per_patient.coverage.value)} lie within their "
+            "90% prediction interval."
+        )
+    else:
+        yield f"Guessing gives {percent(per_patient.chance)}."
+        if auc := per_patient.auc:
+            yield f"The AUC per patient is {auc.value:.2f} ({auc.low:.2f}–{auc.high:.2f})."
 
 
-def _recalls(scores: Scores, positive: str | None) -> Iterator[str]:
+def _recalls(scores: AnyScores, positive: str | None) -> Iterator[str]:
     """Of two classes, name the positive one with its rates, or else give the recall of each."""
+    if isinstance(scores, RegressionScores):
+        return
     if positive in scores.classes:
         yield (
             f"With '{positive}' as the positive class, the sensitivity is "
@@ -156,68 +192,106 @@ def _recalls(scores: Scores, positive: str | None) -> Iterator[str]:
 
 def _figures(record: EvaluationRecord) -> Iterator[str]:
     """State the best method's score, and any other scores that belong beside it."""
-    best, people = record.best, record.people
+    best, people, unit = record.best, record.people, record.tested.unit
     tested = f"On {people} whom it had not seen"
     if not best.valid_for_new_patients:
         tested = "With scans of the same patients in training and test"
-    location = f", {GIVEN_LOCATION}" if best.given_location else ""
-    yield from _scores(
-        f"{tested}, {best.method} reached", best.per_scan, best.per_patient, location
-    )
-    yield from _recalls(best.per_scan, record.design.positive)
+    location = f", {GIVEN_LOCATION}," if best.given_location else ""
+    opening = f"{tested}, {best.method}{location} reached"
+    yield from _scores(opening, best.per_scan, best.per_patient, unit)
+    yield from _recalls(best.per_patient, record.design.positive)
+    if point := record.design.operating_point:
+        yield f"The threshold was chosen for {point} in held-out training patients."
     if record.design.prevalence:
-        yield "The prevalence given moves which class is called, but not the AUC or this verdict."
-    others = {other.split_by: other.per_scan.balanced_accuracy for other in best.other_splits}
+        yield "The prevalence given moves the probabilities, but not the AUC or this verdict."
+    if best.within_sites and best.within_sites.low <= 0:
+        yield "Within sites, its results follow the label no better than chance."
+    others = {
+        other.split_by: f"{headline(other.per_scan)} per {unit}" for other in best.other_splits
+    }
     if "patient" in others:
-        yield f"Split by {people[:-1]}, the score is {with_interval(others['patient'])}."
+        yield f"Split by {people[:-1]}, the score is {others['patient']}."
     elif not best.valid_for_new_patients:
-        yield "There are too few patients in some class for a score split by patient."
+        yield "There are too few patients for a score split by patient."
     if "merged" in others:
-        merged = with_interval(others["merged"])
-        yield f"With look-alike patients merged into larger groups, the score is {merged}."
+        yield f"With look-alike patients merged into larger groups, the score is {others['merged']}."
     elif "estimated" in others:
         yield (
             "That is with look-alike patients merged into larger groups. Without merging, the "
-            f"score is {with_interval(others['estimated'])}."
+            f"score is {others['estimated']}."
         )
     elif record.patients_estimated and not record.test_cohort:
         yield "The estimated patients are too few to be merged further as a check."
     if record.patients_estimated and best.valid_for_new_patients:
         yield "As patients were estimated, the score may still be too high."
-    if rest := best.without_rare_classes:
+    if isinstance(rest := best.without_rare_classes, Scores):
         rare = and_list([repr(name) for name in record.rare_classes])
         yield (
-            f"Without the rare {rare}, the score is "
-            f"{with_interval(rest.balanced_accuracy)}, where guessing gives {percent(rest.chance)}."
+            f"Without the rare {rare}, the score is {headline(rest)} per {unit}, where guessing "
+            f"gives {percent(rest.chance)}."
         )
     if best.permutation_p is not None:
         yield f"Against labels shuffled between patients, p = {best.permutation_p:.3g}."
 
 
+def _added_value(record: EvaluationRecord) -> Iterator[str]:
+    """Say whether the scans add anything to the clinical columns, per patient."""
+    if not record.design.clinical:
+        return
+    joint = f"{record.best.method}+clinical"
+    gain = record.difference(joint, "clinical")
+    alone, both = (record.result(name).per_patient for name in ("clinical", joint))
+    if gain.patient_auc:
+        adds = gain.patient_auc.low > 0
+        figures = f"an AUC of {0.5 + alone.lead:.3f}, and with the scans {0.5 + both.lead:.3f}"
+    else:
+        adds = gain.per_patient.high < 0
+        errors = amount(alone.headline.value), amount(both.headline.value)
+        figures = "a mean error of {}, and with the scans {}".format(*errors)
+    yield (
+        f"Alone, {and_list(record.design.clinical)} give {figures}: a difference of "
+        f"{signed(gain.patient_auc or gain.per_patient)}."
+    )
+    yield (
+        "So the scans add to them."
+        if adds
+        else "So there is no evidence that the scans add anything."
+    )
+
+
 def _doubts(record: EvaluationRecord) -> Iterator[str]:
     """Name each shortcut that rivals the best method, or that picks out a class."""
+    if (site := record.design.held_out_by) and not record.best.within_sites:
+        yield f"The label never varies within one '{site}', so the two cannot be told apart."
     for baseline in record.baselines:
         removed = baseline.kind == "covariate" and baseline.name in record.design.regressed_out
         if baseline.casts_doubt(record.best.per_scan) and not removed:
-            alone = percent(baseline.per_scan.balanced_accuracy.value)
             classes = and_list([f"'{name}'" for name in baseline.revealed_classes])
             picks_out = f" and picks out {classes}" if classes else ""
-            yield f"{capitalised(baseline.subject)} alone reaches {alone}{picks_out}."
+            yield f"{capitalised(baseline.subject)} alone reaches {_bare(baseline)}{picks_out}."
             if baseline.difference:
                 yield baseline.difference
+
+
+def _bare(baseline: Baseline) -> str:
+    score = baseline.per_patient.headline.value
+    return percent(score) if isinstance(baseline.per_patient, Scores) else amount(score)
 
 
 def _qualifications(record: EvaluationRecord) -> Iterator[str]:
     for baseline in record.baselines:
         if baseline.kind == "boxes":
-            yield f"The boxes alone reach {percent(baseline.per_scan.balanced_accuracy.value)}."
+            yield f"The boxes alone reach {_bare(baseline)}."
     if names := record.design.regressed_out:
         yield f"This is with {and_list([repr(name) for name in names])} regressed out."
+    if record.design.harmonised:
+        yield f"The features were harmonised by '{record.design.harmonised}'."
     if record.best.optimistic:
-        yield f"As the best of {len(record.methods)} methods, its score is optimistic."
+        count = sum(result.inputs == "scans" for result in record.methods)
+        yield f"As the best of {count} methods, its score is optimistic."
     if record.cohort.simulated:
         yield "The scans are simulated, so this says nothing about real patients."
-    elif not record.test_cohort:
+    elif record.design.measured_on == "one source":
         yield "A score from one source says nothing of other hospitals."
 
 

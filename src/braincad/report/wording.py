@@ -3,7 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from braincad.stats.classification import Scores
 from braincad.stats.intervals import Estimate
+from braincad.stats.regression import RegressionScores
 
 METRIC_TITLES = {
     "balanced_accuracy": "Balanced accuracy",
@@ -15,6 +17,13 @@ METRIC_TITLES = {
     "f": "F (macro)",
     "auc": "AUC",
 }
+REGRESSION_TITLES = {
+    "mae": "Mean absolute error",
+    "rmse": "Root mean squared error",
+    "r2": "R²",
+    "correlation": "Correlation",
+    "coverage": "Within their 90% interval",
+}
 
 
 def percent(share: float) -> str:
@@ -25,6 +34,30 @@ def percent(share: float) -> str:
 def with_interval(estimate: Estimate) -> str:
     """Write a share with its interval, as in ``92.9% (88.1–95.8)``."""
     return f"{percent(estimate.value)} ({100 * estimate.low:.1f}–{100 * estimate.high:.1f})"
+
+
+def amount(value: float) -> str:
+    """Write a number of any size with about three digits, as in ``7.25`` or ``1,344``."""
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}" if value else "0"
+
+
+def amount_with_interval(estimate: Estimate) -> str:
+    """Write a number with its interval, as in ``7.25 (6.50 to 8.00)``."""
+    return f"{amount(estimate.value)} ({amount(estimate.low)} to {amount(estimate.high)})"
+
+
+def headline(scores: Scores | RegressionScores) -> str:
+    """Write the balanced accuracy, or else the mean absolute error, with its interval."""
+    spell = with_interval if isinstance(scores, Scores) else amount_with_interval
+    return spell(scores.headline)
+
+
+def signed(difference: Estimate) -> str:
+    """Write a difference in its own unit, as in ``+0.020 (-0.010 to +0.050)``."""
+    ends = difference.value, difference.low, difference.high
+    places = 3 if max(map(abs, ends)) < 1 else 2
+    value, low, high = (f"{each:+.{places}f}" for each in ends)
+    return f"{value} ({low} to {high})"
 
 
 def in_points(difference: Estimate) -> str:

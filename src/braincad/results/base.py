@@ -17,6 +17,7 @@ from braincad.preprocessing.resampling import resample
 from braincad.report import pages
 from braincad.report.records import Pictures
 from braincad.runtime.output import REPORT, Content, OutputFolder, csv_text
+from braincad.runtime.run_record import RUN_FILE, RunRecord
 from braincad.runtime.workers import cores, map_threads
 from braincad.segmentation.metrics import MeasuredMask
 
@@ -55,6 +56,8 @@ class Results:
         The lesion masks, if any were drawn, with their sizes and scores.
     maps : mapping
         The evidence maps to be saved, by the stems of their files: volumes, or JPEG files.
+    run : RunRecord
+        The options, the versions and a hash of each input, from which `rerun` repeats the run.
     """
 
     command: ClassVar[str]
@@ -67,11 +70,12 @@ class Results:
     method: str = ""
     measured_masks: Sequence[MeasuredMask] = ()
     maps: Mapping[str, VolumeMap | bytes] = field(default_factory=dict)
+    run: RunRecord | None = None
 
     @classmethod
     def check_folder(cls, folder: Path) -> None:
         """Refuse a folder that `save` would refuse, before any work is spent."""
-        OutputFolder(folder).check([REPORT, *cls.main_files], cls.command)
+        OutputFolder(folder).check([REPORT, RUN_FILE, *cls.main_files], cls.command)
 
     @property
     def masks(self) -> list[Mask]:
@@ -124,6 +128,8 @@ class Results:
             encoded = map_threads(encode_mask, self.masks, threads=threads)
             yield from zip(table["mask"], (content for _, content in encoded), strict=True)
         yield from map_threads(_map_file, self.maps.items(), threads=threads)
+        if self.run:
+            yield RUN_FILE, self.run.to_json(folder)
         yield REPORT, self.report()
 
     def _mask_rows(self, folder: Path) -> tuple[list[dict[str, str]], pd.DataFrame]:

@@ -14,9 +14,10 @@ from braincad.cohort.loading import cohort_rows
 from braincad.report import verdicts
 from braincad.report.inferences import Inference, inferences
 from braincad.report.records import CheckRecord, EvaluationRecord, MethodResult, Suite
-from braincad.report.wording import METRIC_TITLES
+from braincad.report.wording import METRIC_TITLES, REGRESSION_TITLES
 from braincad.results.base import Results
 from braincad.runtime.output import Content, OutputFolder, csv_text
+from braincad.stats.classification import Scores
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -50,7 +51,7 @@ class Check(Results):
     def headline(self) -> str:
         """One sentence on whether anything would spoil a score."""
         verdict = verdicts.check_verdict(self.findings)
-        if verdict.tone == "good" and not self.cohort.classes:
+        if verdict.tone == "good" and not self.cohort.labelled:
             return "Nothing wrong was found with the scans. They have no labels."
         return verdict.headline
 
@@ -141,18 +142,19 @@ class Evaluation(Results):
     def _comparison_row(self, result: MethodResult) -> dict[str, Any]:
         row: dict[str, Any] = {"method": result.method, "split_by": result.split_by}
         for prefix, scores in (("", result.per_scan), ("patient_", result.per_patient)):
-            for name in METRIC_TITLES:
+            for name in METRIC_TITLES if self.record.classes else REGRESSION_TITLES:
                 if estimate := getattr(scores, name):
                     row[f"{prefix}{name}"] = estimate.value
                     row[f"{prefix}{name}_low"] = estimate.low
                     row[f"{prefix}{name}_high"] = estimate.high
         if positive := self.record.design.positive:
             row["positive"] = positive
-        for name, own in result.per_scan.classes.items():
-            row[f"recall_of_{name}"] = own.recall.value
+        if isinstance(result.per_scan, Scores):
+            for name, own in result.per_scan.classes.items():
+                row[f"recall_of_{name}"] = own.recall.value
         for other in result.other_splits:
-            row[f"balanced_accuracy_by_{other.split_by}"] = other.per_scan.balanced_accuracy.value
-            row[f"accuracy_by_{other.split_by}"] = other.per_scan.accuracy.value
+            for name in ("balanced_accuracy", "accuracy") if self.record.classes else ("mae",):
+                row[f"{name}_by_{other.split_by}"] = getattr(other.per_scan, name).value
         if result.permutation_p is not None:
             row["permutation_p"] = result.permutation_p
         estimated = ["patients estimated"] if self.record.patients_estimated else []
@@ -171,13 +173,16 @@ class Prediction(Results):
     ----------
     predictions : pandas.DataFrame
         A row for each scan: the ``predicted`` class, a column ``p_<class>`` for each probability,
-        and whether the scan is ``unfamiliar``, which means unlike those of training.
+        and whether the scan is ``unfamiliar``, which means unlike those of training. In regression,
+        ``predicted`` is a number, with a 90% prediction interval from ``lower`` to ``upper``.
     patients : pandas.DataFrame
         The same with a row for each patient, from the mean of their scans' probabilities.
     about_model : str
         The model's description of itself, and of what its probabilities assume.
     classes : tuple of str
         The classes among which it chose.
+    target : str or None
+        The name of the number that it predicted, in regression.
     verdict : Verdict or None
         The model's score on these scans, if they have labels. ``evaluate(model=...)`` gives more.
     """
@@ -189,6 +194,7 @@ class Prediction(Results):
     patients: pd.DataFrame
     about_model: str
     classes: tuple[str, ...]
+    target: str | None = None
     verdict: verdicts.Verdict | None
 
     def __repr__(self) -> str:

@@ -6,25 +6,16 @@ Labels and groups are integer codes, and scores are shaped (scans, classes).
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
-from braincad.stats.intervals import Estimate, Statistic, interval
+from braincad.stats.intervals import Estimate, Statistic, Tested, interval
 from braincad.stats.splits import groups_per_stratum
 
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 101)  # The points at which ROC curves are recorded.
 
 _RATES = ("recall", "specificity", "precision", "f")
 _OVERALL = ("balanced_accuracy", "accuracy", "sensitivity", *_RATES)
-
-
-class Tested(NamedTuple):
-    """The scans, or the patients, that were tested in one repeat of cross-validation."""
-
-    targets: np.ndarray
-    outputs: np.ndarray
-    groups: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -61,6 +52,21 @@ class Scores:
     confusion: list[list[float]]  # Counts by true class and predicted class.
 
     @property
+    def headline(self) -> Estimate:
+        """The figure that results lead with."""
+        return self.balanced_accuracy
+
+    @property
+    def merit(self) -> float:
+        """The headline, signed so that higher is better."""
+        return self.balanced_accuracy.value
+
+    @property
+    def lead(self) -> float:
+        """How far it ranks above chance: its AUC less a half."""
+        return self.auc.value - 0.5 if self.auc else 0.0
+
+    @property
     def above_chance(self) -> bool:
         """Whether the whole interval of the balanced accuracy lies above chance."""
         return self.balanced_accuracy.low > self.chance
@@ -75,18 +81,18 @@ def score_classifier(
     repeats: Sequence[Tested],
     classes: Sequence[str],
     positive: int | None,
-    priors: np.ndarray,
     *,
     retrained: bool,
+    ranks: Sequence[np.ndarray] | None = None,
 ) -> Scores:
     """Compute every metric with its interval. `retrained` is as in `intervals.interval`.
 
-    The `priors` that the probabilities assume are taken out again for the AUCs.
+    The highest of a scan's outputs gives its class. The AUCs are those of each repeat's `ranks`,
+    which by default are the outputs too.
     """
     by_metric: dict[tuple[str, int | None], list[Statistic]] = {}
-    for tested in repeats:
-        ranks = without_priors(tested.outputs, priors)
-        for key, statistic in statistics(*tested, positive, ranks).items():
+    for tested, own in zip(repeats, ranks or [each.outputs for each in repeats], strict=True):
+        for key, statistic in statistics(*tested, positive, own).items():
             by_metric.setdefault(key, []).append(statistic)
     estimates = {key: interval(values, retrained=retrained) for key, values in by_metric.items()}
     by_class = {

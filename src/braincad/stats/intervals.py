@@ -12,9 +12,18 @@ not allowed to narrow an interval.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
+
+
+class Tested(NamedTuple):
+    """The scans, or the patients, that were tested in one repeat of cross-validation."""
+
+    targets: np.ndarray
+    outputs: np.ndarray
+    groups: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,20 @@ class Statistic:
     n_patients: float  # The effective number of independent patients on which it rests.
     of_one_class: bool = False  # Such a rate moves when a model leans towards another class.
 
+    @classmethod
+    def of(cls, value: float, terms: np.ndarray, groups: np.ndarray) -> Self:
+        """Make one from the value of its influence function at each scan."""
+        return cls(float(value), np.bincount(groups, terms) / len(terms), len(np.unique(groups)))
+
+    @classmethod
+    def mean(
+        cls, values: np.ndarray, groups: np.ndarray, weights: np.ndarray | None = None
+    ) -> Self:
+        """Make that of the mean of some `values`."""
+        weights = np.ones(len(values)) if weights is None else weights / weights.mean()
+        value = np.mean(weights * values)
+        return cls.of(value, weights * (values - value), groups)
+
 
 def interval(repeats: Sequence[Statistic], *, retrained: bool) -> Estimate:
     """Compute Wilson's interval, with the variance over patients in place of the binomial one.
@@ -53,18 +76,29 @@ def interval(repeats: Sequence[Statistic], *, retrained: bool) -> Estimate:
     return Estimate(value, float(max(centre - margin, 0)), float(min(centre + margin, 1)))
 
 
+def t_interval(
+    repeats: Sequence[Statistic], low: float = -np.inf, high: float = np.inf, *, retrained: bool
+) -> Estimate:
+    """Compute a symmetric interval for a figure that is no share, within `low` and `high`."""
+    value = float(np.mean([each.value for each in repeats]))
+    variance = np.mean([each.influence @ each.influence for each in repeats])
+    inflation = 2 if retrained else 1
+    margin = float(_t_quantile(repeats[0].n_patients) * np.sqrt(inflation * variance))
+    return Estimate(value, max(value - margin, low), min(value + margin, high))
+
+
 def paired_difference(
-    first: Sequence[Statistic], second: Sequence[Statistic], *, retrained: bool
+    first: Sequence[Statistic], second: Sequence[Statistic], *, retrained: bool, shares: bool = True
 ) -> Estimate:
     """Estimate `first` minus `second`, for two methods that were tested on the same folds."""
-    pairs = list(zip(first, second, strict=True))
-    value = float(np.mean([one.value - other.value for one, other in pairs]))
-    variance = np.mean([np.sum((one.influence - other.influence) ** 2) for one, other in pairs])
-    # One more patient on whom they disagree, so that a few agreements cannot prove a tie.
-    variance += 1 / first[0].n_patients ** 2
-    inflation = 2 if retrained else 1
-    margin = float(_t_quantile(first[0].n_patients) * np.sqrt(inflation * variance))
-    return Estimate(value, max(value - margin, -1), min(value + margin, 1))
+    differences = []
+    for one, other in zip(first, second, strict=True):
+        influence = one.influence - other.influence
+        if shares:  # One more patient on whom they disagree, so a few agreements prove no tie.
+            influence = np.append(influence, 1 / first[0].n_patients)
+        differences.append(replace(one, value=one.value - other.value, influence=influence))
+    limit = 1 if shares else np.inf
+    return t_interval(differences, -limit, limit, retrained=retrained)
 
 
 def _t_quantile(n_patients: float) -> float:

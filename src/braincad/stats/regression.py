@@ -1,146 +1,125 @@
-"""Additive models on a few columns, such as covariates: as baselines, and to regress them out."""
+"""Metrics of a regression, with confidence intervals that count patients rather than scans.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+Outputs are shaped (scans, 3): the prediction, and the ends of its prediction interval.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-# From a continuous column and its known training values, to the terms that stand for it.
-Basis = Callable[[np.ndarray, np.ndarray], list[np.ndarray]]
+from braincad.stats.intervals import Estimate, Statistic, Tested, interval, t_interval
 
-_SPLINE_KNOTS = 5
-# Taking a quantity for codes only adds a little noise, whereas the opposite mistake hides a site.
-_CODES_P_VALUE = 0.05
-_MAX_CODES_PER_PATIENT = 0.9  # Numbers that hardly any two patients share are a quantity.
+COVERAGE = 0.9  # Prediction intervals are meant to hold this share of the true values.
 
 
-class Regressor(NamedTuple):
-    """A value for each scan: floats, with NaN where it is unknown, or integer codes of categories.
+@dataclass(frozen=True)
+class RegressionScores:
+    """The metrics of a regression, as means over repeats. Errors are in the target's unit."""
 
-    Floats `may_be_codes` if nobody has said what they are, as with sites that are numbered.
-    """
-
-    values: np.ndarray
-    may_be_codes: bool = False
-
-    def take(self, scans: np.ndarray) -> Self:
-        """Keep the values of some scans."""
-        return self._replace(values=self.values[scans])
-
-
-@dataclass(frozen=True, eq=False)
-class AdditiveModel:
-    """Weighted ridge regression on smooth terms and on a level for each category, however many."""
-
-    smooth: np.ndarray  # Shaped (scans, terms). The first term is the intercept.
-    categories: list[np.ndarray]  # For each categorical column, every scan's code from 0.
-    train: np.ndarray  # The positions of the scans that it is fitted on.
-    weights: np.ndarray  # For each of those.
-    penalty: float
-
-    @classmethod
-    def of(
-        cls,
-        regressors: Sequence[Regressor],
-        train: np.ndarray,
-        targets: np.ndarray,
-        *,
-        weights: np.ndarray,
-        groups: np.ndarray,
-        basis: Basis,
-        penalty: float,
-    ) -> Self:
-        """Choose the terms. `targets`, `weights` and `groups` are those of the scans `train`.
-
-        Floats get the terms of `basis`. If they may be codes, and patients who share a value agree
-        in their targets beyond those terms, they get levels as well.
-        """
-        terms = [np.ones(len(regressors[0].values))]
-        categories, undecided = [], []
-        for values, may_be_codes in regressors:
-            if values.dtype.kind == "i":
-                categories.append(_codes(values))
-            else:
-                terms += _smooth_terms(values, values[train], basis)
-                undecided += [_codes(values)] if may_be_codes else []
-        model = cls(np.column_stack(terms), categories, train, weights, penalty)
-        if not undecided:
-            return model
-        residuals = targets - model.fit_predict(targets)[train]
-        codes = [each for each in undecided if _levels_differ(each[train], residuals, groups)]
-        return replace(model, categories=categories + codes)
+    count: int  # The number of scans or patients in one repeat.
+    mae: Estimate
+    rmse: Estimate
+    r2: Estimate
+    correlation: Estimate
+    coverage: Estimate  # The share of the true values that lie in their prediction intervals.
+    interval_width: float
+    # The least errors that any constant has on these targets: their median's, and their mean's.
+    constant_mae: float
+    constant_rmse: float
 
     @property
-    def unseen(self) -> np.ndarray:
-        """Whether each scan is in a category that no training scan is in."""
-        unseen = np.zeros(len(self.smooth), bool)
-        for codes in self.categories:
-            unseen |= ~np.isin(codes, codes[self.train])
-        return unseen
+    def headline(self) -> Estimate:
+        """The figure that results lead with."""
+        return self.mae
 
-    def fit_predict(self, targets: np.ndarray) -> np.ndarray:
-        """Fit the training scans' `targets`, shaped (scans, outputs), and predict every scan."""
-        from scipy import sparse
-        from scipy.sparse.linalg import splu
+    @property
+    def merit(self) -> float:
+        """The headline, signed so that higher is better."""
+        return -self.mae.value
 
-        n_terms = self.smooth.shape[1] + sum(codes.max() + 1 for codes in self.categories)
-        penalties = np.r_[0.0, np.full(n_terms - 1, self.penalty)]
-        if not self.categories:  # Dense algebra is several times faster on so few terms.
-            weighted = self.smooth[self.train].T * self.weights
-            gram = weighted @ self.smooth[self.train] + np.diag(penalties)
-            return self.smooth @ np.linalg.solve(gram, weighted @ targets)
-        levels = [sparse.eye_array(each.max() + 1, format="csr")[each] for each in self.categories]
-        design = sparse.hstack([sparse.csr_array(self.smooth), *levels], format="csr")
-        weighted = design[self.train].T * self.weights
-        gram = weighted @ design[self.train] + sparse.diags_array(penalties)
-        return design @ splu(gram.tocsc()).solve(weighted @ targets)
+    @property
+    def lead(self) -> float:
+        """How far it ranks above chance: the share of the variance that it could explain."""
+        return max(self.correlation.value, 0) ** 2
+
+    @property
+    def ranks_above_chance(self) -> bool:
+        """Whether the correlation's whole interval is positive, and it beats a constant."""
+        return self.correlation.low > 0 and self.r2.value > 0
 
 
-def linear_spline(column: np.ndarray, known: np.ndarray) -> list[np.ndarray]:
-    """Give the hat functions of a piecewise linear fit, with knots at quantiles."""
-    knots = np.unique(np.quantile(known, np.linspace(0, 1, _SPLINE_KNOTS)))
-    return [np.interp(column, knots, peak) for peak in np.eye(len(knots))]
+def score_regression(repeats: Sequence[Tested], *, retrained: bool) -> RegressionScores:
+    """Compute every metric with its interval. `retrained` is as in `intervals.interval`."""
+    found = [statistics(*tested) for tested in repeats]
+
+    def estimate(name: str, low: float, high: float) -> Estimate:
+        return t_interval([each[name] for each in found], low, high, retrained=retrained)
+
+    targets = [each.targets for each in repeats]
+    return RegressionScores(
+        count=round(np.mean([len(each) for each in targets])),
+        mae=estimate("mae", 0, np.inf),
+        rmse=estimate("rmse", 0, np.inf),
+        r2=estimate("r2", -np.inf, 1),
+        correlation=estimate("correlation", -1, 1),
+        coverage=interval([each["coverage"] for each in found], retrained=retrained),
+        interval_width=float(np.mean([np.ptp(each.outputs, axis=1).mean() for each in repeats])),
+        constant_mae=float(np.mean([np.abs(each - np.median(each)).mean() for each in targets])),
+        constant_rmse=float(np.mean([each.std() for each in targets])),
+    )
 
 
-def quadratic(column: np.ndarray, known: np.ndarray) -> list[np.ndarray]:
-    """Give the standardised column and its square."""
-    # Clipped, since a parabola that was fitted in training says nothing of what lies beyond.
-    scaled = (column.clip(known.min(), known.max()) - known.mean()) / (known.std() or 1)
-    return [scaled, scaled**2]
+def statistics(
+    targets: np.ndarray, outputs: np.ndarray, groups: np.ndarray
+) -> dict[str, Statistic]:
+    """Compute every metric in one repeat, with influences by the delta method."""
+    predicted, lower, upper = outputs.T
+    squares, spread = (predicted - targets) ** 2, (targets - targets.mean()) ** 2
+    mse, variance = squares.mean(), spread.mean() or np.inf
+    rmse, covered = np.sqrt(mse), (lower <= targets) & (targets <= upper)
+    r2_terms = (spread * mse / variance - squares) / variance
+    return {
+        "mae": Statistic.mean(np.abs(predicted - targets), groups),
+        "rmse": Statistic.of(rmse, (squares - mse) / (2 * rmse or 1), groups),
+        "r2": Statistic.of(1 - mse / variance if spread.any() else 0, r2_terms, groups),
+        "correlation": correlation(targets[:, None], predicted[:, None], groups),
+        "coverage": Statistic.mean(covered.astype(float), groups),
+    }
 
 
-def _smooth_terms(column: np.ndarray, seen: np.ndarray, basis: Basis) -> list[np.ndarray]:
-    """Give the terms of `basis`, which are 0 where a value is unknown, and an indicator of that."""
-    unknown, known = np.isnan(column), seen[~np.isnan(seen)]
-    terms = basis(column, known) if len(known) else []
-    return [unknown, *(np.where(unknown, 0, term) for term in terms)]
+def correlation(
+    first: np.ndarray, second: np.ndarray, groups: np.ndarray, strata: np.ndarray | None = None
+) -> Statistic:
+    """Compute Pearson's correlation of two arrays shaped (scans, columns), over all columns.
 
-
-def _codes(values: np.ndarray) -> np.ndarray:
-    """Number the distinct values from 0. Unknown is a value too."""
-    return np.unique(values, return_inverse=True)[1]
-
-
-def _levels_differ(values: np.ndarray, residuals: np.ndarray, groups: np.ndarray) -> bool:
-    """Test by one-way analysis of variance whether `residuals` differ between distinct `values`.
-
-    Its units are patients, since the scans of one patient agree whatever the column means.
+    With `strata`, each is centred within every stratum, which gives the partial correlation. It is
+    0 if either is constant.
     """
-    from scipy.special import fdtri
-
-    levels = _codes(values)
-    n_levels = levels.max() + 1
-    keys, units = np.unique(groups * n_levels + levels, return_inverse=True)
-    if not 1 < n_levels <= _MAX_CODES_PER_PATIENT * len(keys):
-        return False
-    unit_means, unit_levels = _means(residuals, units), keys % n_levels
-    level_means = _means(unit_means, unit_levels)[unit_levels]
-    between = np.sum((level_means - unit_means.mean(axis=0)) ** 2) / (n_levels - 1)
-    within = np.sum((unit_means - level_means) ** 2) / (len(keys) - n_levels)
-    return bool(between > within * fdtri(n_levels - 1, len(keys) - n_levels, 1 - _CODES_P_VALUE))
+    strata = np.zeros(len(groups), int) if strata is None else strata
+    x, y = (_standardised(values, strata) for values in (first, second))
+    products = (x * y).sum(axis=1)
+    value = products.mean()
+    return Statistic.of(value, products - value * (x**2 + y**2).sum(axis=1) / 2, groups)
 
 
-def _means(rows: np.ndarray, codes: np.ndarray) -> np.ndarray:
-    """Average the rows that share each code."""
-    return np.column_stack([np.bincount(codes, column) / np.bincount(codes) for column in rows.T])
+def conformal_margin(errors: np.ndarray, groups: np.ndarray) -> float:
+    """Find the absolute error that `COVERAGE` of new patients' scans will stay within.
+
+    This is split conformal prediction on held-out `errors`. Each patient weighs the same, and the
+    level is raised to allow for the new patient, who is not among them.
+    """
+    _, codes, counts = np.unique(groups, return_inverse=True, return_counts=True)
+    level = min(1.0, COVERAGE * (len(counts) + 1) / len(counts))
+    weights = 1 / counts[codes]
+    return float(np.quantile(np.abs(errors), level, weights=weights, method="inverted_cdf"))
+
+
+def _standardised(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Centre the rows within each stratum, and give them a mean squared length of 1."""
+    codes = np.unique(strata, return_inverse=True)[1]
+    means = np.column_stack([np.bincount(codes, each) / np.bincount(codes) for each in values.T])
+    centred = values - means[codes]
+    length = np.sqrt((centred**2).sum(axis=1).mean())
+    is_constant = length <= 1e-12 * np.abs(values).max()  # What is left is rounding error.
+    return np.zeros_like(centred) if is_constant else centred / length

@@ -101,6 +101,7 @@ def inner_splits(
 
 def permute_labels(groups: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Move labels between groups at random. Scans that shared a group and a label still do."""
+    values, labels = np.unique(labels, return_inverse=True)
     _, first, units = np.unique(
         np.c_[groups, labels], axis=0, return_index=True, return_inverse=True
     )
@@ -109,7 +110,7 @@ def permute_labels(groups: np.ndarray, labels: np.ndarray, rng: np.random.Genera
     for _ in range(_ATTEMPTS):
         permuted = rng.permutation(labels[first])[units]
         if (groups_per_stratum(groups, permuted) >= needed).all():
-            return permuted
+            return values[permuted]
     raise InputError(
         "The labels cannot be shuffled so that each class keeps two patients, since a few "
         "patients hold most of the classes. Leave out --permutations, or --merge rare classes."

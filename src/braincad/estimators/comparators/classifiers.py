@@ -1,6 +1,7 @@
 """Comparator classifiers: nearest neighbours, naive Bayes, the random forest and GEPSVM."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.linalg import eigh
@@ -55,18 +56,23 @@ class RandomForest(Classifier):
     random_state: int = 0
 
     def _learn(self, rows: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Forest:
-        forest = RandomForestClassifier(
-            self.trees,
+        return Forest.of(self._grow(RandomForestClassifier(), rows, labels, weights))
+
+    def _grow(
+        self, forest: Any, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray
+    ) -> list[tuple[np.ndarray, ...]]:
+        """Fit one of scikit-learn's forests, and give its trees as `Forest.of` takes them."""
+        forest.set_params(
+            n_estimators=self.trees,
             max_depth=min(self.depth, len(rows)) or None,
             min_samples_leaf=min(self.min_samples_leaf, len(rows)),
             random_state=self.random_state,
         )
-        forest.fit(rows, labels, weights)
-        trees = []
-        for tree in (member.tree_ for member in forest.estimators_):
+        trees: list[tuple[np.ndarray, ...]] = []
+        for tree in (member.tree_ for member in forest.fit(rows, targets, weights).estimators_):
             children = np.c_[tree.children_left, tree.children_right]
             trees.append((children, tree.feature, tree.threshold, tree.value[:, 0]))
-        return Forest.of(trees)
+        return trees
 
 
 @dataclass(eq=False, repr=False)

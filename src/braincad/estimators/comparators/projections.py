@@ -122,7 +122,7 @@ class MultilinearPCA(Supervised, Transformer):
                 "mpca and mlda project the rows and columns of a picture, and these features are "
                 "not one. Use them with pixels or dwt, or use pca or lda."
             )
-        indicators = weighted_indicators(labels, weights)
+        indicators = self._target_columns(labels, weights)
         n_rows, (_, height, width) = len(rows), self.layout
         images = rows.reshape(n_rows, *self.layout)
         start = self._cached("axes across", lambda: _variance_axes(images.reshape(-1, width)))

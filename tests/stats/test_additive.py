@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
 
-from braincad.stats.regression import AdditiveModel, Regressor, linear_spline, quadratic
+from braincad.stats.additive import AdditiveModel, Regressor, linear_spline, quadratic
 
 
 def fit(regressors, targets, train, groups=None, weights=None, basis=quadratic, penalty=1e-6):

@@ -1,0 +1,94 @@
+"""The question that a study asks: what is to be predicted, from what, and at which threshold."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from braincad.cohort.cohort import Cohort
+from braincad.cohort.targets import with_target
+from braincad.errors import InputError, listing, look_up
+from braincad.models.clinical import Clinical, WithClinical
+from braincad.models.harmonised import Harmonised
+from braincad.models.method import Method
+from braincad.models.tasks import ClassificationTask, RegressionTask, SegmentationTask, Task
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """The options of `evaluate` and `train` that have these names."""
+
+    task: str | None = None
+    positive: str | None = None
+    prevalence: Mapping[str, float] | None = None
+    sensitivity: float | None = None
+    specificity: float | None = None
+    clinical: str | Sequence[str] = ()
+    harmonise: str | None = None
+    hold_out_by: str | None = None
+
+    def declare(self, cohort: Cohort) -> Cohort:
+        """Settle whether the label is a number, and take the columns of sites as categories."""
+        for option, name in (("--harmonise", self.harmonise), ("--hold-out-by", self.hold_out_by)):
+            if name is not None:
+                cohort = cohort.with_categorical(*find_covariates(cohort, [name], option))
+        return with_target(cohort, self.task)
+
+    def declare_test_set(self, test: Cohort, training: Cohort) -> Cohort:
+        """Declare a test set as `training` is. It must have the columns that the methods see."""
+        needed = find_covariates(training, self.clinical, "--clinical")
+        if self.harmonise is not None:
+            needed += find_covariates(training, [self.harmonise], "--harmonise")
+        for name in needed:
+            if name not in test.schema.covariates:
+                raise InputError(f"The test set lacks the column '{name}'. Add it to its table.")
+            if training.schema.covariates[name] == "categorical":
+                test = test.with_categorical(name)
+        numeric = training.schema.numeric_label
+        return with_target(test, "regression" if numeric else "classification")
+
+    def make_task(self, cohort: Cohort) -> Task:
+        """Make the task for a cohort that `declare` gave."""
+        if cohort.classes:
+            return ClassificationTask.of(
+                cohort.classes,
+                prevalence=self.prevalence,
+                positive=self.positive,
+                sensitivity=self.sensitivity,
+                specificity=self.specificity,
+            )
+        for_classes = ("positive", "prevalence", "sensitivity", "specificity")
+        if given := [f"--{name}" for name in for_classes if getattr(self, name) is not None]:
+            why = "the label is a number" if cohort.labelled else "the scans have no labels"
+            raise InputError(
+                f"{listing(given)} needs classes, and {why}. Leave it out, or make classes with "
+                "--merge or --task classification."
+            )
+        if cohort.labelled:
+            return RegressionTask(cohort.schema.label or "label")
+        if self.clinical:
+            raise InputError("--clinical needs labels, and the scans have none. Leave it out.")
+        return SegmentationTask()
+
+    def adapt(self, methods: Sequence[Method], cohort: Cohort) -> list[Method]:
+        """Suit the methods to the target, and add the steps and the rivals that were asked for.
+
+        With `clinical`, the list ends with the method of that name, and then each joint method.
+        """
+        if cohort.schema.numeric_label:
+            methods = [method.for_regression() for method in methods]
+        if self.harmonise is not None:
+            [site] = find_covariates(cohort, [self.harmonise], "--harmonise")
+            methods = [Harmonised.of(method, site) for method in methods]
+        if not (columns := find_covariates(cohort, self.clinical, "--clinical")):
+            return list(methods)
+        return [*methods, Clinical(columns), *(WithClinical(each, columns) for each in methods)]
+
+
+def find_covariates(cohort: Cohort, names: str | Sequence[str], option: str) -> tuple[str, ...]:
+    """Look up the covariates that an `option` names, as in "age,sex". Each must vary."""
+    asked = names.split(",") if isinstance(names, str) else names
+    known = cohort.schema.covariates
+    found = tuple(dict.fromkeys(look_up(name, known, f"covariate for {option}") for name in asked))
+    for name in found:
+        if cohort.covariates[name].nunique(dropna=False) < 2:
+            raise InputError(f"The column '{name}' is the same for all scans. Leave out {option}.")
+    return found
