@@ -63,7 +63,7 @@ def areas(name: str, rows: np.ndarray) -> np.ndarray:
     training, results = TrainingSet(table, labels, volumes, task), []
     for fold in range(FOLDS):
         tested = volumes[fold::FOLDS]
-        fitted, _ = method.fit(training.take(np.setdiff1d(volumes, tested)))
+        fitted, *_ = method.fit(training.take(np.setdiff1d(volumes, tested)))
         held = table.take(tested)
         scores = fitted.scores(held.values())
         pooled = scores.reshape(len(tested), -1, 2).mean(axis=1), held.pool(scores)

@@ -8,7 +8,7 @@ from cohorts import QUICK
 from braincad.features.catalogue import parse_extractor
 from braincad.features.extractor import Extractor
 from braincad.models.catalogue import parse_method
-from braincad.models.method import FittedMethod, Method, Output
+from braincad.models.method import Fit, FittedMethod, Method, Output
 from braincad.stats.diagnostics import Diagnostics
 
 
@@ -61,7 +61,7 @@ class NearestMean(Method):
     def _fit(self, training):
         rows, labels = training.features.values(), training.targets
         means = np.array([rows[labels == label].mean(axis=0) for label in np.unique(labels)])
-        return FittedNearestMean(self.extractor, means), Diagnostics({})
+        return Fit(FittedNearestMean(self.extractor, means), Diagnostics({}))
 
     def describe(self):
         return []

@@ -68,4 +68,4 @@ def test_commands_run(page, stand_ins, monkeypatch):
         else:
             result = CliRunner().invoke(app, [name, *arguments, "--jobs", "1"])
             assert result.exit_code == 0, (line, result.stderr)
-            assert re.search("Report: |Model: ", result.stdout), line
+            assert re.search("Report: |Model: |Table: ", result.stdout), line

@@ -15,7 +15,7 @@ from braincad.errors import InputError
 from braincad.io.scan import Mask
 from braincad.io.source import MaskSource
 from braincad.models import serialisation
-from braincad.models.method import FittedMethod, Method, Output
+from braincad.models.method import Fit, FittedMethod, Method, Output
 from braincad.models.tasks import LabelTask
 from braincad.stats.diagnostics import Diagnostics
 
@@ -51,7 +51,7 @@ class LearnThreshold(Method):
             scan = source.read()
             inside += scan.voxels[0][mask.read(scan).voxels].tolist()
         classes = training.task.n_outputs if isinstance(training.task, LabelTask) else 1
-        return Threshold(float(np.mean(inside)) - 5, classes), Diagnostics({})
+        return Fit(Threshold(float(np.mean(inside)) - 5, classes), Diagnostics({}))
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ def run_evaluate(table):
 def run_predict(table):
     volume = table.parent / "head.nii.gz"
     nibabel.Nifti1Image(head(0, slices=12).T, np.diag([2.0, 2, 6, 1])).to_filename(volume)
+    table.write_text(table.read_text() + "head.nii.gz,healthy,p0\n")
     model = braincad.train(table, QUICK, jobs=1)
     return model.predict([table.parent / "1-0.png", volume], maps=True, jobs=1)
 

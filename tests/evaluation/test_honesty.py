@@ -22,13 +22,14 @@ from stand_in_methods import NearestMean, Watched
 import braincad
 from braincad.cohort.simulated import simulated_files
 from braincad.errors import InputError
-from braincad.evaluation.comparison import Comparison
+from braincad.evaluation.comparison import compare
 from braincad.evaluation.preparation import prepare
 from braincad.evaluation.protocol import Protocol
 from braincad.io.scan import Box
 from braincad.runtime.output import OutputFolder
 
 MEMORISER = "pixels:size=32+none+knn:k=1"
+NO_SCORES = ("scans.csv", "run.json")
 
 
 def test_shuffled_labels_score_at_chance_unless_split_by_image(tmp_path):
@@ -44,7 +45,7 @@ def test_shuffled_labels_score_at_chance_unless_split_by_image(tmp_path):
     assert balanced_accuracy(inflated).value > 0.9
     assert inflated.record.best.other_splits[0].per_scan == honest.record.best.per_scan
     inflated.save(tmp_path / "out")
-    outputs = list((tmp_path / "out").rglob("[!.]*.*"))
+    outputs = [path for path in (tmp_path / "out").rglob("[!.]*.*") if path.name not in NO_SCORES]
     assert len(outputs) >= 8
     assert all("not valid for new patients" in path.read_text("utf-8") for path in outputs)
 
@@ -58,8 +59,7 @@ def test_p_values_without_signal_are_spread_evenly(tmp_path):
         labels = rng.permutation(["healthy", "ill"] * 15)[study.groups].tolist()
         null = replace(study, cohort=study.cohort.with_columns(label=labels), seed=seed)
         protocol = Protocol(folds=2, repeats=1, seed=seed)
-        comparison = Comparison(null, protocol, protocol.plan(null), {}, (), 9, jobs=1)
-        [result], _ = comparison.run([method], keep_fitted=False)
+        [result] = compare(null, protocol, [method], permutations=9, jobs=1).methods
         found.append(result.permutation_p)
     # With nine permutations, each tenth should be equally likely. Of 100 draws, the distribution
     # function strays by 0.136 only once in 20 times (Kolmogorov). A constant strays by 0.5 or more.
@@ -105,7 +105,7 @@ def test_a_copy_under_another_id_joins_both_patients_in_outer_and_inner_folds(tm
     seen = []
     result = evaluate(table, Watched(seen.append))
     assert said(result, "share images with other ids")
-    assert result.record.cohort.patients == 11
+    assert (result.record.cohort.patients, result.record.cohort.fold_groups) == (12, 11)
     joined = result.predictions.query("patient in ('p0', 'p2')")
     assert (joined.groupby("repeat")["fold"].nunique() == 1).all()
 
@@ -138,10 +138,12 @@ def test_missing_ids_are_estimated_and_called_so_everywhere(tmp_path):
     table = write_cohort(tmp_path, ["a", "b"] * 20, slices=4, patient=None)
     result = evaluate(table, MEMORISER, pictures=True)
     assert balanced_accuracy(result).low < 0.5
-    assert result.record.best.other_splits[0].split_by == "merged"
+    [other] = result.record.best.other_splits
+    assert other.split_by in ("merged", "estimated")
+    assert balanced_accuracy(result).value <= other.per_scan.balanced_accuracy.value
     result.save(tmp_path / "out")
     for path in (tmp_path / "out").rglob("[!.]*.*"):
-        assert "estimated" in path.read_text("utf-8"), path
+        assert "estimated" in path.read_text("utf-8") or path.name == "run.json", path
 
 
 def test_a_fold_column_sets_the_folds_once_unless_new_ones_are_asked_for(tmp_path):

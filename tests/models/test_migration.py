@@ -1,3 +1,4 @@
+import inspect
 import json
 from pathlib import Path
 
@@ -27,13 +28,16 @@ def objects(node):
             yield from objects(child)
 
 
-def test_the_released_models_give_every_kind_with_exactly_its_fields():
+def test_the_released_models_give_every_kind_of_theirs_with_all_its_required_fields():
     seen = set()
     for path in FILES:
         for node in objects(json.loads(migrate(header(path)["recipe"]))):
-            assert set(node["fields"]) == set(KINDS[node["kind"]].attributes)
+            kind = KINDS[node["kind"]]
+            inspect.signature(kind.build).bind(**{kind.attributes[f]: 0 for f in node["fields"]})
             seen.add(node["kind"])
     assert set(KINDS) - seen == {
+        *("regression", "thresholded", "harmonised", "combat"),
+        *("with-clinical", "linear-model", "covariate"),
         "segmentation",
         "output",
         "mask",

@@ -117,7 +117,7 @@ def test_too_few_patients_to_hold_out_get_the_first_settings():
 
 
 def test_fit_classifier_is_a_pipeline_without_a_reducer():
-    scorer, calibration = fit_classifier("lssvm:gamma=0.25,C=10", TRAINING)
+    scorer, calibration, _ = fit_classifier("lssvm:gamma=0.25,C=10", TRAINING)
     expected = probabilities(parse_method("texture+none+lssvm:gamma=0.25,C=10"))
     np.testing.assert_allclose(
         calibration(scorer(UNSEEN.values().astype(float))), expected, atol=1e-6

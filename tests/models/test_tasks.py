@@ -20,10 +20,10 @@ def scored(seed, lead, count=4000):
 
 
 @pytest.mark.parametrize("priors", [EQUAL, np.array([0.9, 0.1])])
-def test_two_classes_match_weighted_logistic_regression(priors):
+def test_two_classes_match_logistic_regression_shifted_to_the_priors(priors):
     scores, labels, groups = scored(0, 1.5)
-    weights = dict(enumerate(priors / np.bincount(labels) * len(labels)))
-    reference = LogisticRegression(C=1e6, class_weight=weights).fit(scores[:, 1:], labels)
+    reference = LogisticRegression(C=1e6, class_weight="balanced").fit(scores[:, 1:], labels)
+    reference.intercept_ += np.log(priors[1] / priors[0])
     ours = calibrate(scores, labels, groups, priors)(scores)
     assert ours == pytest.approx(reference.predict_proba(scores[:, 1:]), abs=0.01)
 
@@ -49,7 +49,7 @@ def test_a_class_that_was_never_held_out_can_still_be_predicted():
 
 def test_calibration_reaches_the_optimum_of_its_smoothed_likelihood():
     rng = np.random.default_rng(0)
-    labels, priors = np.repeat([0, 1, 2], [30, 20, 10]), np.array([0.2, 0.3, 0.5])
+    labels, priors = np.repeat([0, 1, 2], [30, 20, 10]), np.ones(3) / 3
     scores = np.eye(3)[labels] + rng.normal(0, 0.7, (60, 3))
     probabilities = calibrate(scores, labels, np.arange(60), priors)(scores)
     sizes = np.bincount(labels)[labels, np.newaxis]

@@ -95,23 +95,19 @@ def test_pairing_narrows_the_difference_of_like_methods():
 def test_ranking_error_is_one_minus_auc_whatever_the_offsets():
     labels, scores, _ = sample(4, classes=2)
     lead = scores[:, 1] - scores[:, 0]
-    error = ranking_error(labels, scores, np.ones(2))
+    error = ranking_error(labels, scores)
     assert error == pytest.approx(1 - reference.roc_auc_score(labels, lead))
-    assert ranking_error(labels, scores + np.array([4, 0]), np.ones(2)) == pytest.approx(
-        error, abs=0.01
-    )
+    assert ranking_error(labels, scores + np.array([4, 0])) == pytest.approx(error, abs=0.01)
 
 
-def test_ranking_error_weighs_the_aucs_of_each_pair_of_classes_by_their_priors():
+def test_ranking_error_averages_the_aucs_of_each_pair_of_classes():
     labels, scores, _ = sample(6)
-    priors, errors, weights = np.array([0.6, 0.3, 0.1]), [], []
+    errors = []
     for one, other in (0, 1), (0, 2), (1, 2):
         pair = np.isin(labels, [one, other])
         lead = scores[pair, one] - scores[pair, other]
         errors.append(1 - reference.roc_auc_score(labels[pair] == one, lead))
-        weights.append(priors[one] * priors[other])
-    expected = np.average(errors, weights=weights)
-    assert ranking_error(labels, scores, priors) == pytest.approx(expected, abs=1e-12)
+    assert ranking_error(labels, scores) == pytest.approx(np.mean(errors), abs=1e-12)
 
 
 def test_the_roc_curve_encloses_the_auc():

@@ -98,4 +98,4 @@ def features(
         tell_findings(table.attrs["findings"])
         if table.attrs["preprocessing"] == "native":
             say("The pictures share one atlas space, so they were not cropped.")
-        print(f"{len(table):,} rows and {table.shape[1]:,} columns.\nTable: {out}")
+        print(f"{len(table):,} row(s) and {table.shape[1]:,} columns.\nTable: {out}")

@@ -30,6 +30,7 @@ from braincad.report.records import (
     ExternalTest,
     MethodResult,
     Pictures,
+    Place,
 )
 from braincad.report.wording import slug
 from braincad.results.scores import Evaluation
@@ -121,11 +122,11 @@ def assemble(
 
 def _design(comparison: Comparison, *, external: bool) -> Design:
     plan, protocol, study = comparison.plan, comparison.protocol, comparison.study
-    within = "held-out sites" if plan.held_out_by else "one source"
+    measured_on: Place = "held-out sites" if plan.held_out_by else "one source"
     clinical = [method.covariates for method in study.methods if method.inputs == "clinical"]
     design = Design(
         scheme=plan.scheme,
-        measured_on="an external set" if external else within,
+        measured_on="an external set" if external else measured_on,
         split_by=protocol.split_by,
         folds=len(plan.repeats[0]),
         repeats=len(plan.repeats),

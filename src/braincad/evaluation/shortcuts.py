@@ -250,7 +250,7 @@ def _range_gaps(study: Study, name: str) -> Iterator[Finding]:
 
 def _judge(baseline: Baseline) -> Iterator[Finding]:
     """Report a baseline that beats chance, and more seriously one that picks out a class."""
-    scores, revealed = baseline.per_scan, baseline.revealed_classes
+    scores, revealed = baseline.per_patient, baseline.revealed_classes
     if baseline.kind == "boxes" or not (baseline.informative or revealed):
         return
     text = f"{capitalised(baseline.subject)} alone reaches "

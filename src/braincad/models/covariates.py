@@ -33,7 +33,7 @@ def match_covariates(
             f"This model needs the column(s) {listing(dict.fromkeys(missing))} beside each scan. "
             "Give a table that has them, and the scans' paths in a column `image`."
         )
-    matched, findings = {}, []
+    matched, findings = {}, list[Finding]()
     for covariate in wanted:
         heading = headings[heading_key(covariate.name)]
         values = covariate_values(cohort, heading, as_text=covariate.levels is not None)

@@ -119,7 +119,7 @@ def read_cohort(
     kind = kind or _usual_kind([shapes[at] for at in shapes if training[positions[at]]], names)
     for index, shape in shapes.items():
         if cause := kind.mismatch(*shape, whose):
-            problems[positions[index]] = f"{cohort.entries[index].image} {cause}"
+            problems[int(positions[index])] = f"{cohort.entries[index].image} {cause}"
     for side in np.flatnonzero(training), np.flatnonzero(~training):
         if problems.keys() >= set(side):  # Skipping these would leave nothing to learn or to test.
             report_bad_scans([problems[at] for at in side], len(side), skip_bad=False)

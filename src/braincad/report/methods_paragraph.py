@@ -47,7 +47,8 @@ def _data(record: EvaluationRecord) -> Iterator[str]:
         yield "Missing patient identities were estimated from image similarity, without labels."
     native = record.preprocessing == "native"
     framing = "kept in their common frame" if native else "cropped to the head"
-    yield f"{record.cohort.unit.capitalize()}s were {framing} and scaled by their median tissue intensity."
+    scans = f"{record.cohort.unit.capitalize()}s"
+    yield f"{scans} were {framing} and scaled by their median tissue intensity."
     if record.cohort.volumes:
         pooling = f"score for each class was the mean of its {POOLED_SLICES} highest slice scores"
         if record.design.task == "regression":

@@ -20,6 +20,7 @@ from braincad.stats.regression import RegressionScores
 from braincad.stats.risk import RiskScores
 
 AnyScores = Scores | RegressionScores
+Place = Literal["one source", "held-out sites", "an external set"]  # Where a score was measured.
 Inputs = Literal["scans", "clinical", "scans and clinical"]  # What a method sees.
 
 NOT_VALID = "split by image: not valid for new patients"
@@ -29,7 +30,7 @@ MASK_COLOURS = {"prompt": (255, 255, 255), "reference": (86, 180, 233), "outline
 
 _MAX_DETAILED_METHODS = 3  # Of more than this, only the best gets a section of its own.
 _RIVAL_SHARE = 0.75  # A baseline with this share of a method's lead over chance rivals it.
-# Anatomy alone moves the measures of acquisition a little. This is an AUC of 0.65, or an R² of 0.15.
+# Anatomy alone moves the measures of acquisition a little: an AUC of 0.65 or an R² of 0.15.
 _MIN_ACQUISITION_LEAD = 0.15
 
 
@@ -142,7 +143,7 @@ class Design:
     # Cross-validation, given folds, leave-one-out, hold-out, held-out sites, external test or
     # saved model.
     scheme: str
-    measured_on: Literal["one source", "held-out sites", "an external set"]
+    measured_on: Place
     split_by: str
     folds: int
     repeats: int
@@ -228,7 +229,7 @@ class MethodResult(Performance):
 
 @dataclass(frozen=True)
 class Difference:
-    """The balanced accuracy, or the mean error, of `method` minus that of `other`, on the same folds."""
+    """The balanced accuracy or mean error of `method` minus that of `other`, on the same folds."""
 
     method: str
     other: str

@@ -163,8 +163,8 @@ def _scores(opening: str, per_scan: AnyScores, per_patient: AnyScores, unit: str
     if isinstance(per_patient, RegressionScores):
         yield (
             f"The best constant gives {amount(per_patient.constant_mae)}. R² is "
-            f"{per_patient.r2.value:.2f}, and {percent(per_patient.coverage.value)} lie within their "
-            "90% prediction interval."
+            f"{per_patient.r2.value:.2f}, and {percent(per_patient.coverage.value)} lie within "
+            "their 90% prediction interval."
         )
     else:
         yield f"Guessing gives {percent(per_patient.chance)}."
@@ -214,7 +214,7 @@ def _figures(record: EvaluationRecord) -> Iterator[str]:
     elif not best.valid_for_new_patients:
         yield "There are too few patients for a score split by patient."
     if "merged" in others:
-        yield f"With look-alike patients merged into larger groups, the score is {others['merged']}."
+        yield f"With look-alike patients merged into larger groups, it is {others['merged']}."
     elif "estimated" in others:
         yield (
             "That is with look-alike patients merged into larger groups. Without merging, the "
