@@ -38,14 +38,14 @@ def study(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def only_sites(tmp_path_factory):
-    """Four sites differ in where they are bright, and in how many are ill. No disease shows."""
+    """Four sites differ in where they are dark, and in how many are ill. No disease shows."""
     sites = np.arange(80) // 20
     ill = np.arange(80) % 20 < np.where(sites % 2, 16, 4)
     folder = tmp_path_factory.mktemp("sites")
     frame = frame_of(write_cohort(folder, np.where(ill, "ill", "healthy"), slices=1, site=sites))
     for path, site in zip(frame["image"], sites, strict=True):
         pixels = np.array(Image.open(path))
-        pixels[20:44, 16 + 8 * site : 22 + 8 * site] += 60
+        pixels[20:44, 16 + 8 * site : 22 + 8 * site] //= 4
         Image.fromarray(pixels).save(path)
     return frame
 
@@ -151,7 +151,7 @@ def test_options_that_do_not_fit_are_refused(study, options, message):
 
 
 def test_where_only_the_site_shows_held_out_sites_give_no_evidence(only_sites):
-    assert evaluate(only_sites, repeats=1).record.best.per_scan.ranks_above_chance
+    assert evaluate(only_sites, repeats=1).comparison["auc"][0] > 0.62
     result = evaluate(only_sites, hold_out_by="site")
     assert result.verdict_level == "no evidence" and "at held-out sites" in repr(result)
     sites = result.record.best.sites

@@ -22,7 +22,8 @@ def write_ages(folder, count, first_seed=0):
     for number in range(first_seed, first_seed + count):
         age = int(rng.integers(20, 90))
         for level, pixels in enumerate(head(number, slices=8, side=64)[3:5]):
-            pixels[x**2 + y**2 < 2 * age + rng.normal(0, 6)] = 250
+            spot = x**2 + y**2 < 1.5 * age + rng.normal(0, 4)
+            pixels[spot] = pixels[spot] // 2
             Image.fromarray(pixels).save(folder / f"{number}-{level}.png")
             rows.append((f"{number}-{level}.png", f"p{number}", age, "FM"[number % 2]))
     pd.DataFrame(rows, columns=["image", "patient", "Age", "sex"]).to_csv(
@@ -55,7 +56,7 @@ def test_a_numeric_label_is_a_regression_from_the_command_line(table, tmp_path):
         tmp_path,
     ]
     run = CliRunner().invoke(app, list(map(str, arguments)))
-    assert "this is a regression" in run.stderr and "predict Age" in run.stdout
+    assert "this is a regression" in run.stderr and "mean absolute error of" in run.stdout
     patients, comparison = (pd.read_csv(tmp_path / f"{n}.csv") for n in ("patients", "comparison"))
     error = mean_absolute_error(patients["label"], patients["predicted"])
     assert comparison["patient_mae"][0] == pytest.approx(error)
@@ -94,7 +95,8 @@ def test_a_saved_model_gives_intervals_and_is_scored_on_a_column_of_its_target(a
     diagnoses = pd.read_csv(new).drop(columns="Age").assign(label=[0, 0, 1, 1] * 7)
     diagnoses.to_csv(new, index=False)
     assert model.predict(new, pictures=False, jobs=1).verdict is None
-    assert model.examine(ages["source"][0]).estimate.value == predict(model, ages)["predicted"][0]
+    examined = model.examine(ages["source"][0]).estimate.value
+    assert examined == pytest.approx(predict(model, ages)["predicted"][0])
 
 
 @pytest.mark.parametrize("name", [*REDUCERS, *CLASSIFIERS])

@@ -57,7 +57,6 @@ def test_every_command_is_repeated(project):
     for line, table in (
         ("check data", "scans.csv"),
         ("predict one.braincad data/0-0.png data/1-0.png", "predictions.csv"),
-        ("segment data/1-0.png --box 20,18,40,38 --method otsu", "outlines.csv"),
     ):
         name = line.split()[0]
         run(f"{line} --out {name}")

@@ -158,7 +158,7 @@ def test_a_fold_column_sets_the_folds_once_unless_new_ones_are_asked_for(tmp_pat
     ("fold", "message"),
     [
         (lambda entry: entry.image[-5], "one patient.*p0.*--folds 5"),
-        (lambda entry: entry.label, "holds every scan of healthy"),
+        (lambda entry: entry.label, "holds every patient of healthy"),
         (lambda entry: None if entry.patient == "p3" else entry.patient, "blank for 3-0"),
     ],
 )

@@ -115,7 +115,7 @@ def test_a_label_about_left_and_right_is_learned(tmp_path):
 def test_a_lesion_in_two_slices_of_a_second_contrast_is_found(tmp_path, monkeypatch):
     # Registration is slow, and these heads are no brains.
     failed = Registration(RegistrationStatus.NO_MATCH, np.eye(4))
-    monkeypatch.setattr(template_search, "register", lambda *arguments, **options: failed)
+    monkeypatch.setattr(template_search, "find_template", lambda *arguments, **options: failed)
     monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "cache"))
 
     def scan(number):

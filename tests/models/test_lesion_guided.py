@@ -136,7 +136,7 @@ def test_the_evidence_lies_on_the_lesion(fitted, unseen):
 
 def test_with_masks_alone_it_has_no_classifier(training, unseen):
     task = SegmentationTask()
-    fitted, _ = BRIEF.fit(replace(training, task=task, targets=task.encode(training.targets)))
+    fitted, *_ = BRIEF.fit(replace(training, task=task, targets=task.encode(training.targets)))
     output = fitted.predict(sources(unseen))
     assert (output.values.shape, len(output.masks)) == ((len(unseen), 0), len(unseen))
     scan = PreprocessedScan(unseen["source"][1].read())

@@ -49,7 +49,7 @@ class NearestMean(ClassifierMixin, BaseEstimator):
 
 
 def test_the_diagnostics_use_the_names_that_users_type():
-    fitted, diagnostics = parse_method("pixels:size=4+swlda:features=2/3+svm").fit(TRAINING)
+    fitted, diagnostics, _ = parse_method("pixels:size=4+swlda:features=2/3+svm").fit(TRAINING)
     assert {"swlda:features", "swlda:p_enter", "svm:gamma", "svm:C"} <= set(diagnostics.chosen)
     assert [trial.reducer["features"] for trial in diagnostics.trials] == [2, 3]
     assert diagnostics.details["layout"] == (1, 4, 4)
@@ -58,7 +58,7 @@ def test_the_diagnostics_use_the_names_that_users_type():
 
 
 def test_a_search_reports_every_trial_and_the_rows_kept():
-    _, diagnostics = parse_method("texture+drkpls+knn").fit(TRAINING)
+    _, diagnostics, _ = parse_method("texture+drkpls+knn").fit(TRAINING)
     assert len(diagnostics.trials) > 10
     assert all(0 < trial.size <= 1 for trial in diagnostics.trials)
     assert 0 < diagnostics.details["kept"] <= diagnostics.details["rows"] == len(ROWS)
@@ -111,7 +111,7 @@ def test_classes_are_not_weighed_twice():
 
 
 def test_too_few_patients_to_hold_out_get_the_first_settings():
-    _, diagnostics = parse_method("texture+pca+knn").fit(TRAINING.take(np.arange(3)))
+    _, diagnostics, _ = parse_method("texture+pca+knn").fit(TRAINING.take(np.arange(3)))
     assert diagnostics.chosen == {"pca:components": 20, "knn:k": 31}
     assert not diagnostics.trials
 
@@ -154,6 +154,6 @@ def test_features_that_outgrow_the_machine_are_refused(monkeypatch):
 )
 def test_every_stage_survives_serialisation(stages):
     small = training_set(np.rint(10 * ROWS[:30]).astype(np.int8), LABELS[:30])
-    fitted, diagnostics = parse_method(f"pixels:size=4+{stages}").fit(small)
+    fitted, diagnostics, _ = parse_method(f"pixels:size=4+{stages}").fit(small)
     restored, _ = deserialise(*serialise((fitted, diagnostics)))
     np.testing.assert_allclose(restored.predict(UNSEEN).values, fitted.predict(UNSEEN).values)

@@ -55,7 +55,7 @@ def test_ids_that_name_slices_are_counted_as_given_and_called_estimated(tmp_path
     assert result.metrics["cohort"]["fold_groups"] <= 30
     assert result.verdict_level == "no evidence"
     assert "may still be too high" in repr(result)
-    assert "120 scans of 120 ids" in result.report()
+    assert "120 slices of 120 ids" in result.report()
 
     result.save(tmp_path / "out")
     scans = pd.read_csv(tmp_path / "out/scans.csv")

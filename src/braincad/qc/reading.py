@@ -122,7 +122,7 @@ def read_cohort(
             problems[int(positions[index])] = f"{cohort.entries[index].image} {cause}"
     for side in np.flatnonzero(training), np.flatnonzero(~training):
         if problems.keys() >= set(side):  # Skipping these would leave nothing to learn or to test.
-            report_bad_scans([problems[at] for at in side], len(side), skip_bad=False)
+            report_bad_scans([problems[at] for at in side.tolist()], len(side), skip_bad=False)
     left_out = report_bad_scans([problems[at] for at in sorted(problems)], total, skip_bad)
 
     built = np.array([index for index, (_, count) in shapes.items() if count == kind.n_contrasts])

@@ -18,13 +18,18 @@ from braincad.runtime.output import REPORT, OutputFolder
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Segmentation(Results):
-    """What `segment` returns: the `masks`, and a `table` of their sizes and scores."""
+    """What `segment` returns: the `masks`, and a `table` of their sizes and scores.
+
+    Attributes
+    ----------
+    sources : sequence
+        Which scan each mask is of: its files, or for a scan in memory a digest of its voxels.
+    """
 
     command = "segment"
     main_files = ("outlines.csv",)
     replaces_earlier_run = False  # Users segment scan after scan into one folder.
 
-    # Which scan each mask is of: its files, or for a scan in memory a digest of its voxels.
     sources: Sequence[ScanSource | str]
 
     def __repr__(self) -> str:
