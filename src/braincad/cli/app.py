@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from braincad.cli.cohorts import check, demo, evaluate, train
+from braincad.cli.cohorts import check, demo, evaluate, rerun, train
 from braincad.cli.console import command_context, print_paragraph, print_table
 from braincad.cli.measure import measure
 from braincad.cli.options import Running, spread_groups
@@ -71,6 +71,7 @@ for command in (
     segment,
     measure,
     features,
+    rerun,
     methods,
     serve,
     cache,
