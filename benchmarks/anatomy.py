@@ -16,6 +16,7 @@ from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
+import joblib
 import nibabel
 import numpy as np
 import pandas as pd
@@ -52,6 +53,8 @@ def with_hippocampi(volumes: dict[str, float]) -> pd.Series:
 
 
 def volumes_of(scan: Scan | PreprocessedScan) -> pd.Series:
+    if isinstance(scan, Scan):  # With a digest, the cache keeps its registration.
+        scan = PreprocessedScan(scan, digest=joblib.hash(scan))
     found = find_anatomy(scan)
     if not found.volumes:
         print("  withheld:", found.quality)

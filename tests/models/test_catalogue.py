@@ -9,9 +9,9 @@ from braincad.errors import InputError
 from braincad.features.catalogue import EXTRACTORS
 from braincad.models.catalogue import CLASSIFIERS, REDUCERS, SUITES, make_method, parse_method
 
-NEEDS_AN_EXTRA = {"dinov2"}  # tested beside its backbone
+TESTED_APART = {"dinov2", "regions", "vbm"}  # They need an extra, or T1 heads.
 EVERY_STAGE = [
-    *(f"{name}+pca+lssvm" for name in EXTRACTORS if name not in NEEDS_AN_EXTRA),
+    *(f"{name}+pca+lssvm" for name in EXTRACTORS if name not in TESTED_APART),
     *(f"pixels:size=16+{name}+lssvm:gamma=1,C=10" for name in REDUCERS),
     *(f"pixels:size=16+pca+{name}" for name in CLASSIFIERS),
 ]

@@ -14,6 +14,7 @@ from braincad.cohort.layouts.sequences import contrast_in
 from braincad.cohort.loading import ScansLike, load_scans
 from braincad.errors import Finding, InputError, ScanError, by_severity
 from braincad.io.writing import encode_mask
+from braincad.models.recording import record_run
 from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
 from braincad.preprocessing.resampling import grid
 from braincad.preprocessing.standard_head import StandardHead
@@ -81,7 +82,8 @@ def measure(
     >>> measure("head.nii.gz").volumes["left_hippocampus"]  # doctest: +SKIP
     >>> measure("scans.csv", controls="CDR=0").z_scores  # doctest: +SKIP
     """
-    cohort = load_heads(scans)
+    scans = cohort = load_heads(scans)
+    run = record_run(measure, locals())
     if controls:
         Controls.select(cohort, controls, adjust)  # A mistake shows before any work is spent.
     elif adjust is not None:
@@ -93,6 +95,7 @@ def measure(
     findings = [*cohort.findings, *report_bad_scans(causes, len(cohort), skip_bad)]
     heads = [each for each in outcomes if isinstance(each, MeasuredHead)]
     result = Measurements(
+        run=run,
         findings=(),
         pictures=Pictures(),
         heads=heads,

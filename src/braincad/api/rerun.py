@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from braincad.api.anatomy import measure
 from braincad.api.cohorts import check, evaluate, train
 from braincad.api.segmentation import segment
 from braincad.cohort.cohort import Cohort
@@ -17,7 +18,8 @@ from braincad.results.base import Results
 from braincad.runtime.run_record import RunRecord, file_hash
 
 _COMMANDS: dict[str, Callable[..., Any]] = {
-    command.__name__: command for command in (check, evaluate, train, Model.predict, segment)
+    command.__name__: command
+    for command in (check, evaluate, train, Model.predict, segment, measure)
 }
 
 

@@ -236,17 +236,24 @@ def _explain(
     sources = tested.boxed_sources
     requests = [MapRequest(*run.fitted[folds[at]], *sources[at], int(code)) for at, code in wanted]
     maps = evidence_maps(requests, jobs=jobs)
-    heatmaps = {at: next(maps).heatmap() for at in mapped}
+    own_maps = {at: next(maps) for at in mapped}
+    heatmaps = {at: each.heatmap() for at, each in own_maps.items()}
+    named = {at: {"structures": each.named_structures()} for at, each in own_maps.items()}
     means = {name: EvidenceMap.mean(list(islice(maps, n))) for name, n in sizes.items() if n}
     next(maps, None)  # This lets the workers' queue end.
 
     labels = task.labels(tested["label"])
     table = pd.DataFrame({"image": tested["image"], "label": labels, **task.columns(outputs)})
     cards = [
-        Card(row, heatmaps.get(at) or pictures.thumbnail(preprocessor, sources[at][0]))
+        Card(
+            row | named.get(at, {}),
+            heatmaps.get(at) or pictures.thumbnail(preprocessor, sources[at][0]),
+        )
         for at, row in zip(mistakes, table.iloc[mistakes].to_dict("records"), strict=True)
     ]
-    return Explanations({name: mean.heatmap() for name, mean in means.items()}, cards), means
+    class_maps = {name: mean.heatmap() for name, mean in means.items()}
+    structures = {name: mean.named_structures() for name, mean in means.items()}
+    return Explanations(class_maps, cards, structures), means
 
 
 def _best_of_each_patient(cohort: Cohort, merits: np.ndarray, eligible: np.ndarray) -> list[int]:

@@ -11,6 +11,9 @@ from braincad.cohort.cohort import Cohort
 from braincad.errors import Finding, InputError
 from braincad.evaluation.question import Question, find_covariates
 from braincad.features.extraction import Measurement
+from braincad.features.whole_brain import anatomy_rows
+from braincad.models.auto import Auto
+from braincad.models.auto_anatomy import AutoWithAnatomy, unmeasured_scans
 from braincad.models.covariates import covariate_values
 from braincad.models.method import Method, TrainingSet
 from braincad.models.tasks import ClassificationTask, LabelTask, Task
@@ -22,6 +25,8 @@ from braincad.stats.additive import Regressor
 from braincad.stats.splits import groups_per_stratum, in_mixed_group
 
 _MAX_ALONE = 0.2  # The share of patients who may be alone in a category that is regressed out.
+_MIN_MEASURED = 0.8  # The share of scans that must be measurable for auto to use their structures.
+_PILOT_SCANS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +96,9 @@ class Study:
         extractor = method.extractor.resolved() if method.extractor else None
         table = self.features.table(self.cohort, extractor, preprocessor)
         covariates = {name: covariate_values(self.cohort, name) for name in method.covariates}
+        anatomy = np.stack(list(self.cohort["anatomy"])) if method.core.uses_anatomy else None
         return TrainingSet(
-            replace(table, covariates=covariates),
+            replace(table, covariates=covariates, anatomy=anatomy),
             self.targets,
             self.groups,
             self.task,
@@ -189,7 +195,7 @@ def prepare(
         cohort = _with_boxes_for_all_or_none(cohort)
     # These refuse options that do not fit, and a missing extra, before any work.
     question.make_task(cohort)
-    methods = question.adapt(methods, cohort)
+    given, methods = methods, question.adapt(methods, cohort)
     for method in methods:
         method.pretrained_hash()
 
@@ -211,12 +217,34 @@ def prepare(
     cohort = grouping.drop_conflicting_duplicates(cohort)
 
     task = question.make_task(cohort)
+    # ComBat adjusts only a method's own features, so the whole brain's would bring the site back.
+    if Auto() in given and question.harmonise is None:
+        cohort = _with_anatomy(cohort, external_test=test is not None, jobs=jobs)
+        if "anatomy" in cohort.table:
+            given = [AutoWithAnatomy() if method == Auto() else method for method in given]
+            methods = question.adapt(given, cohort)
     study = Study(
         cohort, task, features, seed, as_read, test is not None, excluded, n_loaded, methods
     )
     if question.harmonise is not None:
         study.confounds([question.harmonise], "--harmonise")
     return study
+
+
+def _with_anatomy(cohort: Cohort, *, external_test: bool, jobs: int | None) -> Cohort:
+    """Add the column ``anatomy`` if most training scans are T1 heads that can be measured."""
+    training = ~(external.in_test_set(cohort) & external_test)
+    sources = cohort["source"][training & (cohort["n_slices"] > 1)]
+    if len(sources) < _MIN_MEASURED * training.sum():
+        return cohort
+    # A few scans spare a cohort of another contrast the wait. Their order is that of their pixels.
+    if np.isnan(anatomy_rows(list(sources[:_PILOT_SCANS]), jobs=jobs)).all():
+        return cohort
+    rows = anatomy_rows(list(cohort["source"]), jobs=jobs)
+    if np.isfinite(rows[training, 0]).mean() < _MIN_MEASURED:
+        return cohort
+    findings = unmeasured_scans(cohort["image"], rows)
+    return cohort.with_columns(anatomy=list(rows)).with_findings(*findings)
 
 
 def _with_labels_settled(cohort: Cohort, masks_suffice: bool) -> Cohort:

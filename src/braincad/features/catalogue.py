@@ -13,6 +13,7 @@ from braincad.features.extractor import Extractor
 from braincad.features.local import HOG, LOCAL, TISSUE
 from braincad.features.texture import LESION_TEXTURES, TEXTURE
 from braincad.features.wavelets import DWPT, DWT, RIPPLET
+from braincad.features.whole_brain import REGIONS, VBM
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.stages import Parameter, Settings, parse_stage
 
@@ -41,6 +42,7 @@ EXTRACTORS: dict[str, Extractor] = {
     for extractor in (
         *(DWT, _PIXELS, HOG, TISSUE, LOCAL, TEXTURE, DWPT, RIPPLET),
         *LESION_TEXTURES,
+        *(REGIONS, VBM),
         DINOV2,
     )
 }

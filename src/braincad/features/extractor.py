@@ -1,13 +1,22 @@
 """The feature extractor: a function from a preprocessed scan to rows of numbers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.stages import Settings, Stage
+
+
+class Parts(NamedTuple):
+    """How the row of a whole brain divides into parts, each of which describes one structure."""
+
+    of_column: np.ndarray  # The part to which each feature belongs, numbered from 0.
+    names: Sequence[str]  # The structure of each part, as in a sentence.
+    paint: Callable[[np.ndarray], np.ndarray]  # Spreads a number for each part over a volume.
+    to_mni: np.ndarray  # From that volume's indices to MNI millimetres.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +34,9 @@ class Extractor(Stage):
     # If the rows describe a lesion that is segmented from the scan's box, this maps that region on
     # the standard slices.
     region: Callable[[PreprocessedScan], np.ndarray] | None = None
+    # If one row describes a whole brain, this gives its parts.
+    parts: Callable[[], Parts] | None = None
+    columns: tuple[str, ...] = ()  # The name of each feature, if they have names.
 
     @property
     def settings(self) -> Settings:

@@ -33,6 +33,8 @@ class FeatureTable:
     sources: tuple[ScanSource, ...] = ()  # Only for a method that reads the voxels itself.
     # A value for each scan, of only those covariates that the user has let the method see.
     covariates: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # A row for each scan that describes its whole brain, or NaN, for a method that uses that too.
+    anatomy: np.ndarray | None = None
 
     @classmethod
     def of(cls, values: np.ndarray, scans: np.ndarray | None = None) -> Self:
@@ -76,7 +78,8 @@ class FeatureTable:
         rows = firsts[scans] + np.arange(len(scans)) - (np.cumsum(kept) - kept)[scans]
         sources = tuple(self.sources[index] for index in indices) if self.sources else ()
         covariates = {name: values[indices] for name, values in self.covariates.items()}
-        return type(self)(self._store, self._rows[rows], scans, sources, covariates)
+        anatomy = None if self.anatomy is None else self.anatomy[indices]
+        return type(self)(self._store, self._rows[rows], scans, sources, covariates, anatomy)
 
     def batches(self, size: int) -> list[Self]:
         """Divide the table evenly into parts of at most `size` scans."""

@@ -5,7 +5,7 @@ leave-one-patient-out scores, on which the stacking weights and the calibration 
 there are no inner folds. See docs/auto.md.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -115,6 +115,17 @@ class Ensemble(Predictor):
 
     learners: tuple[BaseLearner, ...]
 
+    @classmethod
+    def weighted(cls, learners: Iterable[BaseLearner], weights: Iterable[float]) -> "Ensemble":
+        """Fold the stacking weights into the learners, and drop those without any."""
+        return cls(
+            tuple(
+                replace(learner, weights=(weight * learner.weights).astype(np.float32))
+                for learner, weight in zip(learners, weights, strict=True)
+                if weight
+            )
+        )
+
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         return np.sum([learner(rows) for learner in self.learners], axis=0)
 
@@ -133,17 +144,22 @@ class FittedAuto(FittedPipeline):
         A predicted number has no rival, and all the slices make it.
         """
         rows = self.rows(scan)
-        scores = self.scores(rows)
-        direction = np.eye(scores.shape[1])[output]
-        pooled = np.argsort(-scores[:, output], kind="stable")
-        if len(direction) > 1:
-            table = FeatureTable.of(rows, np.zeros(len(rows), int))
-            probabilities = self.calibration(table.pool(scores))[0, : len(direction)]
-            direction[np.where(direction, -np.inf, probabilities).argmax()] = -1
-            pooled = pooled[:POOLED_SLICES]
+        scores = self.pooled_scores(FeatureTable.of(rows, np.zeros(len(rows), int)))
+        [outputs] = self.calibration(scores)
+        return self.attribute(rows, against_rival(outputs[: scores.shape[1]], output))
+
+    def attribute(
+        self, rows: np.ndarray, direction: np.ndarray, *, per_scan: bool = False
+    ) -> np.ndarray:
+        """Divide ``scores @ direction`` among the cells of the slices that make a scan's score.
+
+        Each slice's map sums to its own score, or if `per_scan` to its share of the scan's.
+        """
+        pooled = np.argsort(-self.scores(rows)[:, direction.argmax()], kind="stable")
+        pooled = pooled[:POOLED_SLICES] if len(direction) > 1 else pooled
         parts = [learner.attribute(rows[pooled], direction) for learner in self.scorer.learners]
         maps = np.zeros((len(rows), *parts[0].shape[1:]), np.float32)
-        maps[pooled] = np.sum(parts, axis=0)
+        maps[pooled] = np.sum(parts, axis=0) / (len(pooled) if per_scan else 1)
         return blur(maps, _MAP_SIGMA)
 
     def probe(
@@ -153,12 +169,20 @@ class FittedAuto(FittedPipeline):
         return super().probe(scan, saved)
 
 
+def against_rival(outputs: np.ndarray, output: int) -> np.ndarray:
+    """Weigh the score of `output` by 1, and that of the likeliest other, if there is one, by -1."""
+    direction = np.eye(len(outputs))[output]
+    if len(direction) > 1:
+        direction[np.where(direction, -np.inf, outputs).argmax()] = -1
+    return direction
+
+
 def _channels(maps: np.ndarray, *names: str) -> np.ndarray:
     """Find the maps called `names` in a stack, as indices shaped (names, contrasts)."""
     return channels(names, maps.shape[1] // len(MAPS))
 
 
-def _fit_quantiser(
+def fit_quantiser(
     encoder: Encoder, maps: np.ndarray, *, share: float, whitening_exponent: float = 0
 ) -> Quantiser:
     """Scale an encoder so that it makes up `share` of the squared distance between codes.
@@ -201,31 +225,31 @@ def _appearance_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]
     salient_fisher = partial(fisher, shapes.ravel(), whitening_exponent=0, second_order=False)
     salient_mean = partial(encoders.MeanDescriptor, SIDE, shapes.ravel())
     return (
-        _fit_quantiser(texture, maps, share=0.4),
-        _fit_quantiser(encoders.MirrorSum(SIDE, gradients, edges, mirrored), maps, share=0.3),
-        _fit_quantiser(salient_fisher(bright, n_codewords=32), maps, share=0.5),
-        _fit_quantiser(salient_mean(bright), maps, share=0.25, whitening_exponent=0.5),
-        _fit_quantiser(salient_fisher(dark, n_codewords=16), maps, share=0.15),
-        _fit_quantiser(salient_mean(dark), maps, share=0.1, whitening_exponent=0.5),
+        fit_quantiser(texture, maps, share=0.4),
+        fit_quantiser(encoders.MirrorSum(SIDE, gradients, edges, mirrored), maps, share=0.3),
+        fit_quantiser(salient_fisher(bright, n_codewords=32), maps, share=0.5),
+        fit_quantiser(salient_mean(bright), maps, share=0.25, whitening_exponent=0.5),
+        fit_quantiser(salient_fisher(dark, n_codewords=16), maps, share=0.15),
+        fit_quantiser(salient_mean(dark), maps, share=0.1, whitening_exponent=0.5),
     )
 
 
 def _grey_matter_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]:
     """Encode grey matter cell by cell, which shows atrophy in registered scans."""
     [grey] = _channels(maps, "grey")
-    return (_fit_quantiser(encoders.BlockMeans(SIDE, grey, 1), maps, share=1),)
+    return (fit_quantiser(encoders.BlockMeans(SIDE, grey, 1), maps, share=1),)
 
 
 def _layout_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]:
     """Encode coarsely where the bright masses and the ventricles lie."""
     return tuple(
-        _fit_quantiser(encoders.BlockMeans(SIDE, each, 2), maps, share=0.5)
+        fit_quantiser(encoders.BlockMeans(SIDE, each, 2), maps, share=0.5)
         for each in _channels(maps, "erosion 1", "ventricles")
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class _LearnerSpec:
+class LearnerSpec:
     """How one base learner is fitted."""
 
     name: str
@@ -234,9 +258,13 @@ class _LearnerSpec:
     gaussian: bool  # Whether its kernel is Gaussian rather than linear.
     ridge_penalty: float  # It is multiplied by the rows per patient, which are nearly redundant.
 
+    def describe(self) -> str:
+        """Give its phrase in the methods paragraph."""
+        return f"a base learner for {self.name} ({self.summary})"
+
 
 _LEARNERS = (
-    _LearnerSpec(
+    LearnerSpec(
         name="appearance",
         summary="Gaussian kernel ridge regression on Fisher vectors of morphology, of gradients, "
         "and of the most solidly bright and dark places",
@@ -244,14 +272,14 @@ _LEARNERS = (
         gaussian=True,
         ridge_penalty=0.003,
     ),
-    _LearnerSpec(
+    LearnerSpec(
         name="grey matter",
         summary="ridge regression on a soft map of grey matter",
         fit_quantisers=_grey_matter_quantisers,
         gaussian=False,
         ridge_penalty=1.0,
     ),
-    _LearnerSpec(
+    LearnerSpec(
         name="layout",
         summary="ridge regression on maps of solid brightness and of wide fluid",
         fit_quantisers=_layout_quantisers,
@@ -271,32 +299,36 @@ class Auto(Method):
     def describe(self) -> list[str]:
         return [
             self.extractor.summary,
-            *(f"a base learner for {spec.name} ({spec.summary})" for spec in _LEARNERS),
+            *(spec.describe() for spec in _LEARNERS),
             "stacking by non-negative least squares, and calibration, on the base learners' "
             "leave-one-patient-out scores",
         ]
 
     def _fit(self, training: TrainingSet) -> Fit:
+        return self.fit_with_scores(training)[0]
+
+    def fit_with_scores(self, training: TrainingSet) -> tuple[Fit, np.ndarray]:
+        """Fit the ensemble, and give each scan's held-out scores before calibration too."""
         maps = _sample_maps(training.features, training.seed)
         quantisers = [spec.fit_quantisers(maps, training.seed) for spec in _LEARNERS]
         codes = _encode_table(quantisers, training)
         learners, held_out = zip(
-            *map(partial(_fit_learner, training), _LEARNERS, quantisers, codes), strict=True
+            *map(partial(fit_learner, training), _LEARNERS, quantisers, codes), strict=True
         )
-        weights, stacked, losses = _stack(np.stack(held_out), training)
+        weights, stacked, losses = stack(np.stack(held_out), training)
         calibration, outputs = training.calibrate(stacked)
-        weighted = tuple(
-            replace(learner, weights=(weight * learner.weights).astype(np.float32))
-            for learner, weight in zip(learners, weights, strict=True)
-            if weight
-        )
         names = [spec.name for spec in _LEARNERS]
         shares = dict(zip(names, weights.tolist(), strict=True))
-        # To the nearest tenth, so that the report can count the folds that agree.
-        chosen = {f"weight of {name}": f"{round(share, 1):.0%}" for name, share in shares.items()}
-        details = Details(weights=shares, ranking_errors=dict(zip(names, losses, strict=False)))
-        fitted = FittedAuto(self.extractor, Ensemble(weighted), calibration)
-        return Fit(fitted, Diagnostics(chosen, details=details), outputs)
+        fitted = FittedAuto(self.extractor, Ensemble.weighted(learners, weights), calibration)
+        found = diagnostics(shares, dict(zip(names, losses, strict=False)))
+        return Fit(fitted, found, outputs), stacked
+
+
+def diagnostics(shares: dict[str, float], losses: dict[str, float]) -> Diagnostics:
+    """Report each base learner's stacking weight and held-out loss."""
+    # To the nearest tenth, so that the report can count the folds that agree.
+    chosen = {f"weight of {name}": f"{round(share, 1):.0%}" for name, share in shares.items()}
+    return Diagnostics(chosen, details=Details(weights=shares, ranking_errors=losses))
 
 
 def _sample_maps(features: FeatureTable, seed: int) -> np.ndarray:
@@ -328,8 +360,8 @@ def _encode_table(
     return codes
 
 
-def _fit_learner(
-    training: TrainingSet, spec: _LearnerSpec, quantisers: tuple[Quantiser, ...], codes: np.ndarray
+def fit_learner(
+    training: TrainingSet, spec: LearnerSpec, quantisers: tuple[Quantiser, ...], codes: np.ndarray
 ) -> tuple[BaseLearner, np.ndarray]:
     """Fit a base learner, and give each row the scores of a fit without its patient."""
     from braincad.estimators import ridge  # Predicting does not need scipy.linalg.
@@ -371,7 +403,7 @@ def _kernel_columns(codes: np.ndarray, landmarks: np.ndarray, threads: int) -> n
     return columns
 
 
-def _stack(
+def stack(
     held_out: np.ndarray, training: TrainingSet
 ) -> tuple[np.ndarray, np.ndarray, list[float]]:
     """Fit the stacking weights to scores shaped (learners, rows, outputs).

@@ -1,7 +1,8 @@
 """Evidence maps, which show what drove a prediction: for one scan, and on average for a class."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ COSTLY_MAPS = 4  # Where maps take seconds each, a report shows this many of eac
 
 _COLOUR_FOR, _COLOUR_AGAINST = np.array([255, 140, 0]), np.array([40, 140, 255])
 _MIN_STRENGTH = 0.3  # Evidence below this share of the strongest is not drawn.
+_MAX_NAMED = 3  # Structures, for the output and against it.
 
 
 class MapRequest(NamedTuple):
@@ -39,17 +41,31 @@ class EvidenceMap:
     evidence: np.ndarray  # The map, in the same shape.
     to_mni: np.ndarray | None = None  # From (column, row, slice), for a whole registered brain.
     on_scan: VolumeMap | None = None  # The map as it is saved beside a volume.
+    structures: Mapping[str, float] = field(default_factory=dict)  # The evidence in each.
 
     @classmethod
     def mean(cls, maps: Sequence["EvidenceMap"]) -> "EvidenceMap":
         """Average the maps in MNI space if there are any, and else each scan's peak slice."""
         in_mni = [each for each in maps if each.to_mni is not None]
         averaged = in_mni or [each.peak_slice() for each in maps]
+        structures: dict[str, float] = defaultdict(float)
+        for each in maps:
+            for name, value in each.structures.items():
+                structures[name] += value / len(maps)
         return cls(
             np.mean([each.pixels for each in averaged], axis=0),
             np.mean([each.evidence for each in averaged], axis=0),
             averaged[0].to_mni,
+            structures=dict(structures),
         )
+
+    def named_structures(self) -> tuple[list[str], list[str]]:
+        """Name the structures that speak most for the output, and those that speak against it."""
+        values = self.structures
+        limit = _MIN_STRENGTH * max(map(abs, values.values()), default=0)
+        ranked = sorted(values, key=lambda name: -abs(values[name]))
+        raising = [name for name in ranked if values[name] > limit]
+        return raising[:_MAX_NAMED], [name for name in ranked if values[name] < -limit][:_MAX_NAMED]
 
     def peak_slice(self) -> "EvidenceMap":
         """Keep the slice with the strongest evidence, or the middle one if there is none."""
@@ -90,4 +106,6 @@ def _evidence_map(request: MapRequest) -> EvidenceMap:
     if not scan.scan.is_picture:
         on_scan = VolumeMap(evidence.T, scan.scan.grid, scan.to_scan(evidence.shape[-1]))
     pixels = scan.slices(THUMBNAIL_SIZE)[:, 0]
-    return EvidenceMap(pixels, np.array(resized), scan.standard_affine(THUMBNAIL_SIZE), on_scan)
+    to_mni = scan.standard_affine(THUMBNAIL_SIZE)
+    structures = request.fitted.core.explain_structures(scan, request.output)
+    return EvidenceMap(pixels, np.array(resized), to_mni, on_scan, structures)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -98,6 +99,7 @@ class FittedMethod(ABC):
     """
 
     extractor: Extractor | None
+    uses_anatomy: ClassVar[bool] = False  # Whether its tables must have `FeatureTable.anatomy`.
 
     @property
     def costly(self) -> bool:
@@ -125,6 +127,10 @@ class FittedMethod(ABC):
         The map is shaped (slices, size, size) and lies on ``scan.slices(size)``, for a size that
         the method chooses.
         """
+
+    def explain_structures(self, scan: PreprocessedScan, output: int) -> dict[str, float]:
+        """Tell how much each brain structure raises that output, if the method measures them."""
+        return {}
 
     @abstractmethod
     def probe(
@@ -162,6 +168,7 @@ class Method(ABC):
     name: str
     extractor: Extractor | None
     inputs: ClassVar[Inputs] = "scans"
+    uses_anatomy: ClassVar[bool] = False  # Whether its tables must have `FeatureTable.anatomy`.
 
     @property
     def covariates(self) -> tuple[str, ...]:
@@ -265,21 +272,18 @@ class FittedPipeline(FittedMethod):
     extractor: Extractor
     scorer: Predictor  # From a row to its raw scores, through the transformers and the estimator.
     calibration: Predictor  # From a scan's pooled scores to its outputs.
-    mean_row: np.ndarray | None = None  # For occlusion, if a row is a stack of images.
+    mean_row: np.ndarray | None = None  # For occlusion, if a row is images or a whole brain.
 
     def predict(self, features: FeatureTable) -> Output:
-        return Output(np.concatenate([self._outputs(f) for f in features.batches(_BATCH_SCANS)]))
+        return Output(self.calibration(self.pooled_scores(features)))
 
     def explain(self, scan: PreprocessedScan, output: int) -> np.ndarray:
         """Map by occlusion, on the slices of a volume that speak most for the output."""
         if self.extractor.region:
             return self.extractor.region(scan)
-
-        def margin(rows: np.ndarray) -> np.ndarray:
-            scores = self.scores(rows)
-            return scores[:, output] - (scores.mean(axis=1) if scores.shape[1] > 1 else 0)
-
-        rows = self.rows(scan)
+        if self.extractor.parts:
+            return self._occlude_structures(scan, output).on_slices(scan)
+        margin, rows = partial(self._margin, output), self.rows(scan)
         n_slices, n_patches = (1, 4) if self.costly else (_EXPLAINED_SLICES, 7)
         maps = {}
         for index in np.argsort(-margin(rows), kind="stable")[:n_slices].tolist():
@@ -291,15 +295,21 @@ class FittedPipeline(FittedMethod):
         blank = np.zeros_like(next(iter(maps.values())))
         return np.array([maps.get(index, blank) for index in range(len(rows))])
 
+    def explain_structures(self, scan: PreprocessedScan, output: int) -> dict[str, float]:
+        return self._occlude_structures(scan, output).by_name if self.extractor.parts else {}
+
     def probe(
         self, scan: PreprocessedScan, saved: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        rows = self.rows(scan)
+        if self.extractor.parts:  # A synthetic slice has no structures, so the mean stands in.
+            rows = np.asarray(self.mean_row).reshape(1, len(self.extractor.parts().of_column))
+        else:
+            rows = self.rows(scan)
         if self.mean_row is not None and self.mean_row.shape != rows.shape[1:]:
             raise ValueError("its mean row is not as long as its features")
         # The scorer gets the saved rows, as rounding on another machine may tip a tree's branch.
         scored = saved.get("features", rows)
-        outputs = self._outputs(FeatureTable.of(scored, np.zeros(len(scored), int)))
+        outputs = self.predict(FeatureTable.of(scored, np.zeros(len(scored), int))).values
         return {"features": rows, "probabilities": outputs}
 
     def rows(self, scan: PreprocessedScan) -> np.ndarray:
@@ -313,5 +323,18 @@ class FittedPipeline(FittedMethod):
         starts = range(0, len(rows), block)
         return np.concatenate([self.scorer(rows[at : at + block].astype(float)) for at in starts])
 
-    def _outputs(self, features: FeatureTable) -> np.ndarray:
-        return self.calibration(features.pool(self.scores(features.values())))
+    def pooled_scores(self, features: FeatureTable) -> np.ndarray:
+        """Give the raw scores of each scan, shaped (scans, outputs)."""
+        batches = features.batches(_BATCH_SCANS)
+        return np.concatenate([each.pool(self.scores(each.values())) for each in batches])
+
+    def _margin(self, output: int, rows: np.ndarray) -> np.ndarray:
+        scores = self.scores(rows)
+        return scores[:, output] - (scores.mean(axis=1) if scores.shape[1] > 1 else 0)
+
+    def _occlude_structures(
+        self, scan: PreprocessedScan, output: int
+    ) -> occlusion.StructureEvidence:
+        assert self.mean_row is not None
+        margin, [row] = partial(self._margin, output), self.rows(scan)
+        return occlusion.occlude_structures(margin, row, self.mean_row, [self.extractor])

@@ -14,9 +14,11 @@ import pandas as pd
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.loading import CohortLike, ScansLike, load_scans
 from braincad.errors import Finding, InputError, listing
+from braincad.features.whole_brain import anatomy_rows
 from braincad.io.scan import Box, Mask
 from braincad.io.source import ScanSource
 from braincad.io.writing import file_stems
+from braincad.models.auto_anatomy import unmeasured_scans
 from braincad.models.covariates import match_covariates
 from braincad.models.evidence import COSTLY_MAPS, MapRequest, evidence_maps
 from braincad.models.external_score import match_labels, select_scorable, with_model_target
@@ -324,6 +326,10 @@ class Model(ModelParts):
         )
         covariates, findings = match_covariates(cohort, fitted.covariates)
         features = replace(store.table(cohort, extractor, self.preprocessor), covariates=covariates)
+        if fitted.core.uses_anatomy:
+            anatomy = anatomy_rows(list(cohort["source"]), jobs=jobs)
+            features = replace(features, anatomy=anatomy)
+            cohort = cohort.with_findings(*unmeasured_scans(cohort["image"], anatomy))
         if extractor:
             batch = _BATCH_ROWS * len(features) // features.shape[0]
         else:
@@ -444,14 +450,16 @@ class Model(ModelParts):
         requests = [
             MapRequest(self.preprocessor, self.fitted, *scans[at], decided[at]) for at in mapped
         ]
-        heatmaps, volumes = {}, {}
+        heatmaps, volumes, named = {}, {}, {}
         for at, evidence in zip(mapped, evidence_maps(requests, jobs=jobs), strict=True):
             heatmaps[at], volumes[at] = evidence.heatmap(), evidence.on_scan
+            named[at] = {"structures": evidence.named_structures()}
 
         stems = file_stems(list(cohort["image"][saved]), [scans[at][0].stem for at in saved])
         files = {stem: volumes[at] or heatmaps[at] for stem, at in zip(stems, saved, strict=True)}
         rows = table.iloc[shown].to_dict("records")
-        return [Card(row, heatmaps[at]) for row, at in zip(rows, shown, strict=True)], files
+        cards = [Card(row | named[at], heatmaps[at]) for row, at in zip(rows, shown, strict=True)]
+        return cards, files
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:

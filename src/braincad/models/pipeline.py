@@ -57,6 +57,7 @@ class Pipeline(Method):
         if self.extractor.image_side:
             side = self.extractor.image_side(self.extractor.settings)
             layout = (n_features // side**2, side, side)
+        if self.extractor.image_side or self.extractor.parts:
             mean_row = training.features.values().mean(axis=0, dtype=float).astype(np.float32)
         scorer, scores, diagnostics = _fit_stages(
             self.transformers, self.estimator, training, layout

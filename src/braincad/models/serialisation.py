@@ -18,6 +18,7 @@ from braincad.features.catalogue import EXTRACTORS
 from braincad.features.extractor import Extractor
 from braincad.io.scan import Grid, Mask, StoredAxes
 from braincad.models import auto, clinical, tasks
+from braincad.models.auto_anatomy import FittedAutoWithAnatomy
 from braincad.models.harmonised import FittedHarmonised
 from braincad.models.lesion_guided import FittedLesionGuided
 from braincad.models.method import Covariate, FittedPipeline, Output
@@ -80,6 +81,10 @@ KINDS = {
     # Fitted methods.
     "pipeline": Kind(FittedPipeline, "extractor scorer calibration mean_row"),
     "auto": Kind(auto.FittedAuto, "extractor scorer calibration mean_row"),
+    "auto-with-anatomy": Kind(
+        FittedAutoWithAnatomy,
+        "slices slices_weight whole_brain calibration mean_row anatomy_extractors",
+    ),
     "lesion-guided": Kind(
         FittedLesionGuided, "backbone detector segmenter single_lesion scorer calibration"
     ),

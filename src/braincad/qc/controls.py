@@ -13,12 +13,11 @@ from braincad.cohort.columns import NumberReader, rows_where
 from braincad.cohort.tables import Table, read_table
 from braincad.errors import Finding, InputError
 from braincad.report.wording import and_list
-from braincad.segmentation.anatomy_structures import VOLUME_NAMES
+from braincad.segmentation.anatomy_structures import VOLUME_NAMES, log_volumes
 from braincad.stats.normative import z_scores
 
 MIN_CONTROLS = 10  # People. Fewer cannot tell the spread.
 _CURVE_CONTROLS = 40  # With so many, an amount such as age also gets a quadratic term.
-_FLOOR_ML = 0.01  # It keeps the log of an absent structure finite.
 _USUAL_HEADINGS = {
     "age": re.compile(r"(?i)age([\W_]*(in|at)?[\W_]*(y|yrs?|years|scan|mri|visit)\W*)?"),
     "sex": re.compile(r"(?i)(pt)?(sex|gender)([\W_].*)?|m/f"),
@@ -73,7 +72,7 @@ class Controls:
 
     def compare(self, volumes: pd.DataFrame) -> tuple[pd.DataFrame | None, list[Finding]]:
         """Make the table of z-scores from that of the volumes, or None if too few were measured."""
-        logs = np.log(volumes[list(VOLUME_NAMES)].to_numpy(float) + _FLOOR_ML)
+        logs = log_volumes(volumes[list(VOLUME_NAMES)].to_numpy(float))
         measured = np.isfinite(logs).all(axis=1)
         if (count := self._count(measured)) < MIN_CONTROLS:
             text = f"Only {count} control(s) could be measured, and z-scores need {MIN_CONTROLS}."

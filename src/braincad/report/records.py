@@ -354,6 +354,7 @@ class Explanations(NamedTuple):
 
     class_maps: dict[str, bytes]
     mistakes: list[Card]
+    structures: dict[str, tuple[list[str], list[str]]]  # By class: those for it, and against.
 
 
 class RegistrationGallery(NamedTuple):

@@ -23,7 +23,6 @@ from braincad.segmentation.anatomy_structures import (
     KINDS,
     N_UNPAIRED,
     TOTALS,
-    VENTRICLES,
     kind_indices,
     label_of,
     with_totals,
@@ -35,8 +34,6 @@ ANATOMY_VERSION = 0
 OK = "ok"
 # Smaller probabilities are dropped. Over a whole head they would add up to a small structure.
 _MIN_PROBABILITY = 0.02
-# The kinds whose probabilities each of `Structures.tissues` sums.
-TISSUES = {"grey": TOTALS["grey_matter"], "fluid": ("csf", *VENTRICLES)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +43,8 @@ class Structures:
     volumes: np.ndarray  # Of each of the `STRUCTURES`, in millilitres.
     candidates: np.ndarray  # (x, y, z, 2): the likeliest label and the next.
     certainty: np.ndarray  # (x, y, z): the first one's share of their probability, out of 255.
-    tissues: np.ndarray  # (tissues, x, y, z): the probability of each of `TISSUES`, out of 255.
+    grey: np.ndarray  # (x, y, z): the probability of grey matter, out of 255.
+    voxel_mm: np.ndarray  # (1,): the side of a cube as large as one of these voxels.
     to_scan: np.ndarray  # From the indices of these to the scan's voxels.
     to_mni: np.ndarray  # From the indices of these to MNI millimetres.
 
@@ -116,7 +114,7 @@ def find_anatomy(scan: Scan | PreprocessedScan) -> Anatomy:
     if volume.digest is None:
         arrays = _analyse(volume)
     else:
-        key = ("anatomy", volume.digest, VERSION, REGISTRATION_VERSION, ANATOMY_VERSION)
+        key = ("structures", volume.digest, VERSION, REGISTRATION_VERSION, ANATOMY_VERSION)
         arrays = Cache().get(key, lambda: _analyse(volume))
     if "reason" in arrays:
         return Anatomy(arrays["reason"].tobytes().decode(), grid, arrays["contrast"].item())
@@ -139,7 +137,8 @@ def _analyse(scan: PreprocessedScan) -> Arrays:
             "confidence": np.array([_expected_dice(kinds)]),
             "stripped": np.array([checks.is_stripped(head)]),
             "volumes": millilitres * _sum_structures(kinds, right),
-            "tissues": _bytes(np.array([_sum_kinds(kinds, each) for each in TISSUES.values()])),
+            "grey": _bytes(kinds[..., kind_indices(TOTALS["grey_matter"])].sum(axis=-1)),
+            "voxel_mm": np.cbrt([1000 * millilitres]),
             "to_scan": head.to_scan,
             "to_mni": head.to_mni,
             **_likeliest_two(kinds, right),
@@ -168,10 +167,6 @@ def _network() -> Any:
     options.enable_cpu_mem_arena = False  # It would hold on to half a gigabyte.
     path = WEIGHTS_FOLDER / "network.onnx"
     return onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
-
-
-def _sum_kinds(kinds: np.ndarray, wanted: tuple[str, ...]) -> np.ndarray:
-    return kinds[..., kind_indices(wanted)].sum(axis=-1)
 
 
 def _bytes(shares: np.ndarray) -> np.ndarray:

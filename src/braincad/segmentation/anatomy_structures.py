@@ -98,6 +98,11 @@ def label_of(kinds: np.ndarray, is_right: np.ndarray) -> np.ndarray:
     return np.where(kinds < N_UNPAIRED, kinds, 2 * kinds - N_UNPAIRED + is_right).astype(np.uint8)
 
 
+def log_volumes(millilitres: np.ndarray) -> np.ndarray:
+    """Take the logs of volumes, which stay finite for a structure that is absent."""
+    return np.log(millilitres + 0.01)
+
+
 def with_totals(volumes: np.ndarray) -> dict[str, float]:
     """Name the volumes of the `STRUCTURES`, with the totals first."""
     totals = [
