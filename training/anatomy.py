@@ -26,6 +26,9 @@ DECAY_SHARE = 0.5  # Of the steps, at the end, over which the learning rate fall
 # In this last share, batch normalisation uses its running statistics, as it will on whole heads.
 FROZEN_SHARE = 0.25
 MUON_RATE, ADAM_RATE = 0.006, 0.003
+# A last stage blurs the patches as a scanner does. Without it, blur reads as larger ventricles.
+FINE_TUNING_STEPS = 1_000
+FINE_TUNING_RATE = 0.2  # As a share of the rates above. It too falls to 0.
 CHECKPOINT_STEPS = 250
 
 
@@ -54,10 +57,12 @@ def train(heads: list[LabelledHead], atlas: Atlas, steps: int, checkpoint: Path)
 
     has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
     losses = []
-    for step in range(done, steps):
+    for step in range(done, steps + FINE_TUNING_STEPS):
         rng = np.random.default_rng(step)
         patches = [
-            random_patch(heads[rng.integers(len(heads))], atlas, rng, deep=deep)
+            random_patch(
+                heads[rng.integers(len(heads))], atlas, rng, deep=deep, physical=step >= steps
+            )
             for deep in (True, False, False)
         ]
         batch = [torch.from_numpy(np.stack(part)) for part in zip(*patches, strict=True)]
@@ -68,6 +73,8 @@ def train(heads: list[LabelledHead], atlas: Atlas, steps: int, checkpoint: Path)
         losses.append(backpropagate(outputs, batch[1], *batch[3:]))
         torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
         schedule = min(1, (step + 1) / WARM_UP_STEPS, (steps - step) / (DECAY_SHARE * steps))
+        if step >= steps:
+            schedule = FINE_TUNING_RATE * (1 - (step - steps) / FINE_TUNING_STEPS)
         for optimiser, rate in zip(optimisers, (MUON_RATE, ADAM_RATE), strict=True):
             optimiser.param_groups[0]["lr"] = rate * schedule
             optimiser.step()

@@ -50,6 +50,7 @@ class LabelledHead:
     """A standard head with its labels, and what is needed to alter it quickly."""
 
     voxels: np.ndarray
+    gamma: float  # The power to which the scanner's intensities were raised.
     labels: np.ndarray
     to_mni: np.ndarray
     potentials: np.ndarray  # For each of `CHANGES`, the potential of a flow that makes it.
@@ -63,7 +64,7 @@ class LabelledHead:
         values = ndimage.affine_transform(values, head.to_scan, 0, head.voxels.shape, order=0)
         kinds = KIND_OF_LABEL[values]
         potentials = [_potential(np.isin(kinds, kind_indices(k)), blur) for k, blur, *_ in CHANGES]
-        return cls(head.voxels, values, head.to_mni, np.array(potentials))
+        return cls(head.voxels, head.gamma, values, head.to_mni, np.array(potentials))
 
 
 def _potential(region: np.ndarray, blur: float) -> np.ndarray:
@@ -106,11 +107,13 @@ def _label_shares(labels, points, is_right):
 
 
 def random_patch(
-    head: LabelledHead, atlas: Atlas, rng: np.random.Generator, *, deep: bool
+    head: LabelledHead, atlas: Atlas, rng: np.random.Generator, *, deep: bool, physical: bool
 ) -> tuple[np.ndarray, ...]:
     """Cut and alter a patch, around the deep structures if `deep` and otherwise anywhere.
 
-    It gives the network's three inputs, and then the two targets of its loss.
+    It gives the network's three inputs, and then the two targets of its loss. If `physical`,
+    voxels are mixed on the scanner's scale of intensity, as real blur mixes them. The edges of
+    fluid then come out darker than on the standard scale.
     """
     mirrored, warped = rng.random() < 0.5, rng.random() < 0.4
     linear = np.diag([-1.0 if mirrored else 1.0, 1, 1])
@@ -125,12 +128,14 @@ def random_patch(
         points = _with_disease(head, points, rng)
         points += np.stack([_smooth_noise(rng, 4, 0.7) for _ in range(3)], axis=-1)
 
-    image = interpolate(head.voxels[..., None], points)[..., 0]
+    gamma = np.float32(head.gamma if physical else 1)
+    power = gamma if warped else np.float32(1)  # Only a warp mixes voxels.
+    image = interpolate(head.voxels[..., None] ** (1 / power), points)[..., 0] ** power
     shares, right = _label_shares(
         head.labels, points.reshape(-1, 3), IS_LEFT if mirrored else IS_RIGHT
     )
     shares = shares.reshape(*SHAPE, -1)
-    image = _from_another_scanner(image, shares, rng, warped)
+    image = _from_another_scanner(image, shares, rng, warped, gamma)
     if rng.random() < 0.25:
         image = _strip(image, shares, rng)
 
@@ -169,7 +174,7 @@ def _smooth_noise(rng: np.random.Generator, knots: int, size: float) -> np.ndarr
 
 
 def _from_another_scanner(
-    image: np.ndarray, shares: np.ndarray, rng: np.random.Generator, warped: bool
+    image: np.ndarray, shares: np.ndarray, rng: np.random.Generator, warped: bool, gamma: float
 ) -> np.ndarray:
     """Change the contrast, shading, resolution and noise, within what standardising leaves."""
     strength = rng.choice([0.3, 1.0])
@@ -184,7 +189,7 @@ def _from_another_scanner(
     image = np.interp(image, knots, np.maximum.accumulate(levels.clip(0))).astype("f4")
     image *= np.exp(_smooth_noise(rng, rng.integers(2, 6), 0.07 * strength))
 
-    choice = rng.random()
+    image, choice = image ** (1 / gamma), rng.random()
     if choice < 0.1:  # Thick slices.
         axis = rng.integers(3)
         thin = np.where(np.arange(3) == axis, round(SIDE / rng.uniform(1.2, 2.5)), SIDE)
@@ -193,6 +198,7 @@ def _from_another_scanner(
         image = ndimage.gaussian_filter(image, rng.uniform(0.35, 0.75) * rng.uniform(0.85, 1.15, 3))
     elif choice > (0.6 if warped else 0.92):  # A sharper one, which also undoes a warp's blur.
         image = image + rng.uniform(0.3, 1.2) * (image - ndimage.gaussian_filter(image, 0.7))
+    image = np.copysign(np.abs(image) ** gamma, image)
     if rng.random() < 0.4:
         image = np.abs(image + rng.uniform(0, 0.07) * rng.standard_normal(SHAPE, np.float32))
     return image.clip(0, 2)
