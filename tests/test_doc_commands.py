@@ -31,6 +31,7 @@ def commands(page):
 def stand_ins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     easy_cohort(folder / "DATA", 6)
+    easy_cohort(folder / "NEW_DATA", 4, first_seed=50)
     rows = (folder / "DATA/scans.csv").read_text().replace("\n", "\nDATA/").removesuffix("DATA/")
     (folder / "scans.csv").write_text(rows)
     for name in ("NEW_SCANS", "SCANS", "SCANS...", "scans"):
@@ -38,11 +39,12 @@ def stand_ins(tmp_path_factory):
         shutil.copy(folder / "DATA/1-0.png", folder / name)
 
     people = []
-    for number, rating in enumerate([0, 0, 0, 0.5, 1, 2]):
+    for number, rating in enumerate([0, 0, 0, 0.5, 1, 2] * 2):
         name = f"OAS1_{number:04}_MR1"
         (folder / "slices" / name).mkdir(parents=True)
-        shutil.copy(folder / f"DATA/{number}-0.png", folder / "slices" / name)
-        people.append({"ID": name, "M/F": "MF"[number % 2], "Age": 70 + number, "CDR": rating})
+        Image.fromarray(head(number, slices=8, side=64)[3]).save(folder / "slices" / name / "1.png")
+        sheet = {"ID": name, "M/F": "MF"[number % 2], "Age": 70 + number, "CDR": rating}
+        people.append(sheet | {"Educ": number % 5, "eTIV": 1400 + number % 7, "nWBV": number % 4})
     (folder / "oasis_cross-sectional.csv").write_text(csv_text(people))
 
     volume = head(0, slices=24, side=256)
