@@ -39,7 +39,7 @@ def segment(
 ) -> None:
     """Outline lesions from a box, a point, a table's boxes, a model, or no prompt."""
     with command_context(running):
-        from braincad.report.verdicts import mask_verdict
+        from braincad.report.masks import mask_verdict
         from braincad.segmentation.metrics import averages
 
         braincad.Segmentation.check_folder(out)

@@ -8,7 +8,7 @@ from typing import Any
 
 import jinja2
 
-from braincad.report import verdicts, wording
+from braincad.report import masks, verdicts, wording
 from braincad.report.methods_paragraph import methods_paragraph
 from braincad.report.records import MASK_COLOURS, MethodResult
 from braincad.segmentation.metrics import averages
@@ -38,7 +38,7 @@ def _environment() -> jinja2.Environment:
         segmentation_methods=METHODS,
         check_verdict=verdicts.check_verdict,
         evaluation_verdict=verdicts.evaluation_verdict,
-        mask_verdict=verdicts.mask_verdict,
+        mask_verdict=masks.mask_verdict,
         mask_averages=averages,
         methods_paragraph=methods_paragraph,
         chosen_settings=_chosen_settings,

@@ -11,7 +11,7 @@ from braincad.cohort.tables import read_table
 from braincad.io.formats import split_name
 from braincad.io.source import ScanSource
 from braincad.io.writing import file_stems, mask_suffix
-from braincad.report import verdicts
+from braincad.report.masks import mask_verdict
 from braincad.results.base import Results
 from braincad.runtime.output import REPORT, OutputFolder
 
@@ -28,7 +28,7 @@ class Segmentation(Results):
     sources: Sequence[ScanSource | str]
 
     def __repr__(self) -> str:
-        return verdicts.mask_verdict(self.measured_masks, self.method).headline
+        return mask_verdict(self.measured_masks, self.method).headline
 
     @property
     def table(self) -> pd.DataFrame:
