@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from pydicom import Dataset
-from pydicom.uid import MRImageStorage, generate_uid
+from pydicom import Dataset, dcmread
+from pydicom.uid import EnhancedMRImageStorage, MRImageStorage, generate_uid
+from scipy.spatial.transform import Rotation
 
 PATIENT_NAME = "Secret^Person"  # in every file, for tests that it reaches no output
 AXIAL = (1, 0, 0, 0, 1, 0)
 CORONAL = (1, 0, 0, 0, 0, -1)
 SAGITTAL = (0, 1, 0, 0, 0, -1)
+OBLIQUE = tuple(Rotation.from_euler("xyz", [17, -9, 12], degrees=True).as_matrix().T[:2].ravel())
 
 
 def dicom_image(pixels: np.ndarray, photometric: str = "MONOCHROME2", **tags: object) -> Dataset:
@@ -70,3 +72,24 @@ def write_series(
         )
         files.append(save_dicom(data, folder / f"IM{number:02}{order[index]:03}{suffix}"))
     return files
+
+
+def write_enhanced(folder: Path, slices: np.ndarray, **options: object) -> list[Path]:
+    """Write what `write_series` would as one enhanced file, with its frames in reverse order."""
+    files = write_series(folder, slices, **options)
+    images = [dcmread(file) for file in reversed(files)]
+    groups = {
+        "PlanePositionSequence": ["ImagePositionPatient"],
+        "PlaneOrientationSequence": ["ImageOrientationPatient"],
+        "PixelMeasuresSequence": ["PixelSpacing", "SliceThickness"],
+    }
+    frames = [Dataset() for _ in images]
+    for frame, image in zip(frames, images, strict=True):
+        for group, names in groups.items():
+            setattr(frame, group, [Dataset({image[n].tag: image.pop(n) for n in names})])
+    data = images[0]
+    data.SOPClassUID, data.PerFrameFunctionalGroupsSequence = EnhancedMRImageStorage, frames
+    data.set_pixel_data(slices[::-1].astype("u2"), "MONOCHROME2", 16)
+    for file in files:
+        file.unlink()
+    return [save_dicom(data, folder / "enhanced.dcm")]

@@ -5,6 +5,7 @@ import SimpleITK
 from dicom_files import SAGITTAL, write_series
 from PIL import Image
 from scan_files import AFFINE, PIXELS, VOXELS, figshare_mat, picture, read, volume
+from scipy.ndimage import gaussian_filter
 
 from braincad.errors import ScanError
 from braincad.io.scan import Mask
@@ -63,8 +64,64 @@ def test_labels_are_chosen(tmp_path):
     path = volume(tmp_path / "m.nii", LABELS)
     assert np.array_equal(volume_mask(tmp_path, path), LABELS > 0)
     assert np.array_equal(volume_mask(tmp_path, path, labels=(1, 4)), np.isin(LABELS, (1, 4)))
-    assert MaskSource((path,)).read(read(volume(tmp_path / "a.nii"))).labels.max() == 1
+    assert MaskSource((path,), labels=(1, 4)).read(read(tmp_path / "scan.nii")).values == [1, 4]
     assert MaskSource((path,), labels=(1, 4)).digest() != MaskSource((path,)).digest()
+
+
+PARTS = ONES * np.where(np.arange(16) < 8, 1, 2).astype(np.uint8)
+
+
+def picture_labels(folder, pixels, name="m.png", **options):
+    source = MaskSource((picture(folder / name, pixels),), **options)
+    return source.read(read(picture(folder / "scan.png"))).labels[..., 0].T
+
+
+@pytest.mark.parametrize("name", ["m.png", "m.tif"])
+@pytest.mark.parametrize(
+    ("values", "labels"),
+    [
+        ([0, 1, 4], [0, 1, 4]),
+        ([0, 2, 2], [0, 2, 2]),
+        ([0, 128, 255], [0, 128, 255]),
+        ([0, 255, 255], [0, 1, 1]),
+        (np.uint16([0, 1035, 2035]), [0, 1, 2]),
+        (np.uint16([0, 65535, 65535]), [0, 1, 1]),
+        ([(0, 0, 0), (0, 255, 0), (0, 0, 255)], [0, 2, 4]),
+        ([(0, 0, 0), (0, 255, 0), (0, 255, 0)], [0, 1, 1]),
+        ([(0, 0, 0), (7, 7, 7), (9, 9, 9)], [0, 7, 9]),
+    ],
+)
+def test_a_pictures_values_or_colours_are_its_labels(tmp_path, name, values, labels):
+    pixels = np.asarray(values, getattr(values, "dtype", np.uint8))[PARTS]
+    assert np.array_equal(picture_labels(tmp_path, pixels, name), np.array(labels)[PARTS])
+
+
+def test_a_colour_is_chosen_by_its_label(tmp_path):
+    pixels = np.uint8([(0, 0, 0), (255, 0, 0), (0, 255, 0)])[PARTS]
+    assert np.array_equal(picture_labels(tmp_path, pixels, labels=(2,)), 2 * (PARTS == 2))
+
+
+@pytest.mark.parametrize("sigma", [0.4, 1, 2])
+def test_a_smoothed_mask_stays_binary(tmp_path, sigma):
+    smooth = gaussian_filter(1.0 * LESION, sigma, truncate=2)
+    pixels = (255 * smooth).astype(np.uint8)
+    assert np.array_equal(picture_labels(tmp_path, pixels), pixels > 0)
+    assert np.array_equal(picture_labels(tmp_path, smooth.astype("f4"), "m.tif"), smooth > 0)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_labels_are_written_and_read_back(tmp_path, seed):
+    rng = np.random.default_rng(seed)
+    values = np.array([0, *rng.choice(np.arange(1, 255 if seed % 4 > 1 else 9), 2)], np.uint8)
+    scan = read(picture(tmp_path / "a.png") if seed % 2 else volume(tmp_path / "a.nii"))
+    labels = (
+        values[PARTS].T[..., np.newaxis] if seed % 2 else values[np.indices(scan.shape)[0] // 2]
+    )
+    suffix, content = encode_mask(Mask.of(labels, scan.grid))
+    (path := tmp_path / f"m{suffix}").write_bytes(content)
+    stored = np.asarray(Image.open(path)).T if seed % 2 else nibabel.load(path).dataobj
+    assert np.array_equal(stored, labels.squeeze())
+    assert np.array_equal(MaskSource((path,)).read(scan).labels, labels)
 
 
 def test_figshare_mask(tmp_path):

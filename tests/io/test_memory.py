@@ -146,7 +146,7 @@ def test_the_digest_of_a_file_follows_its_content_and_not_its_name(tmp_path):
 def test_a_mask_array_has_the_axes_of_its_2d_image():
     scan, lesion = from_memory(PIXELS), PIXELS > 200
     given = Mask.of(lesion.T[..., np.newaxis], scan.grid)
-    for image in (lesion, lesion * 2.0, np.dstack([lesion] * 3), Image.fromarray(lesion), given):
+    for image in (lesion, lesion * 255.0, np.dstack([lesion] * 3), Image.fromarray(lesion), given):
         assert np.array_equal(MaskSource.from_memory(image).read(scan).labels, given.labels)
     with pytest.raises(ScanError, match="mask has shape 12 x 16 x 1"):
         MaskSource.from_memory(lesion.T).read(scan)

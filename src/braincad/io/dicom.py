@@ -62,6 +62,17 @@ class Series:
     n_echoes: int = 1
 
 
+class Slice(NamedTuple):
+    """Where one slice of a scan is stored."""
+
+    path: Path
+    class_uid: str
+    instance_uid: str
+    number: int  # Among the frames of its file, from 0.
+    is_one_of_several: bool  # Whether its file is of a kind that holds several frames.
+    frame: Frame
+
+
 class _File(NamedTuple):
     """The header of one file."""
 
@@ -173,8 +184,36 @@ def read_dicom(files: Sequence[Path]) -> Scan:
     """
     decoded = [_decode(path, len(files)) for path in files]
     pixels = {frame: values for each, _ in decoded for frame, values in each.items()}
+    volumes, affine = _arrange(list(pixels), files)
+    first = volumes[0][0]
+    voxels = np.array([[pixels[frame] for frame in each] for each in volumes]).transpose(0, 3, 2, 1)
+    if next(inverted for each, inverted in decoded if first in each):
+        voxels = voxels.max() + voxels.min() - voxels
+    in_mm = first.spacing is not None
+    placed = in_mm and first.position is not None
+    names = tuple(f"echo{n + 1}" for n in range(len(volumes))) if len(volumes) > 1 else ()
+    return Scan(voxels, affine, in_mm=in_mm, placed=placed, contrast_names=names)
+
+
+def scan_slices(files: Sequence[Path]) -> list[Slice]:
+    """List the slices of the first contrast that `read_dicom` gives, in its order."""
+    from pydicom import dcmread
+
+    slices = {}
+    for path in files:
+        with reading(path), warnings.catch_warnings(action="ignore"):
+            tags = [*_SERIES_TAGS, "SOPInstanceUID"]
+            data = dcmread(path, force=True, stop_before_pixels=True, specific_tags=tags)
+            uids = str(data.get("SOPClassUID") or ""), str(data.get("SOPInstanceUID") or "")
+            for index, frame in enumerate(_checked_frames(data, path, len(files))):
+                slices[frame] = Slice(path, *uids, index, "NumberOfFrames" in data, frame)
+    return [slices[frame] for frame in _arrange(list(slices), files)[0][0]]
+
+
+def _arrange(frames: list[Frame], files: Sequence[Path]) -> tuple[list[list[Frame]], np.ndarray]:
+    """Choose the frames that make up the scan in `files`. Give each echo's, and the affine."""
     name = str(files[0]) if len(files) == 1 else f"The DICOM series of {files[0]}"
-    frames = parallel_frames(best_component(list(pixels)))
+    frames = parallel_frames(best_component(frames))
     if not frames:
         raise ScanError(
             f"{name} has slices in several planes or sizes, as a localiser has. Choose another "
@@ -186,20 +225,12 @@ def read_dicom(files: Sequence[Path]) -> Scan:
             f"{name} is a phase or imaginary image, which shows no anatomy. Choose the magnitude "
             "series."
         )
-    volumes, placed = echoes(frames), first.position is not None
-    if placed:
-        ordered = [_sort_frames(volume, name) for volume in volumes]
-        volumes, affine = [volume for volume, _ in ordered], ordered[0][1]
-    elif len(files) > 1:
+    if first.position is not None:
+        ordered = [_sort_frames(volume, name) for volume in echoes(frames)]
+        return [volume for volume, _ in ordered], ordered[0][1]
+    if len(files) > 1:
         raise ScanError(f"{name} has slices without a position. List the files in a table.")
-    else:
-        affine = PICTURE_AFFINE * (1 if first.spacing is None else [*first.spacing, 1])
-    voxels = np.array([[pixels[frame] for frame in each] for each in volumes]).transpose(0, 3, 2, 1)
-    if next(inverted for each, inverted in decoded if first in each):
-        voxels = voxels.max() + voxels.min() - voxels
-    in_mm = first.spacing is not None
-    names = tuple(f"echo{n + 1}" for n in range(len(volumes))) if len(volumes) > 1 else ()
-    return Scan(voxels, affine, in_mm=in_mm, placed=placed and in_mm, contrast_names=names)
+    return [frames], PICTURE_AFFINE * (1 if first.spacing is None else [*first.spacing, 1])
 
 
 def _decode(path: Path, n_files: int) -> tuple[dict[Frame, np.ndarray], bool]:
@@ -212,6 +243,11 @@ def _decode(path: Path, n_files: int) -> tuple[dict[Frame, np.ndarray], bool]:
         data = dcmread(path, force=True)
         if not any(tag in data for tag in ("PixelData", "FloatPixelData", "DoubleFloatPixelData")):
             raise ValueError("it holds no DICOM image, or is cut short")
+        if data.get("Modality") == "SEG":
+            raise ScanError(
+                f"{path} is a DICOM SEG: a mask, and no scan. Put it in its series' folder, or in "
+                "a table's column mask."
+            )
         if "MOSAIC" in image_type(data):
             raise ScanError(
                 f"{path} is a mosaic: many slices tiled into one picture, as in functional and "

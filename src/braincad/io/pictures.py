@@ -47,10 +47,10 @@ def read_picture(path: Path, *, keep_equal_channels: bool) -> Scan:
 
 
 def read_picture_mask(path: Path, *, by_index: bool) -> Scan:
-    """Read a mask's values: its brightest channel, or with `by_index` its palette's indices."""
+    """Read a mask's grey values, colours or palette indices. See `_indices_are_labels`."""
     if is_tiff(path):
-        return _mask_of_pages(_tiff_pages(tiff.decode(path), is_mask=True, by_index=by_index))
-    return _mask_of_pages(_decode(path, is_mask=True, by_index=by_index))
+        return _as_scan(_tiff_pages(tiff.decode(path), is_mask=True, by_index=by_index))
+    return _as_scan(_decode(path, is_mask=True, by_index=by_index))
 
 
 def is_tiff(path: Path) -> bool:
@@ -85,7 +85,7 @@ def from_pillow(image: Image.Image, name: str, *, is_mask: bool) -> Scan:
     frame.format = image.format
     pages = _pillow_pixels(frame, is_mask=is_mask, by_index=is_mask)[np.newaxis]
     if is_mask:
-        return _mask_of_pages(pages)
+        return _as_scan(pages)
     return _scan_of_pages(pages, channels_are_contrasts=image.format == "TIFF")
 
 
@@ -98,7 +98,7 @@ def from_array(array: np.ndarray, *, is_mask: bool) -> Scan:
             opaque = 1 if alpha.dtype.kind == "f" and alpha.max() <= 1 else 255
             pixels = _on_black(pixels, alpha, is_mask=is_mask, opaque=opaque)
     pages = pixels[np.newaxis]
-    return _mask_of_pages(pages) if is_mask else _scan_of_pages(pages, channels_are_contrasts=False)
+    return _as_scan(pages) if is_mask else _scan_of_pages(pages, channels_are_contrasts=False)
 
 
 def fill_polygons(polygons: Sequence[Sequence[float]], shape: Sequence[int]) -> np.ndarray:
@@ -121,9 +121,13 @@ def _scan_of_pages(pages: np.ndarray, *, channels_are_contrasts: bool) -> Scan:
     return _as_scan(pages)
 
 
-def _mask_of_pages(pages: np.ndarray) -> Scan:
-    """Make a scan of a mask's decoded pages, from the brightest channel of each pixel."""
-    return _as_scan(pages.max(axis=-1, keepdims=True))
+def _indices_are_labels(indices: np.ndarray, colours: np.ndarray, *, by_index: bool) -> bool:
+    """Tell whether a mask's palette only colours its labels, and is no way to store its values.
+
+    That is so if 0 alone is black. With `by_index`, it is enough that the palette is not grey.
+    """
+    is_zero_black = np.array_equal(indices[..., 0] != 0, colours.any(axis=-1))
+    return bool(np.ptp(colours, axis=-1).any()) and (by_index or is_zero_black)
 
 
 def luminance(colours: np.ndarray) -> np.ndarray:
@@ -152,12 +156,13 @@ def _pillow_pixels(image: Image.Image, *, is_mask: bool, by_index: bool) -> np.n
     rgba = np.asarray(image.convert("RGBA"))
     colours, alpha = rgba[..., :3], rgba[..., 3:]
     if image.mode == "P":
-        if by_index and np.ptp(colours, axis=-1).any():
-            return np.atleast_3d(np.asarray(image))
+        indices = np.atleast_3d(np.asarray(image))
+        if is_mask and _indices_are_labels(indices, colours * (alpha > 0), by_index=by_index):
+            return indices
         if not is_mask:
             colours = np.atleast_3d(np.asarray(image.convert("L")))
     if is_lossy_mask:
-        return colours > colours.max() / 2
+        return colours.max(axis=-1, keepdims=True) > colours.max() / 2
     return _on_black(colours, alpha, is_mask=is_mask)
 
 
@@ -173,7 +178,7 @@ def _tiff_pages(decoded: tiff.Tiff, *, is_mask: bool, by_index: bool = False) ->
         colours = palette[pages[..., 0]]
         if not is_mask:
             pages = np.asarray(Image.fromarray(palette[np.newaxis]).convert("L"))[0, pages]
-        elif not (by_index and np.ptp(colours, axis=-1).any()):
+        elif not _indices_are_labels(pages, colours, by_index=by_index):
             pages = colours
     return pages if alpha is None else _on_black(pages, alpha, is_mask=is_mask)
 

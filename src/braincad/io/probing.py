@@ -38,7 +38,7 @@ def stated_geometry(source: ScanSource) -> StatedGeometry:
         if isinstance(image.content, Scan):
             return _geometry_of(image.content.grid, placed=image.content.placed)
         return _STACK._replace(assumed_axes="RAS") if image.is_volume else _PICTURE
-    n_files = source.counts[0] if source.counts else len(source.files)
+    n_files = len(source.grid_files)
     if (format_name := source.format) not in ("DICOM", "TIFF", *VOLUMES.values()):
         return _STACK if n_files > 1 else _PICTURE
     try:

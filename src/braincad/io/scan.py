@@ -248,6 +248,11 @@ class Mask:
         """The number of voxels that have a label."""
         return int(np.count_nonzero(self.crop))
 
+    @property
+    def values(self) -> list[int]:
+        """The labels that it holds, in order and without 0."""
+        return (np.flatnonzero(np.bincount(self.crop.ravel())[1:]) + 1).tolist()
+
     def _on_grid(self, crop: np.ndarray) -> np.ndarray:
         whole = np.zeros(self.grid.shape, crop.dtype)
         sides = zip(self.offset, crop.shape, strict=True)

@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 
 from braincad.errors import InputError, ScanError, listing
-from braincad.io import pictures, placement, volumes
+from braincad.io import dicom_seg, pictures, placement, volumes
 from braincad.io.dicom import read_dicom
 from braincad.io.formats import (
     FORMATS,
@@ -30,6 +30,7 @@ from braincad.io.formats import (
     reading,
     split_name,
 )
+from braincad.io.labels import as_labels
 from braincad.io.scan import SAME_AXES, Mask, Scan, StoredAxes
 
 _READER_VERSION = 3  # Raise it whenever a file comes to give other voxels, geometry or alignment.
@@ -273,6 +274,11 @@ class ScanSource(_Source):
         )
 
     @property
+    def grid_files(self) -> tuple[Path, ...]:
+        """The files of the first contrast, on whose grid the scan lies."""
+        return self.files[: self.counts[0]] if self.counts else self.files
+
+    @property
     def takes_orientation(self) -> bool:
         """Whether `orientation` applies: to a volume in a file or in memory, or to a stack."""
         if self.image:
@@ -353,7 +359,7 @@ class MaskSource(_Source):
     Attributes
     ----------
     files
-        As for a `ScanSource` with one contrast.
+        As for a `ScanSource` with one contrast, or a DICOM SEG.
     labels
         The values that count as lesion, or None for all but 0.
     polygons
@@ -414,7 +420,7 @@ class MaskSource(_Source):
         Returns
         -------
         Mask
-            The label 1 for lesion, and 0 for background.
+            Its labels, with 0 for background. A binary mask has the label 1.
 
         Raises
         ------
@@ -425,6 +431,8 @@ class MaskSource(_Source):
             if not scan.is_picture:
                 raise ScanError(f"{self.name} is a volume, so polygons cannot be its mask.")
             return Mask.of(pictures.fill_polygons(self.polygons, scan.shape), scan.grid)
+        if self.format == "DICOM" and dicom_seg.read_seg_header(self.files[0]):
+            return dicom_seg.read_seg(self.files[0], scan, self.labels)
         if self.image:
             may_be_colour = scan.is_picture and scan.stored_axes is None
             stored, is_volume = self.image.read(is_mask=True, may_be_colour=may_be_colour)
@@ -432,15 +440,9 @@ class MaskSource(_Source):
             read_picture = partial(pictures.read_picture_mask, by_index=bool(self.labels))
             with reading(self.files[0]):
                 stored, is_volume = _read_files(self.files, read_picture, is_mask=True)
-        values = np.nan_to_num(stored.voxels[:1])
-        lesion = np.isin(values.round(), self.labels) if self.labels else values != 0
-        if not self.labels and lesion.all() and np.ptp(values):
-            raise ScanError(
-                f"The mask {self.name} has no background: its values are "
-                f"{listing(f'{value:g}' for value in np.unique(values))}. Save it with 0 for "
-                "background, or name the lesion's values with --mask-labels."
-            )
-        stored = replace(stored, voxels=lesion.view(np.uint8))
+        # Only a 2D image has colours. The further contrasts of a DICOM series are echoes.
+        channels = stored.voxels[:1] if self.format == "DICOM" else stored.voxels
+        stored = replace(stored, voxels=as_labels(channels, self.labels, self.name)[np.newaxis])
         if is_volume:  # It was drawn on the scan's file, before any reorientation.
             on_file_axes = placement.mask_on_grid_of(scan.as_stored(), stored, self.name)
             return Mask.of(scan.grid.from_stored(on_file_axes), scan.grid)

@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path
 
 from braincad.cohort.columns import name_key
-from braincad.cohort.layouts import naming, sequences
+from braincad.cohort.layouts import masks, naming, sequences
 from braincad.cohort.manifest import Folders, Row
 from braincad.errors import Finding
 from braincad.io.dicom import Series, find_series
@@ -23,7 +23,7 @@ _MAX_SHARE_OF_IDS = 0.8  # If more of the folders' names look like ids, they are
 
 
 def dicom_series(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Row]:
-    """Group DICOM files into series, and drop those that hold no image."""
+    """Group DICOM files into series, give each its SEG, and drop other objects."""
     dicom = {row.file: row for row in rows if row.format == "DICOM"}
     grouped = []
     for series in find_series(dicom):
@@ -33,6 +33,10 @@ def dicom_series(rows: list[Row], root: Path | None, findings: list[Finding]) ->
             folder = row.image.rpartition("/")[0] or row.file.parent.name
             row.image, row.stem = folder + _series_selector(series), ""
         grouped.append(row)
+    in_series = {file for row in grouped for file in row.source.files}
+    masks.pair_segs(
+        [row for file, row in dicom.items() if file not in in_series], grouped, findings
+    )
     return grouped + [row for row in rows if row.format != "DICOM"]
 
 

@@ -1,12 +1,13 @@
 """Tell masks from scans by their names, and give each lesion mask to the scan that it fits."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from pathlib import Path
 
 from braincad.cohort.layouts import naming, sequences
 from braincad.cohort.manifest import Row, as_mask, report_left_out
 from braincad.errors import Finding, ScanError
+from braincad.io.dicom_seg import read_seg_header
 from braincad.io.formats import split_name
 
 _MAX_LESION_SHARE = 0.1  # A label map that fills more of its image outlines the head or brain.
@@ -49,6 +50,36 @@ def pair(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Ro
     others = [row for row in label_maps if row not in used]
     report_left_out(findings, "Files whose values show a label map", others)
     return scans
+
+
+def pair_segs(objects: list[Row], scans: list[Row], findings: list[Finding]) -> None:
+    """Give each DICOM series the one SEG among `objects` that refers to it, and list the rest."""
+    headers = {row: header for row in objects if (header := read_seg_header(row.file))}
+    of_anatomy = [row for row, header in headers.items() if header.is_of_anatomy]
+    report_left_out(findings, "DICOM SEG files of normal anatomy", of_anatomy)
+    segs = [row for row in headers if row not in of_anatomy]
+    by_series, used = defaultdict(list), set()
+    for seg in segs:
+        for uid in headers[seg].series_uids:
+            by_series[uid].append(seg)
+    # Images without positions are each a scan, so their series does not tell which one is meant.
+    counts = Counter(scan.series.uid for scan in scans if scan.series)
+    for scan in scans:
+        series = scan.series
+        if (
+            series
+            and len(by_series[series.uid]) == 1
+            and (series.placed or counts[series.uid] == 1)
+        ):
+            [seg] = by_series[series.uid]
+            scan.mask = as_mask(seg.source)
+            used.add(seg)
+    if unused := tuple(seg.image for seg in segs if seg not in used):
+        text = (
+            f"DICOM SEG files that are not used, since their series is absent or has several: "
+            f"{len(unused):,}. Name the one to use in a table's column mask."
+        )
+        findings.append(Finding("warning", text, unused))
 
 
 def _is_of_anatomy(label_map: Row) -> bool:
