@@ -10,14 +10,14 @@ import lazy_loader
 if TYPE_CHECKING:
     from braincad.segmentation.contours import anisotropic_diffusion as anisotropic_diffusion
     from braincad.segmentation.contours import lgdf_contour as lgdf_contour
-    from braincad.segmentation.lesions import outline_lesion as outline_lesion
+    from braincad.segmentation.outlining import outline_lesion as outline_lesion
     from braincad.segmentation.prompts import Prompt as Prompt
 
 __getattr__, __dir__, __all__ = lazy_loader.attach(
     "braincad.segmentation",
     submod_attrs={
         "contours": ["anisotropic_diffusion", "lgdf_contour"],
-        "lesions": ["outline_lesion"],
+        "outlining": ["outline_lesion"],
         "prompts": ["Prompt"],
     },
 )

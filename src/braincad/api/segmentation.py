@@ -1,27 +1,34 @@
 """The command `segment`."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.loading import ScansLike, load_scans
-from braincad.errors import InputError, ScanError
-from braincad.io.scan import Box
+from braincad.errors import Finding, InputError, ScanError
+from braincad.io.scan import Box, Mask
 from braincad.models.model import Model, load_model
+from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
 from braincad.qc import pictures as drawing
 from braincad.qc.geometry import Geometry, geometry_findings
 from braincad.qc.reading import report_bad_scans
-from braincad.report.records import (
-    Pictures,
-)
+from braincad.report.records import Pictures
 from braincad.results.segmentation import Segmentation
 from braincad.runtime.workers import map_tasks
+from braincad.segmentation import several
+from braincad.segmentation.brain import locate_brain
+from braincad.segmentation.location import describe_lesion
 from braincad.segmentation.metrics import MeasuredMask, measure_mask
 from braincad.segmentation.prompts import Prompt, check_method
+
+Numbers = Sequence[int] | str  # Of one box or point, perhaps as text with commas.
 
 _MIN_BYTES_FOR_WORKERS = 2**23  # Fewer bytes of scans are segmented before a worker has started.
 _WORST_MASKS_SHOWN = 32
@@ -30,8 +37,8 @@ _WORST_MASKS_SHOWN = 32
 def segment(
     scans: ScansLike,
     *,
-    box: Box | Sequence[int] | str | None = None,
-    point: Sequence[int] | str | None = None,
+    box: Box | Numbers | Sequence[Box | Numbers] | None = None,
+    point: Numbers | Sequence[Numbers] | None = None,
     model: Model | str | os.PathLike[str] | None = None,
     method: str = "auto",
     contrast: int | None = None,
@@ -39,20 +46,21 @@ def segment(
     skip_bad: bool = False,
     jobs: int | None = None,
 ) -> Segmentation:
-    """Segment one lesion in each scan, and score it wherever there is a reference mask.
+    """Segment the lesions of each scan, and score them wherever there is a reference mask.
 
-    Without `box` or `point`, a scan takes its box from the table. Without that, the lesion is
-    searched for.
+    Without `box` or `point`, a scan takes its box from the table, which may give it a row for each
+    lesion. Without that, the brain is searched for one lesion.
 
     Parameters
     ----------
     scans : path, array, nibabel image, list of these, DataFrame or Cohort
         Anything that `load_scans` takes.
-    box : sequence of int, optional
+    box : sequence of int, or a list of these, optional
         A box around the lesion of every scan: x0, y0, x1, y1, and in a volume z0, z1. In a 2D image
-        x is the column and y the row, from 0. Upper ends are excluded.
-    point : sequence of int, optional
-        A point in the lesion of every scan: x, y, and in a volume z.
+        x is the column and y the row, from 0. Upper ends are excluded. Several boxes mark several
+        lesions, which get the labels 1, 2 and so on in one mask.
+    point : sequence of int, or a list of these, optional
+        A point in the lesion of every scan: x, y, and in a volume z. Or one for each lesion.
     model : Model or path, optional
         A model that learned from masks. It takes the place of any prompt and method.
     method : {"auto", "lgdf", "otsu", "fcm"}
@@ -69,8 +77,8 @@ def segment(
     Returns
     -------
     Segmentation
-        The ``masks``, and a ``table`` of their sizes and scores. ``save`` writes them beside a
-        report.
+        The ``masks``, a ``table`` of their sizes and scores, and a table of ``lesions``. ``save``
+        writes them beside a report.
 
     Raises
     ------
@@ -89,12 +97,12 @@ def segment(
         check_method(method)
         if box is not None and point is not None:
             raise InputError("Both a box and a point were given. Give one of them.")
-        prompt = None
+        prompts: tuple[Prompt, ...] = ()
         if box is not None:
-            prompt = Prompt.box(box)
+            prompts = Prompt.several("box", box)
         elif point is not None:
-            prompt = Prompt.point(point)
-        cohort, masks = _segment_each(load_scans(scans), prompt, method, contrast, skip_bad, jobs)
+            prompts = Prompt.several("point", point)
+        cohort, masks = _segment_each(load_scans(scans), prompts, method, contrast, skip_bad, jobs)
     gallery = drawing.mask_gallery(cohort.entries, masks, _WORST_MASKS_SHOWN) if pictures else None
     return Segmentation(
         findings=cohort.findings,
@@ -105,43 +113,102 @@ def segment(
     )
 
 
+class _Segmented(NamedTuple):
+    """What was found for one row of the cohort."""
+
+    measured: MeasuredMask
+    geometry: Geometry
+    repeats_lesion: bool  # Whether one of its prompts marks a lesion that an earlier one marked.
+
+
 def _segment_each(
     cohort: Cohort,
-    prompt: Prompt | None,
+    prompts: Sequence[Prompt],
     method: str,
     contrast: int | None,
     skip_bad: bool,
     jobs: int | None,
 ) -> tuple[Cohort, list[MeasuredMask]]:
-    """Segment without a model, and give the scans for which that worked with their masks."""
-    if sum(source.n_bytes for source in cohort["source"]) < _MIN_BYTES_FOR_WORKERS:
+    """Segment without a model, and give the rows for which that worked with their masks."""
+    rows_by_scan = defaultdict(list)
+    for row, source in enumerate(cohort["source"]):
+        rows_by_scan[source].append(row)
+    if sum(source.n_bytes for source in rows_by_scan) < _MIN_BYTES_FOR_WORKERS:
         jobs = 1
-    work = partial(_segment_one, prompt, method, contrast)
-    results = list(map_tasks(work, cohort.entries, jobs=jobs, title="Outlining"))
+    groups = [[cohort.entries[row] for row in rows] for rows in rows_by_scan.values()]
+    work = partial(_segment_scan, prompts, method, contrast)
+    done = chain.from_iterable(map_tasks(work, groups, jobs=jobs, title="Outlining"))
+    by_row = dict(zip(chain.from_iterable(rows_by_scan.values()), done, strict=True))
+    results = [by_row[row] for row in range(len(cohort))]
+
     causes = [str(result) for result in results if isinstance(result, ScanError)]
     cohort = cohort.with_findings(*report_bad_scans(causes, len(cohort), skip_bad))
     cohort = cohort.take(np.array([not isinstance(result, ScanError) for result in results]))
-    masks, geometries = zip(*(each for each in results if isinstance(each, tuple)), strict=True)
-    return cohort.with_findings(*geometry_findings(list(cohort["image"]), geometries)), list(masks)
+    good = [result for result in results if not isinstance(result, ScanError)]
+    geometries = {each.measured.image: each.geometry for each in good}
+    cohort = cohort.with_findings(*geometry_findings(list(geometries), list(geometries.values())))
+    if repeats := dict.fromkeys(each.measured.image for each in good if each.repeats_lesion):
+        text = "scan(s) have prompts that mark the same lesion, which is counted once."
+        cohort = cohort.with_findings(Finding("note", f"{len(repeats)} {text}", tuple(repeats)))
+    return cohort, [each.measured for each in good]
 
 
-def _segment_one(
-    prompt: Prompt | None, method: str, contrast: int | None, entry: Entry
-) -> tuple[MeasuredMask, Geometry] | ScanError:
-    from braincad.segmentation.lesions import outline_lesion  # Numba is slow to import.
-
-    prompt = prompt or (Prompt.box(entry.box) if entry.box else None)
+def _segment_scan(
+    given: Sequence[Prompt], method: str, contrast: int | None, entries: Sequence[Entry]
+) -> list[_Segmented | ScanError]:
+    """Segment all the rows of one scan. Each gets a mask, and their lesions are numbered as one."""
+    source = entries[0].source
     try:
-        scan = entry.source.read()
-        geometry = Geometry.of(entry.source, scan)
-        try:
-            mask = outline_lesion(geometry.applied_to(scan), prompt, method, contrast=contrast)
-        except ScanError as error:
-            return ScanError(f"{entry.image}: {error}")
-        reference = entry.mask.read(scan) if entry.mask else None
+        prepared = Preprocessor().read(source)
+        scan, geometry = prepared.scan, Geometry.of(source, prepared.scan)
     except ScanError as error:
-        return error
-    mask, stem = replace(mask, grid=scan.grid), entry.source.stem  # No estimate enters its file.
-    return measure_mask(
-        mask, scan, reference, image=entry.image, stem=stem, prompt=prompt, contrast=contrast
-    ), geometry
+        return [error] * len(entries)
+    results: dict[int, _Segmented | ScanError] = {}
+    rows = []
+    for at, entry in enumerate(entries):
+        prompts = given or ([Prompt.box(entry.box)] if entry.box else [])
+        try:
+            mask, repeats = _draw(prepared, geometry, prompts, method, contrast, entry.image)
+            rows.append((at, prompts, mask, repeats, entry.mask.read(scan) if entry.mask else None))
+        except ScanError as error:
+            results[at] = error
+
+    own_lesions = several.distinct_lesions([mask for _, _, mask, _, _ in rows])
+    for (at, prompts, mask, repeats, reference), own in zip(rows, own_lesions, strict=True):
+        if reference and len(rows) > 1:
+            reference = several.own_reference(reference, prompts, [row[1] for row in rows], scan)
+        measured = measure_mask(
+            mask,
+            scan,
+            reference,
+            image=entries[at].image,
+            stem=source.stem,
+            prompts=prompts,
+            contrast=contrast,
+        )
+        lesions = tuple(describe_lesion(number, part, prepared) for number, part in own.items())
+        measured = replace(measured, lesions=lesions).with_seg(source, method)
+        results[at] = _Segmented(measured, geometry, repeats or len(own) < len(mask.values))
+    return [results[at] for at in range(len(entries))]
+
+
+def _draw(
+    prepared: PreprocessedScan,
+    geometry: Geometry,
+    prompts: Sequence[Prompt],
+    method: str,
+    contrast: int | None,
+    image: str,
+) -> tuple[Mask, bool]:
+    """Draw one mask with a label for each prompt, and tell whether two marked the same lesion."""
+    from braincad.segmentation.lesions import segment_lesion  # Numba is slow to import.
+
+    outline = partial(
+        segment_lesion, geometry.applied_to(prepared.scan), method=method, contrast=contrast
+    )
+    try:
+        masks = [outline(each) for each in prompts] or [outline(brain=locate_brain(prepared))]
+    except ScanError as error:
+        raise ScanError(f"{image}: {error}") from error
+    mask = replace(several.joined(masks), grid=prepared.scan.grid)  # No estimate enters its file.
+    return mask, len(mask.values) < sum(each.count > 0 for each in masks)

@@ -13,7 +13,8 @@ from braincad.cli.options import Out, Reading, Running, Scans, SkipBad
 _MAX_LISTED = 20  # More scans than this are only summed up.
 _BOX_HELP = (
     "A box around the lesion: x is the column and y the row, from 0, upper ends excluded. "
-    "In a volume add z0,z1; a box one slice thick grows through its neighbours."
+    "In a volume add z0,z1; a box one slice thick grows through its neighbours. "
+    "Repeat it for several lesions."
 )
 
 
@@ -21,9 +22,10 @@ def segment(
     scans: Scans,
     *,
     out: Out,
-    box: Annotated[str | None, Option(metavar="x0,y0,x1,y1", help=_BOX_HELP)] = None,
+    box: Annotated[list[str] | None, Option(metavar="x0,y0,x1,y1", help=_BOX_HELP)] = None,
     point: Annotated[
-        str | None, Option(metavar="x,y", help="A point in the lesion. In a volume add z.")
+        list[str] | None,
+        Option(metavar="x,y", help="A point in the lesion. In a volume add z. Repeat for several."),
     ] = None,
     model: Annotated[
         Path | None, Option(metavar="FILE", help="A model trained with --method lesion-guided.")
@@ -39,7 +41,7 @@ def segment(
 ) -> None:
     """Outline lesions from a box, a point, a table's boxes, a model, or no prompt."""
     with command_context(running):
-        from braincad.report.masks import mask_verdict
+        from braincad.report.masks import LESION_HEADINGS, lesion_rows, mask_verdict
         from braincad.segmentation.metrics import averages
 
         braincad.Segmentation.check_folder(out)
@@ -47,8 +49,8 @@ def segment(
         load_scans = trained.load_scans if trained else braincad.load_scans
         result = braincad.segment(
             load_scans(scans, **asdict(reading)),
-            box=box,
-            point=point,
+            box=box or None,
+            point=point or None,
             model=trained,
             method=method,
             contrast=contrast,
@@ -61,6 +63,8 @@ def segment(
         masks = result.measured_masks
         if len(masks) <= _MAX_LISTED:
             print_table(["Scan", "Outline"], [(each.image, each.size_text) for each in masks])
+        if 0 < len(lesions := lesion_rows(masks)) <= _MAX_LISTED:
+            print_table(LESION_HEADINGS, lesions)
         if scores := averages(masks):
             rows = [(s.measure, f"{s.mean:.3f}", f"{s.median:.3f}", s.scans) for s in scores]
             print_table(["Against the reference", "Mean", "Median", "Scans"], rows)

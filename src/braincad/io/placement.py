@@ -10,7 +10,7 @@ import numpy as np
 from braincad.errors import ScanError
 from braincad.io.formats import reading, shape_text
 from braincad.io.nifti import forms_of
-from braincad.io.scan import SAME_AXES, Scan, StoredAxes
+from braincad.io.scan import SAME_AXES, Scan, StoredAxes, is_placeholder
 
 # Where the columns, rows and normal of a sagittal, coronal and axial slice point on a screen.
 _RADIOLOGICAL_VIEWS = ("PIL", "LIP", "LPS")
@@ -26,7 +26,8 @@ def with_spacing(scan: Scan, spacing: Sequence[float], name: Path | str) -> Scan
         )
     factors = np.ones(4)
     factors[: len(spacing)] = np.divide(spacing, scan.spacing[: len(spacing)])
-    return replace(scan, affine=scan.affine * factors, in_mm=True, placed=False)
+    affine = scan.affine * factors
+    return replace(scan, affine=affine, in_mm=True, placed=False, oriented=scan.tells_sides)
 
 
 def orient(scan: Scan, orientation: str | None) -> Scan:
@@ -43,7 +44,7 @@ def orient(scan: Scan, orientation: str | None) -> Scan:
         for axis, (target, sign) in enumerate(orientations.axcodes2ornt(orientation)):
             affine[int(target), axis] = sign * scan.spacing[axis]
         stored_axes = StoredAxes(stored_affine, SAME_AXES)
-        scan = replace(scan, affine=affine, placed=False, stored_axes=stored_axes)
+        scan = replace(scan, affine=affine, placed=False, oriented=True, stored_axes=stored_axes)
     if not np.isfinite(scan.affine).all() or np.linalg.matrix_rank(scan.affine[:3, :3]) < 3:
         raise ValueError("the affine in its header is degenerate")
     if 1 not in scan.shape:
@@ -108,11 +109,6 @@ def on_grid_of(fixed: Scan, moving: Scan, name: Path | str, *, order: int) -> np
             "belong together, and save both on one grid."
         )
     return voxels
-
-
-def is_placeholder(affine: np.ndarray) -> bool:
-    """Detect the identity, in RAS or LPS, which scripts write for an array without geometry."""
-    return np.array_equal(np.abs(affine), np.eye(4))
 
 
 def _same_field_of_view(first: Scan, second: Scan) -> bool:

@@ -8,8 +8,7 @@ import numpy as np
 from braincad.errors import ScanError
 from braincad.io import dicom, pictures, tiff, volumes
 from braincad.io.formats import FORMATS, VOLUMES, reading, split_name
-from braincad.io.placement import is_placeholder
-from braincad.io.scan import Grid, Scan
+from braincad.io.scan import Grid, Scan, is_placeholder
 from braincad.io.source import ScanSource
 
 _MAX_LABELS = 256  # FreeSurfer's largest parcellations have about 200.

@@ -101,6 +101,9 @@ class Scan:
         The name of each contrast, if they have names. See `contrasts`.
     nifti_fields
         The qform, sform and units of the scan's file, if it is NIfTI. Its masks are given them.
+    oriented
+        Whether the directions of `affine` can be trusted though the scan is not `placed`, as when
+        the user declared them.
     """
 
     voxels: np.ndarray
@@ -110,6 +113,7 @@ class Scan:
     stored_axes: StoredAxes | None = None
     contrast_names: tuple[str, ...] = ()
     nifti_fields: np.ndarray | None = None
+    oriented: bool = False
 
     @classmethod
     def from_picture(cls, pixels: np.ndarray) -> Self:
@@ -143,6 +147,11 @@ class Scan:
     def spacing(self) -> np.ndarray:
         """The size of a voxel along x, y and z."""
         return self.grid.spacing
+
+    @property
+    def tells_sides(self) -> bool:
+        """Whether the patient's left and right are known, and not merely assumed."""
+        return self.oriented or (self.placed and not is_placeholder(self.grid.as_stored().affine))
 
     def as_stored(self) -> Self:
         """Return the scan with the axes and affine of its file."""
@@ -253,10 +262,24 @@ class Mask:
         """The labels that it holds, in order and without 0."""
         return (np.flatnonzero(np.bincount(self.crop.ravel())[1:]) + 1).tolist()
 
+    @property
+    def box(self) -> tuple[slice, ...]:
+        """The part of the grid that `crop` covers."""
+        sides = zip(self.offset, self.crop.shape, strict=True)
+        return tuple(slice(start, start + length) for start, length in sides)
+
+    @property
+    def size(self) -> float:
+        """The labels' area or volume, in millimetres if the spacing is known and else in voxels."""
+        return self.count * (self.grid.voxel_size if self.grid.in_mm else 1.0)
+
+    def only(self, label: int) -> Self:
+        """Make a mask of one label."""
+        return self.of(self._on_grid(self.crop * (self.crop == label)), self.grid)
+
     def _on_grid(self, crop: np.ndarray) -> np.ndarray:
         whole = np.zeros(self.grid.shape, crop.dtype)
-        sides = zip(self.offset, crop.shape, strict=True)
-        whole[tuple(slice(start, start + length) for start, length in sides)] = crop
+        whole[self.box] = crop
         return whole
 
 
@@ -310,6 +333,11 @@ class Box:
         """The box's extent along x, y and, if it has depth, z."""
         depth = () if self.z0 is None else (slice(self.z0, self.z1),)
         return (slice(self.x0, self.x1), slice(self.y0, self.y1), *depth)
+
+
+def is_placeholder(affine: np.ndarray) -> bool:
+    """Detect the identity, in RAS or LPS, which scripts write for an array without geometry."""
+    return np.array_equal(np.abs(affine), np.eye(4))
 
 
 def whole_numbers(

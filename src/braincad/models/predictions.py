@@ -1,6 +1,7 @@
 """From a model's outputs to the tables predictions.csv and patients.csv, and to measured masks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,9 @@ import pandas as pd
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.io.scan import Mask
 from braincad.models.tasks import LabelTask
+from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.runtime.workers import map_batches
+from braincad.segmentation.location import components, describe_lesion
 from braincad.segmentation.metrics import MeasuredMask, measure_mask
 
 
@@ -85,6 +88,10 @@ def measure_masks(cohort: Cohort, masks: Sequence[Mask], *, jobs: int | None) ->
 
 def _measure(pair: tuple[Entry, Mask]) -> MeasuredMask:
     entry, mask = pair
-    scan = entry.source.read()
+    prepared = Preprocessor().read(entry.source)
+    scan = prepared.scan
     reference = entry.mask.read(scan) if entry.mask else None
-    return measure_mask(mask, scan, reference, image=entry.image, stem=entry.source.stem)
+    measured = measure_mask(mask, scan, reference, image=entry.image, stem=entry.source.stem)
+    parts = enumerate(components(mask), 1)
+    lesions = tuple(describe_lesion(number, part, prepared) for number, part in parts)
+    return replace(measured, lesions=lesions).with_seg(entry.source, "model")

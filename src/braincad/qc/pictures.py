@@ -3,33 +3,31 @@
 Each function reads again the few scans that it shows, and gives JPEG files.
 """
 
-import io
 from collections.abc import Sequence
 from functools import cache, partial
 
 import numpy as np
-from PIL import Image
 
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.errors import ScanError
 from braincad.features.extraction import Measurement, process_scans
 from braincad.io.source import ScanSource
-from braincad.preprocessing.head import darken_backdrop, find_head
 from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
 from braincad.preprocessing.resampling import grid, resample
+from braincad.qc.lettering import jpeg, lettered, side_letters
+from braincad.qc.mask_pictures import draw_mask
 from braincad.qc.reading import summarise_registrations
-from braincad.report.records import MASK_COLOURS, Card, MaskGallery, RegistrationGallery
+from braincad.report.records import Card, MaskGallery, RegistrationGallery
 from braincad.runtime.cache import Arrays
 from braincad.runtime.workers import map_if_slow
 from braincad.segmentation import regions
-from braincad.segmentation.metrics import MeasuredMask
+from braincad.segmentation.metrics import MeasuredMask, reference_labels
 
 THUMBNAIL_SIZE = 160
 
 _CONTACT_SHEET_SCANS, _CONTACT_SHEET_LABELS = 72, 18
 _MEAN_IMAGE_SCANS, _MEAN_IMAGE_SIZE = 60, 192
 _TYPICAL_MASKS = 8
-_OVERLAY_SIZE = 384
 
 _MAX_REGISTRATIONS = 60
 _PANEL_SIZE, _PANEL_PIXEL_MM = 150, 1.5
@@ -40,13 +38,6 @@ _PANEL_AXES = (  # The directions of the columns and rows: axial, coronal and sa
     ([0, -1, 0], [0, 0, -1]),
 )
 _BRAIN_COLOUR, _VENTRICLE_COLOUR = (255, 150, 30), (40, 200, 255)
-
-
-def jpeg(pixels: np.ndarray) -> bytes:
-    """Encode a grey or RGB image whose values run from 0 to 255."""
-    file = io.BytesIO()
-    Image.fromarray(pixels.astype(np.uint8)).save(file, "JPEG", quality=88)
-    return file.getvalue()
 
 
 def for_display(pixels: np.ndarray) -> np.ndarray:
@@ -61,13 +52,16 @@ def evenly_spaced(count: int, limit: int) -> list[int]:
 
 def thumbnail(preprocessor: Preprocessor, source: ScanSource) -> bytes:
     """Draw the middle standard slice of a scan."""
-    return jpeg(for_display(_middle_slice(preprocessor, source, THUMBNAIL_SIZE)))
+    scan = preprocessor.read(source)
+    pixels = for_display(_middle_slice(scan, THUMBNAIL_SIZE))
+    return jpeg(lettered(pixels, side_letters(scan.scan), size=13))
 
 
 def mean_image(cohort: Cohort, preprocessor: Preprocessor) -> np.ndarray:
     """Average the middle standard slices of a sample of the cohort."""
     sources = cohort["source"][evenly_spaced(len(cohort), _MEAN_IMAGE_SCANS)]
-    return np.mean([_middle_slice(preprocessor, each, _MEAN_IMAGE_SIZE) for each in sources], 0)
+    scans = map(preprocessor.read, sources)
+    return np.mean([_middle_slice(scan, _MEAN_IMAGE_SIZE) for scan in scans], 0)
 
 
 def contact_sheet(cohort: Cohort, preprocessor: Preprocessor, *, jobs: int | None) -> list[Card]:
@@ -89,8 +83,8 @@ def contact_sheet(cohort: Cohort, preprocessor: Preprocessor, *, jobs: int | Non
     ]
 
 
-def _middle_slice(preprocessor: Preprocessor, source: ScanSource, size: int) -> np.ndarray:
-    slices = preprocessor.read(source).slices(size)
+def _middle_slice(scan: PreprocessedScan, size: int) -> np.ndarray:
+    slices = scan.slices(size)
     return slices[len(slices) // 2, 0]
 
 
@@ -106,7 +100,7 @@ def registration_gallery(cohort: Cohort, *, jobs: int | None) -> RegistrationGal
     drawn = process_scans(
         [(source, None) for source in cohort["source"][worst]],
         Preprocessor(),
-        measurements=[Measurement("registration picture", 1, _draw_registration)],
+        measurements=[Measurement("registration picture", 2, _draw_registration)],
         jobs=jobs,
     )
     pictures = [
@@ -127,6 +121,10 @@ def _draw_registration(scan: PreprocessedScan) -> Arrays:
     if found:
         for colour, border in _template_borders().items():
             picture[border] = colour
+        # The first two of the three panels run from right to left.
+        sides = side_letters(scan.scan)
+        texts = [(text, ((x + panel) / 3, y)) for text, (x, y) in sides for panel in (0, 1)]
+        picture = lettered(picture, texts, size=13)
     return {"jpeg": np.frombuffer(jpeg(picture), np.uint8)}
 
 
@@ -177,58 +175,8 @@ def mask_gallery(
     worst, rest = ranked[:n_worst], ranked[n_worst:]
     # The first of the rest is hardly better than the worst, so it is the one to leave out.
     typical = [rest[at] for at in evenly_spaced(len(rest), _TYPICAL_MASKS + 1)[-_TYPICAL_MASKS:]]
+    draw = partial(draw_mask, shade_labels=bool(reference_labels(masks)))
     return MaskGallery(
-        [(mask, _draw_mask(entry, mask)) for entry, mask in worst],
-        [(mask, _draw_mask(entry, mask)) for entry, mask in typical],
+        [(mask, draw(entry, mask)) for entry, mask in worst],
+        [(mask, draw(entry, mask)) for entry, mask in typical],
     )
-
-
-def _draw_mask(entry: Entry, measured: MeasuredMask) -> bytes:
-    """Draw a close-up of a mask, with its prompt and reference, on the slice that shows most."""
-    from scipy.ndimage import binary_erosion
-
-    scan = entry.source.read()
-    layers = {"prompt": measured.prompt.paint(scan)} if measured.prompt else {}
-    if entry.mask:
-        layers["reference"] = entry.mask.read(scan).voxels
-    layers["outline"] = measured.mask.voxels
-    stacks = {name: regions.as_slices(voxels, scan) for name, voxels in layers.items()}
-    slices, pixel_size = scan.slices()
-    areas = (stack.sum(axis=(1, 2)) for stack in reversed(stacks.values()))  # The mask's first.
-    level = next((int(area.argmax()) for area in areas if area.any()), len(slices) // 2)
-
-    image = darken_backdrop(slices[level, measured.contrast])
-    head = find_head(image)
-    marked = np.any([stack[level] for stack in stacks.values()], axis=0)
-    window = _close_up_window(marked, head.box, np.array(pixel_size))
-    grey = (_close_up(image, window) - head.background) / (head.bright - head.background or 1)
-    picture = np.dstack([255 * grey.clip(0, 1)] * 3)
-    for name, stack in stacks.items():
-        inside = _close_up(stack[level], window) > 0.4
-        border = inside & ~binary_erosion(inside, iterations=2 if name == "prompt" else 3)
-        picture[border] = MASK_COLOURS[name]
-    return jpeg(picture)
-
-
-def _close_up_window(
-    marked: np.ndarray, head: regions.Region, pixel_size: np.ndarray
-) -> tuple[float, ...]:
-    """Find a square around what is marked, with enough of the head to tell where it lies."""
-    region = regions.bounding_box(marked) if marked.any() else head
-    head_side = 1.05 * (regions.lengths(head) * pixel_size).max()
-    side = (regions.lengths(region) * pixel_size).max()
-    half = max(np.clip(1.8 * side, head_side / 2, head_side), side) / pixel_size / 2
-    centre = regions.centre(region) + 0.5
-    (top, left), (bottom, right) = centre - half, centre + half
-    return left, top, right, bottom
-
-
-def _close_up(plane: np.ndarray, window: tuple[float, ...]) -> np.ndarray:
-    close_up = Image.fromarray(np.ascontiguousarray(plane, np.float32)).transform(
-        (_OVERLAY_SIZE, _OVERLAY_SIZE),
-        Image.Transform.EXTENT,
-        window,
-        Image.Resampling.BILINEAR,
-        fillcolor=float(plane.min()),
-    )
-    return np.asarray(close_up)

@@ -8,16 +8,23 @@ from braincad.report.wording import count_scans
 from braincad.segmentation.metrics import POOR_DICE, MeasuredMask, averages
 from braincad.segmentation.prompts import METHODS
 
+LESION_HEADINGS = ("Scan", "Lesion", "Size", "Longest diameter", "Side", "Region", "Centre")
+
 
 def mask_verdict(masks: Sequence[MeasuredMask], method: str) -> Verdict:
     """Sum up the masks that `method` drew, by their Dice if there are references."""
-    n_found = sum(each.mask.count > 0 for each in masks)
+    n_found = len({each.image for each in masks if each.mask.count})
+    n_lesions = sum(len(each.lesions) for each in masks)
+    n_scans = len({each.image for each in masks})  # A table may give a scan several rows.
     if scores := averages(masks):
-        prompted = any(each.prompt for each in masks if each.dice is not None)
+        prompted = any(each.prompts for each in masks if each.dice is not None)
         how = GIVEN_LOCATION if prompted else "with no prompt"
-        headline = f"Mean Dice {scores[0].mean:.3f} over {count_scans(scores[0].scans)}, {how}."
+        n_scored = scores[0].scans
+        over = count_scans(n_scored) if n_scans == len(masks) else f"{n_scored:,} outlines"
+        headline = f"Mean Dice {scores[0].mean:.3f} over {over}, {how}."
     elif n_found:
-        headline = f"Outlined {n_found:,} of {count_scans(len(masks))}."
+        lesions = f", with {n_lesions:,} lesions" if n_lesions > n_found else ""
+        headline = f"Outlined {n_found:,} of {count_scans(n_scans)}{lesions}."
     else:
         headline = "No lesion found."
     return Verdict("note", headline, tuple(_mask_remarks(masks, method)))
@@ -34,8 +41,29 @@ def _mask_remarks(masks: Sequence[MeasuredMask], method: str) -> Iterator[str]:
             f"False outlines: {n_false:,} of {count_scans(len(lesion_free))} with an empty "
             "reference."
         )
-    if method in METHODS and any(each.prompt is None for each in masks):
+    if method in METHODS and not all(each.prompts for each in masks):
         yield (
             "With no prompt, the search looks for one bright region, as on FLAIR. It misses dark "
             "lesions and can mark healthy tissue: a box does much better."
         )
+    if any(each.seg for each in masks):
+        yield "The DICOM SEG files in masks/ carry the patients' identity, as their scans do."
+    if problems := [each.seg_problem for each in masks if each.seg_problem]:
+        yield f"No DICOM SEG could be made for {count_scans(len(problems))}: {problems[0]}"
+
+
+def lesion_rows(masks: Sequence[MeasuredMask]) -> list[tuple[str, ...]]:
+    """Format the cells of each lesion, under `LESION_HEADINGS`."""
+    return [
+        (
+            each.image,
+            str(lesion.number),
+            each.with_unit(lesion.mask.size),
+            f"{lesion.diameter:.1f} {each.length_unit}",
+            lesion.side or "not known",
+            lesion.region or "not known",
+            ",".join(map(str, lesion.centre)),
+        )
+        for each in masks
+        for lesion in each.lesions
+    ]

@@ -8,10 +8,11 @@ from typing import Any
 
 import jinja2
 
+from braincad.io.labels import label_colour
 from braincad.report import masks, verdicts, wording
 from braincad.report.methods_paragraph import methods_paragraph
 from braincad.report.records import MASK_COLOURS, MethodResult
-from braincad.segmentation.metrics import averages
+from braincad.segmentation.metrics import averages, reference_labels
 from braincad.segmentation.prompts import METHODS
 from braincad.stages import spell
 from braincad.version import VERSION
@@ -40,6 +41,10 @@ def _environment() -> jinja2.Environment:
         evaluation_verdict=verdicts.evaluation_verdict,
         mask_verdict=masks.mask_verdict,
         mask_averages=averages,
+        lesion_headings=masks.LESION_HEADINGS,
+        lesion_rows=masks.lesion_rows,
+        reference_labels=reference_labels,
+        label_colour=label_colour,
         methods_paragraph=methods_paragraph,
         chosen_settings=_chosen_settings,
         share_kept=_share_kept,

@@ -12,6 +12,7 @@ import numpy as np
 from braincad.errors import Finding
 from braincad.preprocessing.registration import RegistrationStatus
 from braincad.report.wording import slug
+from braincad.segmentation.location import Lesion
 from braincad.segmentation.metrics import MeasuredMask
 from braincad.stats.classification import Scores
 from braincad.stats.diagnostics import Diagnostics
@@ -307,11 +308,19 @@ class RegistrationGallery(NamedTuple):
     worst: list[tuple[RegistrationSummary, bytes]]
 
 
-class MaskGallery(NamedTuple):
-    """JPEGs of the masks that most need checking, and of an even sample of the others."""
+class MaskView(NamedTuple):
+    """A JPEG of one slice of a mask."""
 
-    worst: list[tuple[MeasuredMask, bytes]]
-    typical: list[tuple[MeasuredMask, bytes]]
+    picture: bytes
+    lesions: tuple[Lesion, ...]  # Those whose largest slice it is.
+    level: str  # Such as "z = 12", along the axes of a volume's file. A 2D image has none.
+
+
+class MaskGallery(NamedTuple):
+    """Views of the masks that most need checking, and of an even sample of the others."""
+
+    worst: list[tuple[MeasuredMask, list[MaskView]]]
+    typical: list[tuple[MeasuredMask, list[MaskView]]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,9 @@
 """What all results share: the report, the masks and the maps, and how they are saved."""
 
+import csv
 import html
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from braincad.errors import Finding
+from braincad.io.formats import split_name
 from braincad.io.scan import Grid, Mask
 from braincad.io.writing import encode_mask, encode_values, file_stems, mask_suffix
 from braincad.preprocessing.resampling import resample
@@ -18,7 +20,12 @@ from braincad.report import pages
 from braincad.report.records import Pictures
 from braincad.runtime.output import REPORT, Content, OutputFolder, csv_text
 from braincad.runtime.workers import cores, map_threads
-from braincad.segmentation.metrics import MeasuredMask
+from braincad.segmentation.metrics import MeasuredMask, reference_labels
+
+_LESION_COLUMNS = (
+    *("image", "lesion", "size", "size_unit", "diameter", "side", "region", "x", "y", "z"),
+    *("axial_diameter", "mask"),
+)
 
 
 class VolumeMap(NamedTuple):
@@ -78,6 +85,11 @@ class Results:
         """The lesion masks, in the order of the scans. Their voxels are indexed (x, y, z)."""
         return [measured.mask for measured in self.measured_masks]
 
+    @property
+    def lesions(self) -> pd.DataFrame:
+        """A row for each lesion in `masks`, as in lesions.csv."""
+        return self._lesion_table(self._mask_table().get("mask", ()))
+
     def report(self) -> str:
         """Render the report, as one HTML page that opens offline."""
         return pages.render(f"{self.command}.html", results=self)
@@ -119,32 +131,77 @@ class Results:
     def _files(self, folder: Path, threads: int) -> Iterator[tuple[str, Content]]:
         yield from self._own_files(folder)
         if self.measured_masks:
-            earlier, table = self._mask_rows(folder)
-            yield "outlines.csv", csv_text([*earlier, *table.to_dict("records")])
-            encoded = map_threads(encode_mask, self.masks, threads=threads)
-            yield from zip(table["mask"], (content for _, content in encoded), strict=True)
+            yield from self._mask_files(folder, threads)
         yield from map_threads(_map_file, self.maps.items(), threads=threads)
         yield REPORT, self.report()
+
+    def _mask_files(self, folder: Path, threads: int) -> Iterator[tuple[str, Content]]:
+        """Yield the two tables, with the rows of an earlier run that are to stay, and the masks."""
+        earlier, table = self._mask_rows(folder)
+        rows = table.to_dict("records")
+        for row, measured in zip(rows, self.measured_masks, strict=True):
+            if measured.seg:
+                row["seg"] = f"{split_name(row['mask'])[0]}.dcm"
+                yield row["seg"], measured.seg
+        yield "outlines.csv", csv_text([*earlier, *rows])
+        lesions = self._lesion_table(table["mask"])
+        kept = self._saved_lesions(folder, {row["mask"] for row in earlier})
+        yield "lesions.csv", csv_text([*kept, *lesions.to_dict("records")] if kept else lesions)
+        encoded = map_threads(encode_mask, self.masks, threads=threads)
+        yield from zip(table["mask"], (content for _, content in encoded), strict=True)
 
     def _mask_rows(self, folder: Path) -> tuple[list[dict[str, str]], pd.DataFrame]:
         """Give the rows of `folder`'s outlines.csv that are to stay, and the table of new ones."""
         return [], self._mask_table()
 
+    def _saved_lesions(self, folder: Path, masks: Collection[str]) -> list[dict[str, str]]:
+        """Read the rows that an earlier run saved in lesions.csv for these `masks`."""
+        if not masks or not (folder / "lesions.csv").exists():  # Release 0.2.0 wrote none.
+            return []
+        with (folder / "lesions.csv").open(encoding="utf-8", newline="") as lines:
+            return [row for row in csv.DictReader(lines) if row["mask"] in masks]
+
+    def _lesion_table(self, mask_files: Iterable[str]) -> pd.DataFrame:
+        """Make the table of lesions.csv."""
+        rows = [
+            {
+                "image": each.image,
+                "lesion": lesion.number,
+                "size": lesion.mask.size,
+                "size_unit": each.unit,
+                "diameter": lesion.diameter,
+                "side": lesion.side,
+                "region": lesion.region,
+                **dict(zip("xyz", lesion.centre, strict=False)),
+                "axial_diameter": lesion.axial_diameter,
+                "mask": file,
+            }
+            for each, file in zip(self.measured_masks, mask_files, strict=True)
+            for lesion in each.lesions
+        ]
+        return pd.DataFrame(rows, columns=_LESION_COLUMNS).astype({"z": "Int64"})
+
     def _mask_table(self) -> pd.DataFrame:
         """Make the table of outlines.csv."""
-        masks = self.measured_masks
+        masks, labels = self.measured_masks, reference_labels(self.measured_masks)
         stems = file_stems([each.image for each in masks], [each.stem for each in masks])
         rows = [
             {
                 "image": each.image,
                 "mask": f"masks/{stem}{mask_suffix(each.mask)}",
                 "method": self.method,
-                "prompt": str(each.prompt or "none"),
+                "prompt": "; ".join(map(str, each.prompts)) or "none",
                 "found": each.mask.count > 0,
                 "voxels": each.mask.count,
                 "size": each.size,
                 "size_unit": each.unit,
                 **(asdict(each.overlap) if each.overlap else {}),
+                "lesions": len(each.lesions),
+                **{
+                    f"{measure}_{label}": getattr(each.label_overlaps.get(label), measure, None)
+                    for label in labels
+                    for measure in ("dice", "sensitivity")
+                },
             }
             for each, stem in zip(masks, stems, strict=True)
         ]

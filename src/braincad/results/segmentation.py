@@ -18,10 +18,10 @@ from braincad.runtime.output import REPORT, OutputFolder
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Segmentation(Results):
-    """What `segment` returns: the `masks`, and a `table` of their sizes and scores."""
+    """What `segment` returns: the `masks`, a `table` of their scores, and their `lesions`."""
 
     command = "segment"
-    main_files = ("outlines.csv",)
+    main_files = ("outlines.csv", "lesions.csv")
     replaces_earlier_run = False  # Users segment scan after scan into one folder.
 
     # Which scan each mask is of: its files, or for a scan in memory a digest of its voxels.
@@ -62,7 +62,8 @@ class Segmentation(Results):
 
 def _saved_rows(path: Path) -> list[dict[str, str]]:
     """Read the rows of a table that an earlier run saved, if there is one."""
-    OutputFolder(path.parent).check([REPORT, path.name], Segmentation.command)  # It is trusted.
+    names = [REPORT, *Segmentation.main_files]
+    OutputFolder(path.parent).check(names, Segmentation.command)  # They are trusted.
     if not path.exists():
         return []
     columns = read_table(path, ["image"], remedy="Choose another --out.").columns

@@ -11,44 +11,27 @@ from braincad.errors import ScanError
 from braincad.io.scan import Mask, Scan
 from braincad.preprocessing.head import darken_backdrop
 from braincad.segmentation import histograms, regions
+from braincad.segmentation.brain import Brain
 from braincad.segmentation.metrics import distinctness
 from braincad.segmentation.prompts import Prompt, check_method
 from braincad.segmentation.regions import Region
 from braincad.segmentation.saliency import find_salient_lesion
 
+_MAX_OUTSIDE_MM = 6  # A lesion that was searched for ends this near the template's brain.
 
-def outline_lesion(
-    scan: Scan, prompt: Prompt | None = None, method: str = "auto", *, contrast: int | None = None
+
+def segment_lesion(
+    scan: Scan,
+    prompt: Prompt | None = None,
+    method: str = "auto",
+    *,
+    contrast: int | None = None,
+    brain: Brain | None = None,
 ) -> Mask:
-    """Segment one lesion in a 2D image or a volume, with no trained model.
+    """Segment one lesion. `outlining.outline_lesion` describes the parameters.
 
-    Parameters
-    ----------
-    scan
-        The scan, as ``load_scans(path).entries[0].source.read()`` gives it.
-    prompt
-        A box around the lesion, or a point in it. In a volume, a box that is one voxel thick marks
-        the lesion in that slice, and the mask grows from there. Without a prompt, the bright region
-        that differs most from the other side of the brain is taken.
-    method
-        ``"auto"`` follows edges and grey levels. ``"lgdf"`` runs `anisotropic_diffusion` and then
-        `lgdf_contour`. ``"otsu"`` and ``"fcm"`` threshold the box, by Otsu's method or by fuzzy
-        c-means.
-    contrast
-        The contrast to segment, counting from 1. By default each is tried, and the mask that stands
-        out most is kept.
-
-    Returns
-    -------
-    Mask
-        Its ``voxels`` are Boolean, and indexed (x, y, z) like the scan's. Without a prompt it is
-        empty if no lesion was found.
-
-    Raises
-    ------
-    InputError
-        If the method is unknown, the prompt lies outside the scan or lacks z in a volume, or the
-        scan has no such contrast.
+    A search with no prompt keeps to `brain`. The texture features give none, so that they stay what
+    saved models were trained on.
     """
     check_method(method)
     slices, (height, width) = scan.slices()
@@ -61,21 +44,33 @@ def outline_lesion(
 
     tried = range(n_contrasts) if contrast is None else [contrast - 1]
     stacks = [darken_backdrop(slices[:, index]) for index in tried]
-    masks = [_segment(stack, spacing, region, is_point, method) for stack in stacks]
+    masks = [_segment(stack, spacing, region, is_point, method, brain) for stack in stacks]
     best = np.argmax(list(map(distinctness, stacks, masks))) if len(masks) > 1 else 0
     return Mask.of(regions.from_slices(masks[best], scan), scan.grid)
 
 
+outline_lesion = segment_lesion  # The name by which the texture features import it.
+
+
 def _segment(
-    stack: np.ndarray, spacing: np.ndarray, region: Region | None, is_point: bool, method: str
+    stack: np.ndarray,
+    spacing: np.ndarray,
+    region: Region | None,
+    is_point: bool,
+    method: str,
+    brain: Brain | None,
 ) -> np.ndarray:
     """Segment one contrast. `region` is what the prompt covers, if there is one."""
     if region is None:
-        mask = _segment_unprompted(stack, spacing)
-    elif is_point or (len(stack) > 1 and regions.lengths(region).min() == 1):
+        return _segment_unprompted(stack, spacing, method, brain)
+    if is_point or (len(stack) > 1 and regions.lengths(region).min() == 1):
         mask = _segment_from_slice(stack, spacing, region, is_point)
-    else:
-        return _segment_box(stack, spacing, region, method)
+        return _redrawn(mask, stack, spacing, method)
+    return _segment_box(stack, spacing, region, method)
+
+
+def _redrawn(mask: np.ndarray, stack: np.ndarray, spacing: np.ndarray, method: str) -> np.ndarray:
+    """Segment again by `method`, in a box around the mask that ``auto`` drew."""
     if method == "auto" or not mask.any():
         return mask
     return _segment_box(stack, spacing, _box_around(mask), method)
@@ -101,14 +96,20 @@ def _segment_box(stack: np.ndarray, spacing: np.ndarray, region: Region, method:
     return mask.reshape(stack.shape)
 
 
-def _segment_unprompted(stack: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+def _segment_unprompted(
+    stack: np.ndarray, spacing: np.ndarray, method: str, brain: Brain | None
+) -> np.ndarray:
     """Find a rough mask by saliency, and refine it in a box around it."""
-    rough = find_salient_lesion(stack, spacing)
-    if not rough.any():
-        return rough
-    if len(stack) == 1:
-        return _segment_box(stack, spacing, _box_around(rough), "auto")
-    return histograms.segment_from_seed(stack, spacing, _box_around(rough), rough, seed_weight=1)
+    head = stack[brain.head] if brain else stack
+    mask = find_salient_lesion(head, spacing, brain)
+    if mask.any() and len(head) == 1:
+        mask = _segment_box(head, spacing, _box_around(mask), "auto")
+    elif mask.any():
+        mask = histograms.segment_from_seed(head, spacing, _box_around(mask), mask, seed_weight=1)
+    mask = _redrawn(mask, head, spacing, method)
+    if brain and brain.outside is not None:
+        mask = mask & (brain.outside < _MAX_OUTSIDE_MM)
+    return regions.paste(mask, brain.head, stack.shape) if brain else mask
 
 
 def _segment_from_slice(

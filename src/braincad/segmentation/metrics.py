@@ -1,12 +1,16 @@
 """Measure a predicted mask: its size, its contrast, and its overlap with a reference mask."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 
 import numpy as np
 
+from braincad.errors import ScanError
 from braincad.io.scan import Mask, Scan
+from braincad.io.source import ScanSource
+from braincad.io.writing import seg_of
+from braincad.segmentation.location import Lesion
 from braincad.segmentation.prompts import Prompt
 from braincad.segmentation.regions import bounding_box, loosen
 
@@ -25,19 +29,44 @@ class Overlap:
     accuracy: float
 
 
+@dataclass(frozen=True)
+class LabelOverlap:
+    """How well a mask matches one label of its reference."""
+
+    dice: float  # Of whichever of the mask's own labels matches it best.
+    sensitivity: float  # The share of it that the whole mask covers.
+
+
 @dataclass(frozen=True, eq=False)
 class MeasuredMask:
     """The mask that was predicted for one scan, with its measurements."""
 
     image: str  # The scan's name in tables.
     stem: str  # The mask's file is named from it.
-    prompt: Prompt | None
+    prompts: tuple[Prompt, ...]
     mask: Mask
     size: float
     unit: str  # "mm2" or "mm3", or where the spacing is not known, "pixels" or "voxels".
     contrast: int  # The one to show the mask on, counting from 0.
     distinctness: float  # In that contrast.
     overlap: Overlap | None  # None if the scan has no reference mask.
+    label_overlaps: Mapping[int, LabelOverlap] = field(default_factory=dict)  # By the reference's.
+    lesions: tuple[Lesion, ...] = ()
+    seg: bytes | None = None  # The mask as a DICOM SEG, if its scan is DICOM.
+    seg_problem: str | None = None  # Why a DICOM scan has no SEG.
+
+    def with_seg(self, source: ScanSource, method: str) -> "MeasuredMask":
+        """Add the DICOM SEG, or the reason why none can be made."""
+        names = {
+            value: f"Lesion {value}" for value in range(1, max(self.mask.values, default=1) + 1)
+        }
+        if len(self.lesions) > len(self.mask.values):
+            names = {1: "Lesions"}
+        try:
+            seg = seg_of(self.mask, source, method=method, prompted=bool(self.prompts), names=names)
+        except ScanError as error:
+            return replace(self, seg_problem=str(error))
+        return replace(self, seg=seg)
 
     @property
     def dice(self) -> float | None:
@@ -54,7 +83,17 @@ class MeasuredMask:
         """The size and its unit, as reports show them."""
         if not self.mask.count:
             return "no lesion found"
-        return f"{self.size:,.0f} {self.unit.replace('2', '²').replace('3', '³')}"
+        size = self.with_unit(self.size)
+        return size if len(self.lesions) < 2 else f"{size} in {len(self.lesions)} lesions"
+
+    @property
+    def length_unit(self) -> str:
+        """The unit of distances."""
+        return self.unit.rstrip("23")
+
+    def with_unit(self, size: float) -> str:
+        """Format an area or a volume in this mask's unit."""
+        return f"{size:,.0f} {self.unit.replace('2', '²').replace('3', '³')}"
 
     @property
     def rank(self) -> tuple[int, float]:
@@ -85,7 +124,7 @@ def measure_mask(
     *,
     image: str,
     stem: str,
-    prompt: Prompt | None = None,
+    prompts: Sequence[Prompt] = (),
     contrast: int | None = None,
 ) -> MeasuredMask:
     """Measure a mask on its scan, and compare it with the `reference` if there is one.
@@ -104,30 +143,31 @@ def measure_mask(
     return MeasuredMask(
         image,
         stem,
-        prompt,
+        tuple(prompts),
         mask,
-        size=mask.count * (scan.grid.voxel_size if scan.in_mm else 1.0),
+        size=mask.size,
         unit=unit,
         contrast=shown,
         distinctness=effects[shown],
         overlap=None if reference is None else measure_overlap(voxels, reference.voxels, spacing),
+        label_overlaps=measure_labels(mask, reference) if reference else {},
     )
 
 
 def averages(masks: Sequence[MeasuredMask]) -> list[Average]:
     """Average each measure over the scans whose reference mask holds a lesion.
 
-    Distances in different units are averaged separately.
+    Distances in different units are averaged separately. If the references have several labels,
+    each label's measures follow, over the scans that have it.
     """
     columns: dict[str, list[float]] = {}
     for measured in masks:
         overlap = measured.overlap
         if overlap is None or measured.lesion_free:
             continue
-        distance_unit = measured.unit.rstrip("23")
         measures = {
             "Dice": overlap.dice,
-            f"95% Hausdorff distance ({distance_unit})": overlap.hausdorff95,
+            f"95% Hausdorff distance ({measured.length_unit})": overlap.hausdorff95,
             "Sensitivity": overlap.sensitivity,
             "Specificity": overlap.specificity,
             "Accuracy": overlap.accuracy,
@@ -136,11 +176,33 @@ def averages(masks: Sequence[MeasuredMask]) -> list[Average]:
             column = columns.setdefault(name, [])
             if value is not None:
                 column.append(value)
+    for label in reference_labels(masks):
+        own = [each.label_overlaps[label] for each in masks if label in each.label_overlaps]
+        columns[f"Dice, label {label}"] = [each.dice for each in own]
+        columns[f"Sensitivity, label {label}"] = [each.sensitivity for each in own]
     return [
         Average(name, len(column), fmean(column), median(column))
         for name, column in columns.items()
         if column
     ]
+
+
+def reference_labels(masks: Sequence[MeasuredMask]) -> list[int]:
+    """List the labels of the reference masks, unless they have only one between them."""
+    labels = sorted({label for each in masks for label in each.label_overlaps})
+    return labels if len(labels) > 1 else []
+
+
+def measure_labels(mask: Mask, reference: Mask) -> dict[int, LabelOverlap]:
+    """Compare a mask with each label of its reference, whose numbers may differ from its own."""
+    sizes, under = np.bincount(mask.crop.ravel(), minlength=2)[1:], mask.labels[reference.box]
+    overlaps = {}
+    for label in reference.values:
+        counts = np.bincount(under[reference.crop == label], minlength=len(sizes) + 1)
+        shared, total = counts[1:], counts.sum()
+        best = (2 * shared / (sizes + total)).max()
+        overlaps[label] = LabelOverlap(float(best), float(shared.sum() / total))
+    return overlaps
 
 
 def distinctness(image: np.ndarray, mask: np.ndarray) -> float:

@@ -1,13 +1,14 @@
 """What a user gives to segment a lesion without a model: a box or a point, and a method's name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from braincad.errors import InputError, ScanError, listing
 from braincad.io.formats import shape_text
+from braincad.io.labels import MAX_LABEL
 from braincad.io.scan import BOX_FORMS, Box, Scan, whole_numbers
 
 METHODS = {
@@ -85,6 +86,16 @@ class Prompt:
         """
         return cls("point", whole_numbers(numbers, "point", _POINT_FORMS))
 
+    @classmethod
+    def several(cls, kind: Literal["box", "point"], given: Any) -> tuple[Self, ...]:
+        """Make prompts from one box or point, or from a sequence with one for each lesion."""
+        items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else None
+        is_one = not items or not all(map(_is_whole_prompt, items))
+        each = [given] if items is None else [items] if is_one else items
+        if len(each) >= MAX_LABEL:
+            raise InputError(f"A mask holds up to {MAX_LABEL - 1} lesions. Give fewer prompts.")
+        return tuple(map(cls.box if kind == "box" else cls.point, each))
+
     def __str__(self) -> str:
         return f"{self.kind} {','.join(map(str, self.numbers))}"
 
@@ -116,3 +127,8 @@ class Prompt:
         covered = np.zeros(shape, bool)
         covered[sides] = True
         return scan.grid.from_stored(covered) if has_depth else covered
+
+
+def _is_whole_prompt(item: object) -> bool:
+    """Tell a box or a point from one of its numbers."""
+    return "," in item if isinstance(item, str) else isinstance(item, Iterable)

@@ -14,6 +14,7 @@ from braincad.preprocessing.filters import local_mean
 from braincad.preprocessing.head import find_head
 from braincad.preprocessing.resampling import coarse_shape, resize
 from braincad.segmentation import regions
+from braincad.segmentation.brain import Brain
 
 _UNITS_ACROSS_HEAD = 64
 
@@ -23,31 +24,46 @@ _SCALP_DEPTH = 3.0  # Nothing this near the head's surface is brain.
 _CORE_DEPTH = 10.0  # All tissue this far below the surface is brain.
 _BRIDGE_RADIUS = 2.4  # Links between the brain and the face are cut if they are thinner.
 _CORTEX_DEPTH = 4.0  # The brain reaches this far beyond its core.
+_TEMPLATE_MARGIN_MM = 2  # The brain reaches this far beyond the registered template's.
+_OPENING_RADIUS = 3.5  # Without a template, parts that are thinner than this are not searched.
 
 _ALWAYS_BRIGHT = 1.7  # Tissue above this stands out, even if its mirror image is as bright.
 _MAX_EXCESS = 0.4  # A small, very bright spot must not outweigh a large lesion.
 _SALIENCY_SIGMA = 2.5  # Saliency is the excess brightness, blurred by this much.
 _MIN_SALIENCY = 0.14  # With a lower peak, there is no lesion.
 _FAINT_SALIENCY = 0.2  # With a lower peak, a lesion must also lie mostly on one side.
+_DIFFUSE_SALIENCY = 0.25  # With a lower peak, a lesion must also stand out as a whole,
+_MIN_EXCESS = 0.125  # with this much excess brightness on average.
 _BORDER_LEVEL = 0.6  # The border lies this share of the way from the brain's median to the lesion.
 
 
-def find_salient_lesion(stack: np.ndarray, spacing: np.ndarray) -> np.ndarray:
-    """Give a rough mask of the most salient bright region. It is empty if nothing stands out."""
+def find_salient_lesion(stack: np.ndarray, spacing: np.ndarray, brain: Brain | None) -> np.ndarray:
+    """Give a rough mask of the most salient bright region. It is empty if nothing stands out.
+
+    `stack` is cropped to ``brain.head``. Without `brain`, the search is the looser one that the
+    texture features of saved models depend on.
+    """
     head = find_head(stack)
     size = regions.lengths(head.box)
     unit = (size * spacing)[1:].min() / _UNITS_ACROSS_HEAD
     shape = np.minimum(coarse_shape(size, spacing, unit), 3 * _UNITS_ACROSS_HEAD)
     tissue_level = head.median - head.background or 1
     levels = (resize(stack[head.box], shape) - head.background) / tissue_level
-    lesion = _salient_mask(levels, size * spacing / shape / unit)
+    steps = size * spacing / shape / unit
+    head_mask = _head_mask(levels)
+    searched = _brain_mask(levels, head_mask, steps)
+    if brain and brain.outside is not None:
+        searched &= resize(brain.outside[head.box], shape) < _TEMPLATE_MARGIN_MM
+    elif brain:
+        searched = _without_appendages(searched, steps)
+    lesion = _salient_mask(levels, head_mask, searched, steps, strict=brain is not None)
     return regions.paste(resize(lesion, size) > 0.5, head.box, stack.shape)
 
 
-def _salient_mask(levels: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+def _salient_mask(
+    levels: np.ndarray, head: np.ndarray, brain: np.ndarray, spacing: np.ndarray, *, strict: bool
+) -> np.ndarray:
     """Threshold the brain around the peak of its saliency map."""
-    head = _head_mask(levels)
-    brain = _brain_mask(levels, head, spacing)
     if not brain.any():
         return brain
     levels = levels / np.median(levels[brain])
@@ -70,6 +86,8 @@ def _salient_mask(levels: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     is_symmetric = 3 * (lesion & lesion[:, rows, columns]).sum() > lesion.sum()
     if peak < _FAINT_SALIENCY and is_symmetric:  # It is healthy white matter.
         return np.zeros_like(brain)
+    if strict and peak < _DIFFUSE_SALIENCY and excess[lesion].sum() < _MIN_EXCESS * lesion.sum():
+        return np.zeros_like(brain)  # It is the brighter half of a shaded head.
     return lesion
 
 
@@ -94,6 +112,14 @@ def _brain_mask(levels: np.ndarray, head: np.ndarray, spacing: np.ndarray) -> np
     if not core.any():
         return core
     return tissue & (ndimage.distance_transform_edt(~core, spacing) <= _CORTEX_DEPTH)
+
+
+def _without_appendages(brain: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Open a mask of the brain, which cuts off the orbits and whatever else clings to it."""
+    core = regions.main_component(ndimage.distance_transform_edt(brain, spacing) > _OPENING_RADIUS)
+    if not core.any():
+        return core
+    return brain & (ndimage.distance_transform_edt(~core, spacing) <= _OPENING_RADIUS + 1.5)
 
 
 def _mirror_indices(

@@ -1,0 +1,188 @@
+"""Describe each lesion as a clinician reports it: its size, diameter, side, region and centre."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from braincad.io.scan import Mask, Scan
+from braincad.preprocessing.preprocessor import PreprocessedScan, stack_to_voxels
+from braincad.preprocessing.registration import RegistrationStatus
+from braincad.segmentation import regions
+
+_ONE_SIDED_SHARE = 2 / 3  # With less than this on either side, a lesion lies on the midline.
+_MIN_HEAD_WIDTH_MM = 120  # A head that is narrower, and ends in a flat face, has lost one side.
+_LOBES = ("frontal_cortex", "parietal_cortex", "temporal_cortex", "occipital_cortex")
+
+
+@dataclass(frozen=True, eq=False)
+class Lesion:
+    """One lesion of a scan.
+
+    Attributes
+    ----------
+    number
+        Its number within its scan, from 1.
+    mask
+        Its own voxels.
+    diameter, axial_diameter
+        The longest distance between two of its voxels' centres, in any direction and within one
+        axial slice. Each is in millimetres if the spacing is known, and is at least one voxel.
+    side
+        The patient's "left" or "right", or "midline". It is None if the scan does not tell.
+    region
+        The lobe or structure that most of it lies in or nearest to. It is None unless the scan is a
+        volume that could be registered.
+    centre
+        Its centroid as a point prompt would give it: x and y, and in a volume z.
+    """
+
+    number: int
+    mask: Mask
+    diameter: float
+    axial_diameter: float
+    side: str | None
+    region: str | None
+    centre: tuple[int, ...]
+
+
+def describe_lesion(number: int, mask: Mask, prepared: PreprocessedScan) -> Lesion:
+    """Measure and place the lesion that fills `mask`, which must not be empty."""
+    scan = prepared.scan
+    voxels = np.argwhere(mask.crop) + mask.offset
+    in_stack = _apply(np.linalg.inv(stack_to_voxels(scan)), voxels).round().astype(int)
+    found = prepared.registration
+    if found and not found.failed:
+        in_mni = _apply(np.linalg.inv(found.affine), in_stack)
+        region, to_right = _region(in_mni), in_mni[:, 0]
+    elif found and found.status is RegistrationStatus.TURNED:
+        region, to_right = None, None
+    else:
+        region, to_right = None, _right_of_head_centre(in_stack, prepared)
+    side = _side(to_right) if to_right is not None and scan.tells_sides else None
+    return Lesion(number, mask, *_diameters(in_stack, scan), side, region, _centre(voxels, scan))
+
+
+def components(mask: Mask) -> list[Mask]:
+    """Split a mask into the parts that do not touch, even at a corner, the largest first."""
+    from scipy import ndimage
+
+    if not mask.count:
+        return []
+    labels, _ = ndimage.label(mask.crop, np.ones((3, 3, 3)))
+    parts = []
+    for label, box in enumerate(ndimage.find_objects(labels), 1):
+        offset = tuple(side.start + start for side, start in zip(box, mask.offset, strict=True))
+        parts.append(Mask(mask.crop[box] * (labels[box] == label), offset, mask.grid))
+    return sorted(parts, key=lambda part: -part.count)
+
+
+def _apply(affine: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return points @ affine[:3, :3].T + affine[:3, 3]
+
+
+def _centre(voxels: np.ndarray, scan: Scan) -> tuple[int, ...]:
+    """Round the centroid of `voxels`, on the axes of a volume's file."""
+    centre = voxels.mean(axis=0)
+    if scan.is_picture:
+        centre = centre[:2]
+    elif scan.stored_axes is not None:
+        from nibabel.orientations import inv_ornt_aff
+
+        centre = _apply(
+            np.linalg.inv(inv_ornt_aff(scan.stored_axes.orientation, scan.shape)), centre
+        )
+    return tuple(centre.round().astype(int).tolist())
+
+
+def _diameters(in_stack: np.ndarray, scan: Scan) -> tuple[float, float]:
+    """Measure the longest diameter of voxels (column, row, slice), and the longest in a slice."""
+    steps = (scan.affine @ stack_to_voxels(scan))[:3, :3] if scan.in_mm else np.eye(3)
+    pixel = float(np.linalg.norm(steps[:, :2], axis=0).min())
+    corners = [
+        _hull_corners(in_stack[in_stack[:, 2] == level]) @ steps.T
+        for level in np.unique(in_stack[:, 2])
+    ]
+    axial = max(pixel, *map(_longest_distance, corners))
+    return max(axial, _longest_distance(np.concatenate(corners))), axial
+
+
+def _hull_corners(pixels: np.ndarray) -> np.ndarray:
+    """Keep those pixels of one slice that could be the end of a diameter."""
+    from scipy.spatial import ConvexHull
+
+    if len(pixels) < 4:
+        return pixels
+    return pixels[ConvexHull(pixels[:, :2], qhull_options="QJ").vertices]  # QJ allows a line.
+
+
+def _longest_distance(points: np.ndarray) -> float:
+    from scipy.spatial.distance import cdist
+
+    blocks = np.array_split(points, 1 + len(points) // 1000)  # This bounds the memory.
+    return float(max(cdist(block, points).max() for block in blocks))
+
+
+def _side(to_right: np.ndarray) -> str:
+    """Name the side of voxels from how far each lies to the right of the midline."""
+    share = (np.sign(to_right.round(3)).mean() + 1) / 2
+    if max(share, 1 - share) < _ONE_SIDED_SHARE:
+        return "midline"
+    return "right" if share > 0.5 else "left"
+
+
+def _right_of_head_centre(in_stack: np.ndarray, prepared: PreprocessedScan) -> np.ndarray | None:
+    """Measure how far voxels lie to the right of the head's middle, in their slices and rows.
+
+    This serves where there is no registration. It gives None if the scan lacks a side of the head.
+    """
+    scan, (stack, head) = prepared.scan, prepared.first_contrast
+    step = (scan.affine @ stack_to_voxels(scan))[:3, 0]  # From one column to the next.
+    if np.abs(step).argmax() != 0:
+        return None
+    low, high = in_stack.min(axis=0), in_stack.max(axis=0) + 1
+    tissue = stack[low[2] : high[2], low[1] : high[1]] > head.threshold
+    areas = tissue.sum(axis=(0, 1))
+    if not areas.any():
+        return None
+    (columns,) = regions.bounding_box(areas >= 0.1 * areas.max())
+    is_cut = areas[[0, -1]].max() > areas.max() / 2
+    if is_cut and (columns.stop - columns.start) * abs(step[0]) < _MIN_HEAD_WIDTH_MM:
+        return None
+    return (in_stack[:, 0] - regions.centre((columns,))) * step[0]
+
+
+def _region(in_mni: np.ndarray) -> str:
+    """Name the region that holds most of the points, which are in MNI millimetres."""
+    from braincad.segmentation.anatomy_atlas import ATLAS_AFFINE
+    from braincad.segmentation.anatomy_structures import KINDS, title_of
+
+    nearest = _nearest_structures()
+    indices = _apply(np.linalg.inv(ATLAS_AFFINE), in_mni).round().astype(int)
+    kinds = nearest[*indices.clip(0, np.array(nearest.shape) - 1).T]
+    return title_of(KINDS[np.bincount(kinds).argmax()]).replace("cortex", "lobe")
+
+
+@cache
+def _nearest_structures() -> np.ndarray:
+    """Give each voxel of the atlas the kind of structure that is likeliest there, or nearest.
+
+    "White matter" would say little, so it belongs to the nearest lobe or deep nucleus.
+    """
+    from scipy import ndimage
+
+    from braincad.segmentation.anatomy_atlas import atlas
+    from braincad.segmentation.anatomy_structures import DEEP_GREY_MATTER, kind_indices
+
+    kinds = atlas().shares.argmax(axis=-1)
+
+    def nearest(among: np.ndarray) -> np.ndarray:
+        indices = ndimage.distance_transform_edt(
+            ~among, return_distances=False, return_indices=True
+        )
+        return kinds[*indices]
+
+    is_white = np.isin(kinds, kind_indices(("cerebral_white_matter",)))
+    is_named = ~is_white & ~np.isin(kinds, kind_indices(("background", "csf")))
+    is_grey = np.isin(kinds, kind_indices((*_LOBES, *DEEP_GREY_MATTER)))
+    return np.where(is_white, nearest(is_grey), nearest(is_named)).astype(np.uint8)
