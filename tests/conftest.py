@@ -1,7 +1,9 @@
 import pytest
+from phantoms import FAILED
 
 from braincad import load_cohort
 from braincad.cohort.simulated import simulated_files
+from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.runtime.output import OutputFolder
 
 
@@ -11,6 +13,13 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("BRAINCAD_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture
+def unregistered(monkeypatch):
+    """Fail every volume's registration at once. A phantom's fails anyway, but takes seconds."""
+    failed = property(lambda self: None if self.scan.is_picture else FAILED)
+    monkeypatch.setattr(PreprocessedScan, "registration", failed)
 
 
 @pytest.fixture(scope="session")

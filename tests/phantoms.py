@@ -4,9 +4,11 @@ import numpy as np
 
 from braincad.imaging import Prompt
 from braincad.io.scan import Scan
+from braincad.preprocessing.registration import Registration, RegistrationStatus
 from braincad.segmentation import regions
 
 HEAD_AFFINE = np.diag([-2.0, -2.0, 4.0, 1.0])
+FAILED = Registration(RegistrationStatus.NO_MATCH, np.eye(4))
 
 
 def flower(side=96, radius=26):

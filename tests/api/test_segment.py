@@ -12,6 +12,7 @@ from braincad import InputError, segment
 from braincad.runtime.output import OutputFolder
 from braincad.segmentation.metrics import dice
 
+pytestmark = pytest.mark.usefixtures("unregistered")
 BOX = box_around(head_with_lesion(slices=1)[1]).numbers
 
 

@@ -32,8 +32,7 @@ def items(result):
     return " ".join(item for finding in result.findings for item in finding.items)
 
 
-def test_a_whole_head_is_segmented_without_a_registration(head, tmp_path, monkeypatch):
-    monkeypatch.delattr(geometry, "PreprocessedScan")
+def test_a_whole_head_is_segmented_without_a_remark(head, tmp_path):
     assert not braincad.segment(nifti(head, tmp_path / "head.nii"), point=(92, 104, 16)).findings
 
 

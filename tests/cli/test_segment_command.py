@@ -7,7 +7,7 @@ from braincad.cli.app import app
 
 
 @pytest.fixture
-def run(tmp_path):
+def run(tmp_path, unregistered):
     scan, _ = head_with_lesion()
     path = volume(tmp_path / "head.nii", scan.voxels[0], scan.affine)
     command = ["segment", str(path), "--out", str(tmp_path / "out")]
@@ -19,7 +19,13 @@ def test_writes_its_outputs_and_tells_the_volume(run, tmp_path):
     assert result.exit_code == 0
     assert "mm³" in result.stdout
     written = {path.name for path in (tmp_path / "out").rglob("[!.]*.*")}
-    assert written == {"head.nii.gz", "outlines.csv", "report.html"}
+    assert written == {"head.nii.gz", "outlines.csv", "lesions.csv", "report.html"}
+
+
+def test_a_prompt_is_repeated_for_several_lesions(run, tmp_path):
+    result = run("--box", "46,24,72,56,9,21", "--box", "20,60,30,70,12,16")
+    assert "with 2 lesions" in result.stdout and "left" in result.stdout
+    assert len((tmp_path / "out/lesions.csv").read_text().splitlines()) == 3
 
 
 def test_a_prompt_outside_the_scan_exits_with_2_and_writes_nothing(run, tmp_path):

@@ -148,6 +148,29 @@ def test_a_seg_is_paired_with_the_series_that_it_refers_to(tmp_path):
     assert entry.mask.read(entry.source.read()).values == [1, 2]
 
 
+def test_a_file_named_as_a_mask_comes_before_a_seg(tmp_path):
+    mask = write_seg(write_series(tmp_path / "p1", SLICES), tmp_path / "seg.dcm")
+    (tmp_path / "p1_mask.nii.gz").write_bytes(encode_mask(mask)[1])
+    assert load_scans(tmp_path).entries[0].mask.files[0].name == "p1_mask.nii.gz"
+
+
+@pytest.mark.parametrize(
+    ("name", "characters"), [("Müller^Zoë", "ISO_IR 100"), ("山田^太郎", ["", "ISO 2022 IR 87"])]
+)
+def test_a_tilted_series_with_rounded_positions_and_a_name_beyond_ascii(tmp_path, name, characters):
+    files = write_series(
+        tmp_path, SLICES, SpecificCharacterSet=characters, PatientName=name, **GEOMETRY
+    )
+    for index, file in enumerate(files):
+        image = pydicom.dcmread(file)
+        moved = np.add(image.ImagePositionPatient, 0.7 * index * np.array(OBLIQUE[3:]))
+        image.ImagePositionPatient = moved.round(1).tolist()
+        image.save_as(file)
+    write_seg(files, tmp_path / "seg.dcm")
+    assert pydicom.dcmread(tmp_path / "seg.dcm").PatientName == name
+    assert np.array_equal(as_read(tmp_path / "seg.dcm", files), LABELS)
+
+
 def test_a_seg_is_no_scan_and_fits_no_other_place(tmp_path):
     write_seg(write_series(tmp_path / "s", SLICES), tmp_path / "seg.dcm")
     with pytest.raises(ScanError, match="a mask, and no scan"):

@@ -12,6 +12,8 @@ from braincad.io.scan import Box, Scan
 from braincad.segmentation.metrics import dice
 from braincad.segmentation.prompts import METHODS
 
+pytestmark = pytest.mark.usefixtures("unregistered")
+
 
 def prompts_for(truth):
     """A box, a box on one slice, a point and no prompt."""

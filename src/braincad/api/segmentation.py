@@ -15,7 +15,7 @@ from braincad.cohort.loading import ScansLike, load_scans
 from braincad.errors import Finding, InputError, ScanError
 from braincad.io.scan import Box, Mask
 from braincad.models.model import Model, load_model
-from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
+from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc import pictures as drawing
 from braincad.qc.geometry import Geometry, geometry_findings
 from braincad.qc.reading import report_bad_scans
@@ -157,58 +157,43 @@ def _segment_scan(
     given: Sequence[Prompt], method: str, contrast: int | None, entries: Sequence[Entry]
 ) -> list[_Segmented | ScanError]:
     """Segment all the rows of one scan. Each gets a mask, and their lesions are numbered as one."""
+    from braincad.segmentation.lesions import segment_lesion  # Numba is slow to import.
+
     source = entries[0].source
     try:
         prepared = Preprocessor().read(source)
         scan, geometry = prepared.scan, Geometry.of(source, prepared.scan)
     except ScanError as error:
         return [error] * len(entries)
-    results: dict[int, _Segmented | ScanError] = {}
-    rows = []
-    for at, entry in enumerate(entries):
-        prompts = given or ([Prompt.box(entry.box)] if entry.box else [])
-        try:
-            mask, repeats = _draw(prepared, geometry, prompts, method, contrast, entry.image)
-            rows.append((at, prompts, mask, repeats, entry.mask.read(scan) if entry.mask else None))
-        except ScanError as error:
-            results[at] = error
+    outline = partial(segment_lesion, geometry.applied_to(scan), method=method, contrast=contrast)
+    row_prompts = [given or ([Prompt.box(each.box)] if each.box else []) for each in entries]
+    known: dict[int, Mask] = {}
 
-    own_lesions = several.distinct_lesions([mask for _, _, mask, _, _ in rows])
-    for (at, prompts, mask, repeats, reference), own in zip(rows, own_lesions, strict=True):
-        if reference and len(rows) > 1:
-            reference = several.own_reference(reference, prompts, [row[1] for row in rows], scan)
+    def segment_row(entry: Entry, prompts: Sequence[Prompt]) -> _Segmented | ScanError:
+        try:
+            masks = [outline(each) for each in prompts] or [outline(brain=locate_brain(prepared))]
+        except ScanError as error:
+            return ScanError(f"{entry.image}: {error}")
+        try:
+            reference = entry.mask.read(scan) if entry.mask else None
+        except ScanError as error:
+            return error
+        if reference and prompts and len(entries) > 1:
+            reference = several.own_reference(reference, prompts, chain(*row_prompts))
+        mask = replace(several.joined(masks), grid=scan.grid)  # No estimate enters its file.
+        new = several.new_lesions(mask, known)
+        known.update(new)
         measured = measure_mask(
             mask,
             scan,
             reference,
-            image=entries[at].image,
+            image=entry.image,
             stem=source.stem,
             prompts=prompts,
             contrast=contrast,
         )
-        lesions = tuple(describe_lesion(number, part, prepared) for number, part in own.items())
+        lesions = tuple(describe_lesion(number, part, prepared) for number, part in new.items())
         measured = replace(measured, lesions=lesions).with_seg(source, method)
-        results[at] = _Segmented(measured, geometry, repeats or len(own) < len(mask.values))
-    return [results[at] for at in range(len(entries))]
+        return _Segmented(measured, geometry, len(new) < sum(each.count > 0 for each in masks))
 
-
-def _draw(
-    prepared: PreprocessedScan,
-    geometry: Geometry,
-    prompts: Sequence[Prompt],
-    method: str,
-    contrast: int | None,
-    image: str,
-) -> tuple[Mask, bool]:
-    """Draw one mask with a label for each prompt, and tell whether two marked the same lesion."""
-    from braincad.segmentation.lesions import segment_lesion  # Numba is slow to import.
-
-    outline = partial(
-        segment_lesion, geometry.applied_to(prepared.scan), method=method, contrast=contrast
-    )
-    try:
-        masks = [outline(each) for each in prompts] or [outline(brain=locate_brain(prepared))]
-    except ScanError as error:
-        raise ScanError(f"{image}: {error}") from error
-    mask = replace(several.joined(masks), grid=prepared.scan.grid)  # No estimate enters its file.
-    return mask, len(mask.values) < sum(each.count > 0 for each in masks)
+    return list(map(segment_row, entries, row_prompts))

@@ -180,9 +180,13 @@ def encode_seg(
             manufacturer_model_name="braincad",
             software_versions=VERSION,
             device_serial_number="none",
+            omit_empty_frames=mask.count > 0,
             content_label="LESIONS",
             series_description="braincad outline, for research only",
+            specific_character_set=None,  # highdicom refuses the usual one of Japanese and Korean.
         )
+        if characters := header.get("SpecificCharacterSet"):
+            seg.SpecificCharacterSet = characters
         _refer_to(slices, seg)
         file = io.BytesIO()
         seg.save_as(file)

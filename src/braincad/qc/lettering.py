@@ -26,12 +26,13 @@ def side_letters(scan: Scan) -> list[Text]:
 
 
 def lettered(pixels: np.ndarray, texts: Sequence[Text], *, size: int) -> np.ndarray:
-    """Write on a grey or RGB image, in white with a black edge that shows on any tissue."""
+    """Write on a grey or RGB image, in white on black, which shows on any tissue."""
     image = Image.fromarray(pixels.astype(np.uint8))
     draw, font = ImageDraw.Draw(image), ImageFont.load_default(size)
     for text, (across, down) in texts:
         place = across * image.width, down * image.height
-        draw.text(place, text, "white", font, anchor="mm", stroke_width=2, stroke_fill="black")
+        draw.rectangle(draw.textbbox(place, text, font, anchor="mm", stroke_width=2), "black")
+        draw.text(place, text, "white", font, anchor="mm")
     return np.asarray(image)
 
 

@@ -11,14 +11,15 @@ from braincad.io.labels import label_colour
 from braincad.io.scan import Scan
 from braincad.preprocessing.head import darken_backdrop, find_head
 from braincad.qc.lettering import jpeg, lettered, side_letters
-from braincad.report.records import MASK_COLOURS, MaskView
+from braincad.report.records import COLOURS_OVER_LABELS, MASK_COLOURS, MaskView
 from braincad.segmentation import regions
 from braincad.segmentation.location import Lesion
 from braincad.segmentation.metrics import MeasuredMask
 
 _OVERLAY_SIZE = 384
 _MAX_VIEWS = 4
-_LABEL_OPACITY = 0.4
+_LABEL_OPACITY = 0.5
+_MAX_NUMBERED = 20  # A model may find specks without number.
 
 
 def draw_mask(entry: Entry, measured: MeasuredMask, *, shade_labels: bool) -> list[MaskView]:
@@ -39,7 +40,7 @@ def draw_mask(entry: Entry, measured: MeasuredMask, *, shade_labels: bool) -> li
     slices, pixel_size = scan.slices()
 
     by_level: dict[int, dict[Lesion, np.ndarray]] = defaultdict(dict)
-    for lesion in sorted(measured.lesions, key=lambda each: -each.mask.count)[:20]:
+    for lesion in sorted(measured.lesions, key=lambda each: -each.mask.count)[:_MAX_NUMBERED]:
         stack = regions.as_slices(lesion.mask.voxels, scan)
         by_level[_fullest(stack)][lesion] = stack[_fullest(stack)].copy()
     if not by_level:
@@ -98,13 +99,14 @@ def _overlay(
         for label in np.unique(reference[reference > 0]).tolist():
             inside = _close_up(reference == label, window) > 0.5
             picture[inside] += _LABEL_OPACITY * (label_colour(label) - picture[inside])
-    for name, plane in planes.items():
-        # Lesions that touch each get a border, but a reference has only its outer one.
-        parts = plane if name == "outline" else plane > 0
-        for label in np.unique(parts[plane > 0]):
+    colours = COLOURS_OVER_LABELS if shade else MASK_COLOURS
+    for name in filter(planes.__contains__, colours):
+        # Lesions that touch each get a border.
+        parts = planes[name] if name == "outline" else planes[name] > 0
+        for label in np.unique(parts[parts > 0]):
             inside = _close_up(parts == label, window) > 0.4
             border = inside & ~binary_erosion(inside, iterations=2 if name == "prompt" else 3)
-            picture[border] = MASK_COLOURS[name]
+            picture[border] = colours[name]
     return picture
 
 

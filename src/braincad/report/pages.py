@@ -11,7 +11,7 @@ import jinja2
 from braincad.io.labels import label_colour
 from braincad.report import masks, verdicts, wording
 from braincad.report.methods_paragraph import methods_paragraph
-from braincad.report.records import MASK_COLOURS, MethodResult
+from braincad.report.records import COLOURS_OVER_LABELS, MASK_COLOURS, MethodResult
 from braincad.segmentation.metrics import averages, reference_labels
 from braincad.segmentation.prompts import METHODS
 from braincad.stages import spell
@@ -44,6 +44,7 @@ def _environment() -> jinja2.Environment:
         lesion_headings=masks.LESION_HEADINGS,
         lesion_rows=masks.lesion_rows,
         reference_labels=reference_labels,
+        colours_over_labels=COLOURS_OVER_LABELS,
         label_colour=label_colour,
         methods_paragraph=methods_paragraph,
         chosen_settings=_chosen_settings,

@@ -22,6 +22,8 @@ NOT_VALID = "split by image: not valid for new patients"
 GIVEN_LOCATION = "given the lesion's location"
 # Orange and sky blue stay apart for colour-blind readers.
 MASK_COLOURS = {"prompt": (255, 255, 255), "reference": (86, 180, 233), "outline": (255, 159, 0)}
+# Over a reference whose labels are shaded in those colours and others.
+COLOURS_OVER_LABELS = {"prompt": (150, 150, 150), "outline": (255, 255, 255)}
 
 _MAX_DETAILED_METHODS = 3  # Of more than this, only the best gets a section of its own.
 _RIVAL_SHARE = 0.75  # A baseline with this share of a method's lead over chance rivals it.

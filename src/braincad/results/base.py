@@ -138,17 +138,14 @@ class Results:
     def _mask_files(self, folder: Path, threads: int) -> Iterator[tuple[str, Content]]:
         """Yield the two tables, with the rows of an earlier run that are to stay, and the masks."""
         earlier, table = self._mask_rows(folder)
-        rows = table.to_dict("records")
-        for row, measured in zip(rows, self.measured_masks, strict=True):
-            if measured.seg:
-                row["seg"] = f"{split_name(row['mask'])[0]}.dcm"
-                yield row["seg"], measured.seg
-        yield "outlines.csv", csv_text([*earlier, *rows])
+        yield "outlines.csv", csv_text([*earlier, *table.to_dict("records")])
         lesions = self._lesion_table(table["mask"])
         kept = self._saved_lesions(folder, {row["mask"] for row in earlier})
         yield "lesions.csv", csv_text([*kept, *lesions.to_dict("records")] if kept else lesions)
         encoded = map_threads(encode_mask, self.masks, threads=threads)
         yield from zip(table["mask"], (content for _, content in encoded), strict=True)
+        segs = zip(table.get("seg", ()), self.measured_masks, strict=False)
+        yield from ((name, each.seg) for name, each in segs if each.seg)
 
     def _mask_rows(self, folder: Path) -> tuple[list[dict[str, str]], pd.DataFrame]:
         """Give the rows of `folder`'s outlines.csv that are to stay, and the table of new ones."""
@@ -181,14 +178,16 @@ class Results:
         ]
         return pd.DataFrame(rows, columns=_LESION_COLUMNS).astype({"z": "Int64"})
 
-    def _mask_table(self) -> pd.DataFrame:
-        """Make the table of outlines.csv."""
+    def _mask_table(self, files: Sequence[str] = ()) -> pd.DataFrame:
+        """Make the table of outlines.csv. Without `files`, masks are named after their scans."""
         masks, labels = self.measured_masks, reference_labels(self.measured_masks)
         stems = file_stems([each.image for each in masks], [each.stem for each in masks])
+        names = zip(stems, self.masks, strict=True)
+        files = files or [f"masks/{stem}{mask_suffix(mask)}" for stem, mask in names]
         rows = [
             {
                 "image": each.image,
-                "mask": f"masks/{stem}{mask_suffix(each.mask)}",
+                "mask": file,
                 "method": self.method,
                 "prompt": "; ".join(map(str, each.prompts)) or "none",
                 "found": each.mask.count > 0,
@@ -197,13 +196,14 @@ class Results:
                 "size_unit": each.unit,
                 **(asdict(each.overlap) if each.overlap else {}),
                 "lesions": len(each.lesions),
+                "seg": f"{split_name(file)[0]}_seg.dcm" if each.seg else None,
                 **{
                     f"{measure}_{label}": getattr(each.label_overlaps.get(label), measure, None)
                     for label in labels
                     for measure in ("dice", "sensitivity")
                 },
             }
-            for each, stem in zip(masks, stems, strict=True)
+            for each, file in zip(masks, files, strict=True)
         ]
         return pd.DataFrame(rows).dropna(axis="columns", how="all")
 

@@ -53,11 +53,11 @@ class Segmentation(Results):
         taken = sorted({split_name(file.name)[0] for file in folder.glob("masks/*")})
         stems = [each.stem for each in self.measured_masks]
         free = file_stems([""] * len(taken) + list(table["image"]), taken + stems)[len(taken) :]
-        table["mask"] = [
+        files = [
             own_files[source].pop(0) if own_files[source] else f"masks/{stem}{mask_suffix(mask)}"
             for source, stem, mask in zip(table["source"], free, self.masks, strict=True)
         ]
-        return earlier, table
+        return earlier, self._mask_table(files).assign(source=table["source"])
 
 
 def _saved_rows(path: Path) -> list[dict[str, str]]:

@@ -57,11 +57,9 @@ class MeasuredMask:
 
     def with_seg(self, source: ScanSource, method: str) -> "MeasuredMask":
         """Add the DICOM SEG, or the reason why none can be made."""
-        names = {
-            value: f"Lesion {value}" for value in range(1, max(self.mask.values, default=1) + 1)
-        }
-        if len(self.lesions) > len(self.mask.values):
-            names = {1: "Lesions"}
+        names = {each.mask.values[0]: f"Lesion {each.number}" for each in self.lesions}
+        if len(names) < len(self.lesions):  # A model's lesions share one label.
+            names = dict.fromkeys(names, "Lesions")
         try:
             seg = seg_of(self.mask, source, method=method, prompted=bool(self.prompts), names=names)
         except ScanError as error:

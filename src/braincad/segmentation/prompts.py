@@ -9,7 +9,7 @@ import numpy as np
 from braincad.errors import InputError, ScanError, listing
 from braincad.io.formats import shape_text
 from braincad.io.labels import MAX_LABEL
-from braincad.io.scan import BOX_FORMS, Box, Scan, whole_numbers
+from braincad.io.scan import BOX_FORMS, Box, Grid, Scan, whole_numbers
 
 METHODS = {
     "auto": "edges and grey levels along rays in a slice, and histograms in a volume",
@@ -106,9 +106,9 @@ class Prompt:
             return tuple(slice(number, number + 1) for number in self.numbers)
         return Box(*self.numbers).slices
 
-    def paint(self, scan: Scan) -> np.ndarray:
+    def paint(self, scan: Scan | Grid) -> np.ndarray:
         """Mask the voxels of `scan` that it covers, or raise ScanError if it does not fit."""
-        sides = self.sides
+        sides, grid = self.sides, scan.grid if isinstance(scan, Scan) else scan
         has_depth = len(sides) == 3
         forms = BOX_FORMS if self.kind == "box" else _POINT_FORMS
         if not has_depth and not scan.is_picture:
@@ -116,7 +116,7 @@ class Prompt:
                 f"The {self} has no z, but the scan is a volume of {shape_text(scan.shape)}. "
                 f"Give {forms[1]}."
             )
-        shape = scan.grid.as_stored().shape if has_depth else scan.shape
+        shape = grid.as_stored().shape if has_depth else scan.shape
         for axis, side, length in zip("xyz", sides, shape, strict=False):
             if side.start < 0 or side.stop > length:
                 limit = length if self.kind == "box" else length - 1
@@ -126,7 +126,7 @@ class Prompt:
                 )
         covered = np.zeros(shape, bool)
         covered[sides] = True
-        return scan.grid.from_stored(covered) if has_depth else covered
+        return grid.from_stored(covered) if has_depth else covered
 
 
 def _is_whole_prompt(item: object) -> bool:

@@ -1,11 +1,12 @@
 """Turn the masks of several prompts into distinct lesions, and share a reference among them."""
 
-from collections.abc import Iterable, Sequence
-from functools import reduce
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from braincad.io.scan import Mask, Scan
+from braincad.errors import ScanError
+from braincad.io.scan import Grid, Mask
 from braincad.segmentation.location import components
 from braincad.segmentation.prompts import Prompt
 
@@ -29,40 +30,33 @@ def joined(masks: Sequence[Mask]) -> Mask:
     return Mask.of(labels, masks[0].grid)
 
 
-def distinct_lesions(masks: Sequence[Mask]) -> list[dict[int, Mask]]:
-    """Number the lesions in the masks of one scan, leaving out those of an earlier mask.
-
-    The first mask's labels are its lesions' numbers, and the numbers of the others follow on.
-    """
-    known: dict[int, Mask] = {}
-    numbered = []
-    for mask in masks:
-        own, last = {}, max(known, default=0)
-        for label in mask.values:
-            part = mask.only(label)
-            if not any(_is_same(part, other) for other in known.values()):
-                own[last + label] = part
-        numbered.append(own)
-        known |= own
-    return numbered
+def new_lesions(mask: Mask, known: Mapping[int, Mask]) -> dict[int, Mask]:
+    """Split a mask by label into those lesions that are not `known`, numbered on from these."""
+    parts = {max(known, default=0) + label: mask.only(label) for label in mask.values}
+    return {
+        number: part
+        for number, part in parts.items()
+        if not any(_is_same(part, other) for other in known.values())
+    }
 
 
-def own_reference(
-    reference: Mask, own: Sequence[Prompt], every: Iterable[Sequence[Prompt]], scan: Scan
-) -> Mask:
-    """Take out of a scan's reference the lesions that only other rows' prompts touch."""
-    if not own:
-        return reference
-    ours, anyones = (
-        reduce(np.logical_or, (prompt.paint(scan) for prompt in prompts))
-        for prompts in (own, set().union(*every))
-    )
+def own_reference(reference: Mask, own: Iterable[Prompt], every: Iterable[Prompt]) -> Mask:
+    """Take out of a scan's reference the lesions that only other prompts than its `own` touch."""
+    ours, anyones = _covered(own, reference.grid), _covered(every, reference.grid)
     labels = reference.labels
     for part in components(reference):
         inside = part.crop != 0
         if anyones[part.box][inside].any() and not ours[part.box][inside].any():
             labels[part.box][inside] = 0
     return Mask.of(labels, reference.grid)
+
+
+def _covered(prompts: Iterable[Prompt], grid: Grid) -> np.ndarray:
+    covered = np.zeros(grid.shape, bool)
+    for prompt in prompts:
+        with suppress(ScanError):  # Its own row reports that.
+            covered |= prompt.paint(grid)
+    return covered
 
 
 def _is_same(one: Mask, other: Mask) -> bool:

@@ -111,6 +111,8 @@ def _give(masks: list[Row], scans: list[Row]) -> set[Row]:
         # A key pairs a scan with a mask only if no other mask, and no one else's scan, has it.
         fits = (key for key in keys if len(owners_by_key[key]) == len(masks_by_key[key]) == 1)
         fit = next((masks_by_key[key][0] for key in fits), None)
+        if fit and fit.is_mask and scan.series:  # A file named as its mask comes before any SEG.
+            scan.mask = None
         if not fit or scan.mask or not (fit.is_mask or fit in owners or _may_be_lesion(fit)):
             continue
         if owners.setdefault(fit, _owner(scan)) == _owner(scan):
