@@ -18,7 +18,6 @@ from skimage.filters import threshold_otsu
 from threadpoolctl import threadpool_limits
 
 from braincad.imaging import Prompt, lgdf_contour, outline_lesion
-from braincad.io.source import ScanSource
 from braincad.segmentation import regions
 from braincad.segmentation.metrics import dice
 from braincad.segmentation.regions import main_component
@@ -149,20 +148,15 @@ def main(data):
         ),
         ("Point, `auto` (a tenth)", click, ours, 10),
     ]
-    unprompted = ("No prompt, `auto`", nothing, ours)
-    table("figshare", list(figshare(data)), [*in_slices, unprompted])
+    table("figshare", list(figshare(data)), in_slices)
     volumes = list(lgg_volumes(data))
     table("lgg slices", list(lgg_slices(volumes)), in_slices)
     in_volumes = [
         ("Box on one slice, `auto`", one_slice, ours),
         ("Point, `auto`", click, ours),
-        unprompted,
         ("No prompt, largest bright blob", nothing, bright_blob),
     ]
     table("lgg volumes", volumes, from_boxes + in_volumes)
-    healthy = sorted((data / "formats/ixi-t1").glob("*.nii.gz"))
-    false = sum(outline_lesion(ScanSource((file,)).read()).voxels.any() for file in healthy)
-    print(f"\nFalse outlines on healthy IXI heads: {false} of {len(healthy)}")
     phantom_table()
 
 

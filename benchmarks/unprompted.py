@@ -93,6 +93,7 @@ def row(title, cases):
         return f"{values.sum()} of {len(values)}" if healthy else f"{values.mean():.3f}"
 
     cells = [f"{cell(each[held_out])} ({cell(each)})" for each in np.transpose(scores)]
+    cells += [""] * (3 - len(cells))
     print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 

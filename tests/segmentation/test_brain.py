@@ -7,6 +7,7 @@ from phantoms import FAILED
 from simulated_volumes import whole_head, with_shoulders
 
 from braincad.imaging import outline_lesion
+from braincad.io.scan import Scan
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.segmentation.brain import locate_brain
 from braincad.segmentation.lesions import segment_lesion
@@ -47,3 +48,12 @@ def test_a_stack_of_unknown_gap_loses_its_lowest_slices_only_if_they_are_shoulde
     for scan, is_cut in (head, False), (with_shoulders(head), True):
         stack = PreprocessedScan(replace(scan, in_mm=False), known_registration=FAILED)
         assert (locate_brain(stack).head[0].start > 0) == is_cut
+
+
+def test_a_slice_that_is_mostly_no_brain_is_not_searched():
+    x, y = np.indices((100, 100)) - 49.5
+    flesh = np.where(np.hypot(x, y) < 45, 100 * (np.sin(x) * np.sin(y) > -0.2), 0)
+    flesh = np.where(np.hypot(x, y) < 17, 100, flesh * (np.hypot(x, y) > 21))
+    scan = Scan.from_picture(flesh + 100 * (np.hypot(x, y - 8) < 7))
+    assert segment_lesion(scan).count
+    assert not outline_lesion(scan).count

@@ -1,7 +1,6 @@
 """Describe each lesion as a clinician reports it: its size, diameter, side, region and centre."""
 
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -9,10 +8,10 @@ from braincad.io.scan import Mask, Scan
 from braincad.preprocessing.preprocessor import PreprocessedScan, stack_to_voxels
 from braincad.preprocessing.registration import RegistrationStatus
 from braincad.segmentation import regions
+from braincad.segmentation.anatomy_atlas import atlas, voxels_to_mni
 
 _ONE_SIDED_SHARE = 2 / 3  # With less than this on either side, a lesion lies on the midline.
 _MIN_HEAD_WIDTH_MM = 120  # A head that is narrower, and ends in a flat face, has lost one side.
-_LOBES = ("frontal_cortex", "parietal_cortex", "temporal_cortex", "occipital_cortex")
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +51,9 @@ def describe_lesion(number: int, mask: Mask, prepared: PreprocessedScan) -> Lesi
     voxels = np.argwhere(mask.crop) + mask.offset
     in_stack = _apply(np.linalg.inv(stack_to_voxels(scan)), voxels).round().astype(int)
     found = prepared.registration
-    if found and not found.failed:
-        in_mni = _apply(np.linalg.inv(found.affine), in_stack)
-        region, to_right = _region(in_mni), in_mni[:, 0]
+    if (to_mni := voxels_to_mni(prepared)) is not None:
+        in_mni = _apply(to_mni, voxels)
+        region, to_right = next(iter(atlas().regions_of(in_mni))), in_mni[:, 0]
     elif found and found.status is RegistrationStatus.TURNED:
         region, to_right = None, None
     else:
@@ -150,39 +149,3 @@ def _right_of_head_centre(in_stack: np.ndarray, prepared: PreprocessedScan) -> n
     if is_cut and (columns.stop - columns.start) * abs(step[0]) < _MIN_HEAD_WIDTH_MM:
         return None
     return (in_stack[:, 0] - regions.centre((columns,))) * step[0]
-
-
-def _region(in_mni: np.ndarray) -> str:
-    """Name the region that holds most of the points, which are in MNI millimetres."""
-    from braincad.segmentation.anatomy_atlas import ATLAS_AFFINE
-    from braincad.segmentation.anatomy_structures import KINDS, title_of
-
-    nearest = _nearest_structures()
-    indices = _apply(np.linalg.inv(ATLAS_AFFINE), in_mni).round().astype(int)
-    kinds = nearest[*indices.clip(0, np.array(nearest.shape) - 1).T]
-    return title_of(KINDS[np.bincount(kinds).argmax()]).replace("cortex", "lobe")
-
-
-@cache
-def _nearest_structures() -> np.ndarray:
-    """Give each voxel of the atlas the kind of structure that is likeliest there, or nearest.
-
-    "White matter" would say little, so it belongs to the nearest lobe or deep nucleus.
-    """
-    from scipy import ndimage
-
-    from braincad.segmentation.anatomy_atlas import atlas
-    from braincad.segmentation.anatomy_structures import DEEP_GREY_MATTER, kind_indices
-
-    kinds = atlas().shares.argmax(axis=-1)
-
-    def nearest(among: np.ndarray) -> np.ndarray:
-        indices = ndimage.distance_transform_edt(
-            ~among, return_distances=False, return_indices=True
-        )
-        return kinds[*indices]
-
-    is_white = np.isin(kinds, kind_indices(("cerebral_white_matter",)))
-    is_named = ~is_white & ~np.isin(kinds, kind_indices(("background", "csf")))
-    is_grey = np.isin(kinds, kind_indices((*_LOBES, *DEEP_GREY_MATTER)))
-    return np.where(is_white, nearest(is_grey), nearest(is_named)).astype(np.uint8)

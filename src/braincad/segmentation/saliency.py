@@ -25,7 +25,9 @@ _CORE_DEPTH = 10.0  # All tissue this far below the surface is brain.
 _BRIDGE_RADIUS = 2.4  # Links between the brain and the face are cut if they are thinner.
 _CORTEX_DEPTH = 4.0  # The brain reaches this far beyond its core.
 _TEMPLATE_MARGIN_MM = 2  # The brain reaches this far beyond the registered template's.
+_MIN_BRAIN_SHARE = 0.2  # Of the head in a 2D image. With less, it shows the neck or the scalp.
 _OPENING_RADIUS = 3.5  # Without a template, parts that are thinner than this are not searched.
+_OPENING_REACH = 5.0  # It exceeds the radius, so that the cortex is kept.
 
 _ALWAYS_BRIGHT = 1.7  # Tissue above this stands out, even if its mirror image is as bright.
 _MAX_EXCESS = 0.4  # A small, very bright spot must not outweigh a large lesion.
@@ -52,18 +54,21 @@ def find_salient_lesion(stack: np.ndarray, spacing: np.ndarray, brain: Brain | N
     steps = size * spacing / shape / unit
     head_mask = _head_mask(levels)
     searched = _brain_mask(levels, head_mask, steps)
+    is_volume = len(stack) > 1
     if brain and brain.outside is not None:
         searched &= resize(brain.outside[head.box], shape) < _TEMPLATE_MARGIN_MM
-    elif brain:
+    elif brain and is_volume:
         searched = _without_appendages(searched, steps)
-    lesion = _salient_mask(levels, head_mask, searched, steps, strict=brain is not None)
+    elif brain and searched.sum() < _MIN_BRAIN_SHARE * head_mask.sum():
+        return np.zeros(stack.shape, bool)
+    lesion = _salient_mask(levels, head_mask, searched, steps, strict=bool(brain) and is_volume)
     return regions.paste(resize(lesion, size) > 0.5, head.box, stack.shape)
 
 
 def _salient_mask(
     levels: np.ndarray, head: np.ndarray, brain: np.ndarray, spacing: np.ndarray, *, strict: bool
 ) -> np.ndarray:
-    """Threshold the brain around the peak of its saliency map."""
+    """Threshold the brain around the peak of its saliency map. If `strict`, allow for shading."""
     if not brain.any():
         return brain
     levels = levels / np.median(levels[brain])
@@ -119,7 +124,7 @@ def _without_appendages(brain: np.ndarray, spacing: np.ndarray) -> np.ndarray:
     core = regions.main_component(ndimage.distance_transform_edt(brain, spacing) > _OPENING_RADIUS)
     if not core.any():
         return core
-    return brain & (ndimage.distance_transform_edt(~core, spacing) <= _OPENING_RADIUS + 1.5)
+    return brain & (ndimage.distance_transform_edt(~core, spacing) <= _OPENING_REACH)
 
 
 def _mirror_indices(
