@@ -99,6 +99,7 @@ def test_predict_outlines_too(cohort, tmp_path):
     assert said(model, "2 scan(s) with no label")
     model.predict(tmp_path / "1-0.png", jobs=1).save(tmp_path / "out")
     assert pd.read_csv(tmp_path / "out/outlines.csv")["voxels"].tolist() == [144]
+    assert pd.read_csv(tmp_path / "out/lesions.csv")["size"].tolist() == [144]
 
 
 def test_a_model_from_masks_alone_segments_and_does_not_classify(cohort, tmp_path, monkeypatch):

@@ -50,15 +50,13 @@ def describe_lesion(number: int, mask: Mask, prepared: PreprocessedScan) -> Lesi
     scan = prepared.scan
     voxels = np.argwhere(mask.crop) + mask.offset
     in_stack = _apply(np.linalg.inv(stack_to_voxels(scan)), voxels).round().astype(int)
-    found = prepared.registration
-    if (to_mni := voxels_to_mni(prepared)) is not None:
+    side, region, to_mni = None, None, voxels_to_mni(prepared)
+    if to_mni is not None:
         in_mni = _apply(to_mni, voxels)
-        region, to_right = next(iter(atlas().regions_of(in_mni))), in_mni[:, 0]
-    elif found and found.status is RegistrationStatus.TURNED:
-        region, to_right = None, None
-    else:
-        region, to_right = None, _right_of_head_centre(in_stack, prepared)
-    side = _side(to_right) if to_right is not None and scan.tells_sides else None
+        region = next(iter(atlas().regions_of(in_mni)))
+        side = _side(in_mni[:, 0]) if scan.tells_sides else None
+    elif scan.tells_sides:
+        side = _side_of_head(in_stack, prepared)
     return Lesion(number, mask, *_diameters(in_stack, scan), side, region, _centre(voxels, scan))
 
 
@@ -130,11 +128,13 @@ def _side(to_right: np.ndarray) -> str:
     return "right" if share > 0.5 else "left"
 
 
-def _right_of_head_centre(in_stack: np.ndarray, prepared: PreprocessedScan) -> np.ndarray | None:
-    """Measure how far voxels lie to the right of the head's middle, in their slices and rows.
+def _side_of_head(in_stack: np.ndarray, prepared: PreprocessedScan) -> str | None:
+    """Name the side of voxels by the head's middle in their slices and rows, with no template.
 
-    This serves where there is no registration. It gives None if the scan lacks a side of the head.
+    It is None if the scan lacks a side of the head, or does not lie the way that its header says.
     """
+    if prepared.registration and prepared.registration.status is RegistrationStatus.TURNED:
+        return None
     scan, (stack, head) = prepared.scan, prepared.first_contrast
     step = (scan.affine @ stack_to_voxels(scan))[:3, 0]  # From one column to the next.
     if np.abs(step).argmax() != 0:
@@ -148,4 +148,4 @@ def _right_of_head_centre(in_stack: np.ndarray, prepared: PreprocessedScan) -> n
     is_cut = areas[[0, -1]].max() > areas.max() / 2
     if is_cut and (columns.stop - columns.start) * abs(step[0]) < _MIN_HEAD_WIDTH_MM:
         return None
-    return (in_stack[:, 0] - regions.centre((columns,))) * step[0]
+    return _side((in_stack[:, 0] - regions.centre((columns,))) * step[0])
