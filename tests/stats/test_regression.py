@@ -1,50 +1,62 @@
 import numpy as np
 import pytest
-from sklearn.linear_model import Ridge
+import statsmodels.api as sm
+from scipy.stats import pearsonr
+from sklearn import metrics
 
-from braincad.stats.regression import AdditiveModel, Regressor, linear_spline, quadratic
-
-
-def fit(regressors, targets, train, groups=None, weights=None, basis=quadratic, penalty=1e-6):
-    groups = np.arange(len(targets)) if groups is None else groups
-    weights = np.ones(len(train)) if weights is None else weights
-    options = {"weights": weights, "groups": groups[train], "basis": basis, "penalty": penalty}
-    model = AdditiveModel.of(regressors, train, targets[train], **options)
-    return model.fit_predict(targets[train])
+from braincad.stats import intervals
+from braincad.stats.regression import conformal_margin, correlation, score_regression, statistics
 
 
-@pytest.mark.parametrize("n_categories", [0, 2])
-def test_the_fit_is_that_of_scikit_learn(n_categories):
+def sample(seed, count=200):
+    rng = np.random.default_rng(seed)
+    targets = rng.uniform(20, 90, count)
+    predicted = 0.8 * targets + 10 + rng.normal(0, 8, count)
+    outputs = predicted[:, None] + [0, -14, 14]
+    return intervals.Tested(targets, outputs, np.arange(count) // 2)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_metrics_match_scikit_learn(seed):
+    tested = sample(seed)
+    scores, pair = score_regression([tested], retrained=False), (tested[0], tested[1][:, 0])
+    assert scores.mae.value == pytest.approx(metrics.mean_absolute_error(*pair))
+    assert scores.rmse.value == pytest.approx(metrics.root_mean_squared_error(*pair))
+    assert scores.r2.value == pytest.approx(metrics.r2_score(*pair))
+    assert scores.correlation.value == pytest.approx(pearsonr(*pair).statistic)
+    assert scores.coverage.value == np.mean(np.abs(pair[0] - pair[1]) <= 14)
+    assert scores.constant_mae == pytest.approx(
+        scores.mae.value / (1 - metrics.d2_absolute_error_score(*pair))
+    )
+
+
+@pytest.mark.parametrize("name", ["mae", "rmse", "r2", "correlation"])
+def test_influences_match_the_jackknife_over_patients(name):
+    tested = sample(3, 600)
+    whole = statistics(*tested)[name]
+    without = [
+        statistics(*(part[tested.groups != group] for part in tested))[name].value
+        for group in range(300)
+    ]
+    error = np.linalg.norm(whole.value - np.array(without) - whole.influence)
+    assert error < 0.05 * np.linalg.norm(whole.influence)
+
+
+def test_a_correlation_within_strata_is_that_of_least_squares_residuals():
     rng = np.random.default_rng(0)
-    age, codes = rng.uniform(50, 90, 200), rng.integers(0, 40, (n_categories, 200))
-    targets, train, weights = rng.normal(size=(200, 3)), np.arange(150), rng.uniform(1, 2, 150)
-    design = np.column_stack([*linear_spline(age, age[train]), *(np.eye(40)[c] for c in codes)])
-    expected = Ridge(2).fit(design[train], targets[train], weights).predict(design)
-    regressors = [Regressor(age), *map(Regressor, codes)]
-    found = fit(regressors, targets, train, weights=weights, basis=linear_spline, penalty=2)
-    assert found == pytest.approx(expected)
+    sites = rng.integers(4, size=100)
+    x, y = 3 * sites + rng.normal(size=(2, 100))
+    residuals = [sm.OLS(each, np.eye(4)[sites]).fit().resid for each in (x, y)]
+    found = correlation(x[:, None], y[:, None], np.arange(100), sites)
+    assert found.value == pytest.approx(pearsonr(*residuals).statistic)
+    assert correlation(x[:, None], 0.1 * sites[:, None], np.arange(100), sites).value == 0
 
 
-@pytest.mark.parametrize("n_sites", [5, 60, 5000])
-def test_numbers_that_are_codes_get_a_level_each_unless_declared_continuous(n_sites):
-    rng = np.random.default_rng(0)
-    sites = np.tile(np.arange(n_sites), 8)
-    effects = (sites % 2.0)[:, np.newaxis]
-    targets, train = effects + rng.normal(0, 0.05, effects.shape), np.arange(6 * n_sites)
-    codes = np.where(sites == 1, np.nan, 1000.5 + sites)
-    assert np.abs(fit([Regressor(codes, True)], targets, train) - effects).max() < 0.15
-    assert np.abs(fit([Regressor(codes, False)], targets, train) - effects).max() > 0.3
-
-
-def test_ages_are_seldom_taken_for_codes_though_each_patients_scans_agree():
-    n_taken = 0
-    for seed in range(40):
-        rng = np.random.default_rng(seed)
-        ages, groups = rng.integers(55, 90, 100) * 1.0, np.repeat(np.arange(100), 10)
-        targets = (ages / 20 + rng.normal(size=100))[groups, np.newaxis]
-        guessed, declared = (
-            fit([Regressor(ages[groups], guess)], targets, np.arange(800), groups)
-            for guess in (True, False)
-        )
-        n_taken += not np.allclose(guessed, declared)
-    assert n_taken <= 4
+def test_the_conformal_margin_covers_new_patients_however_many_scans_each_has():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(2000):
+        errors = rng.exponential(size=20)
+        counts = np.where(errors < 0.5, 10, 1)  # The easy patients have most of the scans.
+        margin = conformal_margin(errors.repeat(counts), np.arange(20).repeat(counts))
+        covered.append(1 - np.exp(-margin))
+    assert 0.9 <= np.mean(covered) < 0.96

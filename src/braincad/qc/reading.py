@@ -119,10 +119,10 @@ def read_cohort(
     kind = kind or _usual_kind([shapes[at] for at in shapes if training[positions[at]]], names)
     for index, shape in shapes.items():
         if cause := kind.mismatch(*shape, whose):
-            problems[positions[index]] = f"{cohort.entries[index].image} {cause}"
+            problems[int(positions[index])] = f"{cohort.entries[index].image} {cause}"
     for side in np.flatnonzero(training), np.flatnonzero(~training):
         if problems.keys() >= set(side):  # Skipping these would leave nothing to learn or to test.
-            report_bad_scans([problems[at] for at in side], len(side), skip_bad=False)
+            report_bad_scans([problems[at] for at in side.tolist()], len(side), skip_bad=False)
     left_out = report_bad_scans([problems[at] for at in sorted(problems)], total, skip_bad)
 
     built = np.array([index for index, (_, count) in shapes.items() if count == kind.n_contrasts])
@@ -163,7 +163,7 @@ def unusable_masks(cohort: Cohort, *, jobs: int | None) -> list[Finding]:
 def unlabelled_scans(cohort: Cohort) -> list[Finding]:
     """Report the scans without a label, which can be checked but not learned from."""
     blank = cohort.names(~cohort.has("label"))
-    if not cohort.classes:
+    if not cohort.labelled:
         text = "No scan has a label, so shortcuts were not looked for. "
         if columns := listing(cohort.schema.covariates):  # One of them may well be the label.
             return [Finding("warning", f"{text}Pick the labels with --label, from: {columns}.")]
