@@ -4,6 +4,7 @@ from scan_files import volume
 from typer.testing import CliRunner
 
 from braincad.cli.app import app
+from braincad.runtime.run_record import RUN_FILE
 
 
 @pytest.fixture
@@ -19,13 +20,18 @@ def test_writes_its_outputs_and_tells_the_volume(run, tmp_path):
     assert result.exit_code == 0
     assert "mm³" in result.stdout
     written = {path.name for path in (tmp_path / "out").rglob("[!.]*.*")}
-    assert written == {"head.nii.gz", "outlines.csv", "lesions.csv", "report.html"}
+    assert written == {"head.nii.gz", "outlines.csv", "lesions.csv", "report.html", RUN_FILE}
 
 
 def test_a_prompt_is_repeated_for_several_lesions(run, tmp_path):
     result = run("--box", "46,24,72,56,9,21", "--box", "20,60,30,70,12,16")
     assert "with 2 lesions" in result.stdout and "left" in result.stdout
     assert len((tmp_path / "out/lesions.csv").read_text().splitlines()) == 3
+    again = CliRunner().invoke(
+        app, ["rerun", str(tmp_path / "out"), "--out", str(tmp_path / "two")]
+    )
+    assert again.exit_code == 0, again.stderr
+    assert (tmp_path / "two/lesions.csv").read_text() == (tmp_path / "out/lesions.csv").read_text()
 
 
 def test_a_prompt_outside_the_scan_exits_with_2_and_writes_nothing(run, tmp_path):

@@ -15,6 +15,7 @@ from braincad.cohort.loading import ScansLike, load_scans
 from braincad.errors import Finding, InputError, ScanError
 from braincad.io.scan import Box, Mask
 from braincad.models.model import Model, load_model
+from braincad.models.recording import record_run
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc import pictures as drawing
 from braincad.qc.geometry import Geometry, geometry_findings
@@ -91,6 +92,8 @@ def segment(
                 "A model outlines by itself. Leave out --box, --point, --method and --contrast."
             )
         model = model if isinstance(model, Model) else load_model(model)
+        scans = model.load_scans(scans)
+        run = record_run(segment, locals())
         method = model.method
         cohort, masks = model.segment(scans, skip_bad=skip_bad, jobs=jobs)
     else:
@@ -102,11 +105,14 @@ def segment(
             prompts = Prompt.several("box", box)
         elif point is not None:
             prompts = Prompt.several("point", point)
-        cohort, masks = _segment_each(load_scans(scans), prompts, method, contrast, skip_bad, jobs)
+        scans = load_scans(scans)
+        run = record_run(segment, locals())
+        cohort, masks = _segment_each(scans, prompts, method, contrast, skip_bad, jobs)
     gallery = drawing.mask_gallery(cohort.entries, masks, _WORST_MASKS_SHOWN) if pictures else None
     return Segmentation(
         findings=cohort.findings,
         pictures=Pictures(masks=gallery),
+        run=run,
         method=method,
         measured_masks=masks,
         sources=[each.digest() if each.in_memory else each for each in cohort["source"]],
