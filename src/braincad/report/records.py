@@ -12,6 +12,7 @@ import numpy as np
 from braincad.errors import Finding
 from braincad.preprocessing.registration import RegistrationStatus
 from braincad.report.wording import slug
+from braincad.segmentation.location import Lesion
 from braincad.segmentation.metrics import MeasuredMask
 from braincad.stats.classification import Scores
 from braincad.stats.diagnostics import Diagnostics
@@ -27,6 +28,8 @@ NOT_VALID = "split by image: not valid for new patients"
 GIVEN_LOCATION = "given the lesion's location"
 # Orange and sky blue stay apart for colour-blind readers.
 MASK_COLOURS = {"prompt": (255, 255, 255), "reference": (86, 180, 233), "outline": (255, 159, 0)}
+# Over a reference whose labels are shaded in those colours and others.
+COLOURS_OVER_LABELS = {"prompt": (150, 150, 150), "outline": (255, 255, 255)}
 
 _MAX_DETAILED_METHODS = 3  # Of more than this, only the best gets a section of its own.
 _RIVAL_SHARE = 0.75  # A baseline with this share of a method's lead over chance rivals it.
@@ -363,11 +366,19 @@ class RegistrationGallery(NamedTuple):
     worst: list[tuple[RegistrationSummary, bytes]]
 
 
-class MaskGallery(NamedTuple):
-    """JPEGs of the masks that most need checking, and of an even sample of the others."""
+class MaskView(NamedTuple):
+    """A JPEG of one slice of a mask."""
 
-    worst: list[tuple[MeasuredMask, bytes]]
-    typical: list[tuple[MeasuredMask, bytes]]
+    picture: bytes
+    lesions: tuple[Lesion, ...]  # Those whose largest slice it is.
+    level: str  # Such as "z = 12", along the axes of a volume's file. A 2D image has none.
+
+
+class MaskGallery(NamedTuple):
+    """Views of the masks that most need checking, and of an even sample of the others."""
+
+    worst: list[tuple[MeasuredMask, list[MaskView]]]
+    typical: list[tuple[MeasuredMask, list[MaskView]]]
 
 
 @dataclass(frozen=True, eq=False)

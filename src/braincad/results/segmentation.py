@@ -11,14 +11,14 @@ from braincad.cohort.tables import read_table
 from braincad.io.formats import split_name
 from braincad.io.source import ScanSource
 from braincad.io.writing import file_stems, mask_suffix
-from braincad.report import verdicts
+from braincad.report.masks import mask_verdict
 from braincad.results.base import Results
 from braincad.runtime.output import REPORT, OutputFolder
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Segmentation(Results):
-    """What `segment` returns: the `masks`, and a `table` of their sizes and scores.
+    """What `segment` returns: the `masks`, a `table` of their scores, and their `lesions`.
 
     Attributes
     ----------
@@ -27,13 +27,13 @@ class Segmentation(Results):
     """
 
     command = "segment"
-    main_files = ("outlines.csv",)
+    main_files = ("outlines.csv", "lesions.csv")
     replaces_earlier_run = False  # Users segment scan after scan into one folder.
 
     sources: Sequence[ScanSource | str]
 
     def __repr__(self) -> str:
-        return verdicts.mask_verdict(self.measured_masks, self.method).headline
+        return mask_verdict(self.measured_masks, self.method).headline
 
     @property
     def table(self) -> pd.DataFrame:
@@ -58,16 +58,17 @@ class Segmentation(Results):
         taken = sorted({split_name(file.name)[0] for file in folder.glob("masks/*")})
         stems = [each.stem for each in self.measured_masks]
         free = file_stems([""] * len(taken) + list(table["image"]), taken + stems)[len(taken) :]
-        table["mask"] = [
+        files = [
             own_files[source].pop(0) if own_files[source] else f"masks/{stem}{mask_suffix(mask)}"
             for source, stem, mask in zip(table["source"], free, self.masks, strict=True)
         ]
-        return earlier, table
+        return earlier, self._mask_table(files).assign(source=table["source"])
 
 
 def _saved_rows(path: Path) -> list[dict[str, str]]:
     """Read the rows of a table that an earlier run saved, if there is one."""
-    OutputFolder(path.parent).check([REPORT, path.name], Segmentation.command)  # It is trusted.
+    names = [REPORT, *Segmentation.main_files]
+    OutputFolder(path.parent).check(names, Segmentation.command)  # They are trusted.
     if not path.exists():
         return []
     columns = read_table(path, ["image"], remedy="Choose another --out.").columns
