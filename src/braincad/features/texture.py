@@ -95,10 +95,10 @@ def lesion_region(scan: PreprocessedScan, method: str) -> np.ndarray:
 
 def _segment(scan: PreprocessedScan, method: str) -> np.ndarray:
     """Segment the lesion on the scan's grid, or else mark the head's middle slice."""
-    from braincad.segmentation.lesions import outline_lesion
+    from braincad.segmentation.lesions import segment_lesion
 
     prompt = Prompt.box(scan.box) if scan.box else None
-    voxels = np.array(outline_lesion(scan.scan, prompt, method).voxels)
+    voxels = np.array(segment_lesion(scan.scan, prompt, method).voxels)
     if not voxels.any():
         levels, rows, columns = scan.head_box
         as_slices(voxels, scan.scan)[(levels.start + levels.stop) // 2, rows, columns] = True

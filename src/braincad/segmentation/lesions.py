@@ -49,9 +49,6 @@ def segment_lesion(
     return Mask.of(regions.from_slices(masks[best], scan), scan.grid)
 
 
-outline_lesion = segment_lesion  # The name by which the texture features import it.
-
-
 def _segment(
     stack: np.ndarray,
     spacing: np.ndarray,
