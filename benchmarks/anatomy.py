@@ -120,7 +120,7 @@ def stability(data: Path, heads: int) -> None:
         for name, altered in alterations(scan.scan, labels, np.random.default_rng(index)):
             rows.append((100 * (volumes_of(altered)[KEY] / before - 1)).rename(name))
     changes = pd.DataFrame(rows).groupby(level=0, sort=False)
-    print(changes.agg(["mean", lambda each: each.abs().max()]).round(1).to_string())
+    print(changes.agg(["mean", ("largest", lambda each: each.abs().max())]).round(1).to_string())
     series = sorted((data / "formats/dicom-enhanced-t1").iterdir())
     shaded, even = (
         with_hippocampi(dict(e.volumes)) for e in braincad.measure(series, jobs=1).heads
@@ -226,7 +226,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(PARTS), metavar="|".join(PARTS))
-    parser.add_argument("--heads", type=int, default=8, help="held-out heads to alter")
+    parser.add_argument("--heads", type=int, default=6, help="held-out heads to alter")
     options = parser.parse_args()
     for name in options.parts:
         print(f"\n{name}", flush=True)

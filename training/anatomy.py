@@ -27,7 +27,7 @@ DECAY_SHARE = 0.5  # Of the steps, at the end, over which the learning rate fall
 FROZEN_SHARE = 0.25
 MUON_RATE, ADAM_RATE = 0.006, 0.003
 # A last stage blurs the patches as a scanner does. Without it, blur reads as larger ventricles.
-FINE_TUNING_STEPS = 1_000
+FINE_TUNING_STEPS = 1_250
 FINE_TUNING_RATE = 0.2  # As a share of the rates above. It too falls to 0.
 CHECKPOINT_STEPS = 250
 
@@ -61,7 +61,7 @@ def train(heads: list[LabelledHead], atlas: Atlas, steps: int, checkpoint: Path)
         rng = np.random.default_rng(step)
         patches = [
             random_patch(
-                heads[rng.integers(len(heads))], atlas, rng, deep=deep, physical=step >= steps
+                heads[rng.integers(len(heads))], atlas, rng, deep=deep, fine_tuning=step >= steps
             )
             for deep in (True, False, False)
         ]

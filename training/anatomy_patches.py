@@ -43,6 +43,9 @@ CHANGES = [
     (("csf",), 0.7, 0.3, (0.0, 1.5)),
 ]
 FLOW_STEPS = 4
+# Blur makes `StandardHead` find darker white matter and choose a higher gamma, by these shares for
+# each square voxel of the blur's variance.
+WHITE_PER_BLUR, GAMMA_PER_BLUR = 0.16, 0.53
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,15 +110,15 @@ def _label_shares(labels, points, is_right):
 
 
 def random_patch(
-    head: LabelledHead, atlas: Atlas, rng: np.random.Generator, *, deep: bool, physical: bool
+    head: LabelledHead, atlas: Atlas, rng: np.random.Generator, *, deep: bool, fine_tuning: bool
 ) -> tuple[np.ndarray, ...]:
     """Cut and alter a patch, around the deep structures if `deep` and otherwise anywhere.
 
-    It gives the network's three inputs, and then the two targets of its loss. If `physical`,
-    voxels are mixed on the scanner's scale of intensity, as real blur mixes them. The edges of
-    fluid then come out darker than on the standard scale.
+    It gives the network's three inputs, and then the two targets of its loss. For `fine_tuning`,
+    no patch is mirrored, since the two sides of a brain differ. Voxels are also mixed on the
+    scanner's scale of intensity and then standardised again, as those of a blurred scan are.
     """
-    mirrored, warped = rng.random() < 0.5, rng.random() < 0.4
+    mirrored, warped = rng.random() < 0.5 and not fine_tuning, rng.random() < 0.4
     linear = np.diag([-1.0 if mirrored else 1.0, 1, 1])
     if warped:
         turn = Rotation.from_rotvec(rng.normal(0, [13, 8, 8]), degrees=True).as_matrix()
@@ -128,14 +131,18 @@ def random_patch(
         points = _with_disease(head, points, rng)
         points += np.stack([_smooth_noise(rng, 4, 0.7) for _ in range(3)], axis=-1)
 
-    gamma = np.float32(head.gamma if physical else 1)
+    gamma = np.float32(head.gamma if fine_tuning else 1)
     power = gamma if warped else np.float32(1)  # Only a warp mixes voxels.
     image = interpolate(head.voxels[..., None] ** (1 / power), points)[..., 0] ** power
     shares, right = _label_shares(
         head.labels, points.reshape(-1, 3), IS_LEFT if mirrored else IS_RIGHT
     )
     shares = shares.reshape(*SHAPE, -1)
-    image = _from_another_scanner(image, shares, rng, warped, gamma)
+    image, blur = _from_another_scanner(image, shares, rng, warped, gamma)
+    if fine_tuning:
+        blur = float(np.clip(blur + warped / 6, 0, 0.4))  # Linear interpolation adds a sixth.
+        image = (image / (1 - WHITE_PER_BLUR * blur) ** gamma) ** (1 + GAMMA_PER_BLUR * blur)
+        image = image.clip(0, 2)
     if rng.random() < 0.25:
         image = _strip(image, shares, rng)
 
@@ -175,8 +182,11 @@ def _smooth_noise(rng: np.random.Generator, knots: int, size: float) -> np.ndarr
 
 def _from_another_scanner(
     image: np.ndarray, shares: np.ndarray, rng: np.random.Generator, warped: bool, gamma: float
-) -> np.ndarray:
-    """Change the contrast, shading, resolution and noise, within what standardising leaves."""
+) -> tuple[np.ndarray, float]:
+    """Change the contrast, shading, resolution and noise, within what standardising leaves.
+
+    The rough variance of the blur, in square voxels, is returned too.
+    """
     strength = rng.choice([0.3, 1.0])
     if rng.random() < 0.5:  # Sequences differ in how bright the nuclei, fluid and scalp are.
         gains = rng.normal(0, 0.04, len(KINDS))
@@ -189,19 +199,22 @@ def _from_another_scanner(
     image = np.interp(image, knots, np.maximum.accumulate(levels.clip(0))).astype("f4")
     image *= np.exp(_smooth_noise(rng, rng.integers(2, 6), 0.07 * strength))
 
-    image, choice = image ** (1 / gamma), rng.random()
+    image, choice, blur = image ** (1 / gamma), rng.random(), 0.0
     if choice < 0.1:  # Thick slices.
         axis = rng.integers(3)
         thin = np.where(np.arange(3) == axis, round(SIDE / rng.uniform(1.2, 2.5)), SIDE)
-        image = resize(resize(image, thin), SHAPE)
+        image, blur = resize(resize(image, thin), SHAPE), 0.2
     elif choice < (0.2 if warped else 0.45):  # Earlier resampling, or a softer reconstruction.
-        image = ndimage.gaussian_filter(image, rng.uniform(0.35, 0.75) * rng.uniform(0.85, 1.15, 3))
+        sigmas = rng.uniform(0.35, 0.75) * rng.uniform(0.85, 1.15, 3)
+        image = ndimage.gaussian_filter(image, sigmas)
+        blur = float(np.mean(2 / (2 + np.exp(0.5 / sigmas**2))))  # Of the sampled kernel.
     elif choice > (0.6 if warped else 0.92):  # A sharper one, which also undoes a warp's blur.
         image = image + rng.uniform(0.3, 1.2) * (image - ndimage.gaussian_filter(image, 0.7))
+        blur = -0.2
     image = np.copysign(np.abs(image) ** gamma, image)
     if rng.random() < 0.4:
         image = np.abs(image + rng.uniform(0, 0.07) * rng.standard_normal(SHAPE, np.float32))
-    return image.clip(0, 2)
+    return image.clip(0, 2), blur
 
 
 def _strip(image: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:

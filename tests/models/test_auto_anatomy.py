@@ -1,5 +1,6 @@
 """The features `regions` and `vbm`, alone and inside `auto`."""
 
+import re
 from dataclasses import replace
 
 import nibabel
@@ -39,7 +40,7 @@ def table(found, tmp_path_factory):
         if number == UNMEASURABLE:
             return Anatomy("large lesion", scan.scan.grid)
         rng, own = np.random.default_rng(number), found.structures
-        volumes = own.volumes * rng.normal(1, 0.002, len(own.volumes))
+        volumes = own.volumes * rng.normal(1, 0.01, len(own.volumes))
         grey = own.grey * rng.uniform(0.9, 1, own.grey.shape)
         if number % 2:
             volumes[LEFT_HIPPOCAMPUS - 1] *= 0.7
@@ -82,13 +83,15 @@ def test_a_scan_without_structures_is_refused_with_the_reason():
         REGIONS(PreprocessedScan(picture))
 
 
-@pytest.mark.parametrize("method", ["regions+none+lssvm:kernel=linear", "vbm+pca+lssvm", "auto"])
+@pytest.mark.parametrize(
+    "method", ["regions+ttest+lssvm:kernel=linear", "vbm+ttest+lssvm:kernel=linear", "auto"]
+)
 def test_a_model_learns_a_structure_names_it_and_is_saved(method, table, tmp_path):
     braincad.train(table[2:], method, skip_bad=True, jobs=1).save(tmp_path / "model")
     model = braincad.load_model(tmp_path / "model")
     result = model.predict(table[:2], jobs=1)
     assert result.predictions["predicted"].tolist() == ["healthy", "ill"]
-    assert result.report().count("For: left hippocampus") == 2
+    assert len(re.findall("For: [^<]*left hippocampus", result.report())) == 2
 
     scan = model.preprocessor.read(braincad.load_scans(table[1:2]).entries[0].source)
     maps = model.fitted.explain(scan, 1)

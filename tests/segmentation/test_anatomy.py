@@ -39,7 +39,7 @@ def test_the_weights_are_small_and_new_ones_need_a_new_version():
         (WEIGHTS_FOLDER / name).read_bytes() for name in ("atlas.npz", "network.onnx")
     )
     assert len(content) < 5e6
-    assert (ANATOMY_VERSION, hashlib.sha256(content).hexdigest()[:12]) == (0, "152212c5dbe6")
+    assert (ANATOMY_VERSION, hashlib.sha256(content).hexdigest()[:12]) == (1, "eb43029fbbb7")
 
 
 def test_the_t1_contrast_is_the_one_measured(found):

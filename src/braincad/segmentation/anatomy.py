@@ -30,7 +30,7 @@ from braincad.segmentation.anatomy_structures import (
 
 # Raise it whenever the weights, the standard head or the checks change. It keys the cache, and is
 # the version of the features that are made from the structures.
-ANATOMY_VERSION = 0
+ANATOMY_VERSION = 1
 OK = "ok"
 # Smaller probabilities are dropped. Over a whole head they would add up to a small structure.
 _MIN_PROBABILITY = 0.02
