@@ -6,6 +6,7 @@ from labelled_heads import POINTS, T1, in_place, painted_head, with_voxels
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
+from braincad.preprocessing import standard_head
 from braincad.preprocessing.interpolation import grid_points, interpolate, resample_labels
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.preprocessing.resampling import finer
@@ -58,6 +59,14 @@ def test_a_head_that_lies_very_obliquely_is_turned_upright(scan):
     tilted = replace(found, affine=found.affine @ turn)
     head = StandardHead.of(PreprocessedScan(scan, known_registration=tilted))
     np.testing.assert_allclose(head.to_mni[:3, :3], 2 * np.eye(3), atol=1e-6)
+
+
+def test_only_a_blurred_head_is_sharpened(scan):
+    noisy = scan.voxels[0] * np.random.default_rng(0).normal(1, 0.1, scan.shape).astype("f4")
+    assert standard_head._sharpened(noisy, scan.affine) is noisy
+    blurred = ndimage.gaussian_filter(noisy, 1.0)
+    restored = standard_head._sharpened(blurred, scan.affine)
+    assert np.abs(restored - noisy).mean() < np.abs(blurred - noisy).mean()
 
 
 def test_interpolation_matches_scipy():

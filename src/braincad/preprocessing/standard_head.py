@@ -1,4 +1,4 @@
-"""Give a registered T1 head a standard resolution, brightness and contrast.
+"""Give a registered T1 head a standard resolution, sharpness, brightness and contrast.
 
 Shading adds a smooth field to the log of the intensities, and a change of gamma scales it. Both
 are estimated with a mixture of three tissues and then undone, so heads from different scanners
@@ -19,6 +19,12 @@ _MAX_TILT_DEGREES = 35  # A head that lies more obliquely in its grid is turned 
 _STEP_TOLERANCE = 0.11  # Blocks of whole voxels are used if their size is this near the standard.
 _MARGIN_MM = 8  # Kept around the template's brain.
 _SIDE_MULTIPLE = 4  # The network halves the grid twice.
+
+# A head that is less sharp than this, as after an earlier resampling, is sharpened to it. Blur
+# would otherwise read as larger ventricles. The training heads lie between 0.88 and 1.03.
+_MIN_SHARPNESS = 0.87
+_MAX_SHARPENING = 0.3  # The weight of each neighbour. More would mostly raise the noise.
+_SHARPNESS_DEPTH_MM = 8  # It is measured only this far inside the brain.
 
 _DEGREE = 6  # Of the log gain. A quadratic leaves much of a multi-channel coil's shading.
 _ITERATIONS = 24
@@ -52,6 +58,7 @@ class StandardHead:
         to_stack, shape = _standard_grid(from_mni, scan.scan.affine @ to_voxels)
         voxels = _block_means(stack.T - head.background, to_stack, shape).clip(min=0)
         to_mni = np.linalg.solve(from_mni, to_stack)
+        voxels = _sharpened(voxels, to_mni)
         gain, grey_ratio = _fit_tissues(voxels, to_mni)
         gamma = np.clip(np.log(_GREY_LEVEL) / min(np.log(grey_ratio), -1e-3), *_GAMMA_RANGE)
         voxels = np.minimum((voxels / gain) ** np.float32(gamma), _MAX_LEVEL, order="C")
@@ -93,6 +100,37 @@ def _block_means(voxels: np.ndarray, affine: np.ndarray, shape: list[int]) -> np
             tuple(slice(start, None, n) for start, n in zip(corner, factors, strict=True))
         ]
     return total / int(factors.prod())
+
+
+def _sharpened(voxels: np.ndarray, to_mni: np.ndarray) -> np.ndarray:
+    """Apply the weakest unsharp mask that brings a head to `_MIN_SHARPNESS`."""
+    from scipy import ndimage
+
+    atlas = template()
+    depth = resample(-atlas.outside, np.linalg.solve(atlas.affine, to_mni), voxels.shape)
+    inside = depth > _SHARPNESS_DEPTH_MM
+
+    def sharpen(weight: float) -> np.ndarray:
+        result = voxels
+        for axis in range(3):
+            result = ndimage.convolve1d(result, [-weight, 1 + 2 * weight, -weight], axis)
+        return np.where(voxels > 0, result.clip(min=0), 0)
+
+    if _sharpness(voxels, inside) >= _MIN_SHARPNESS:
+        return voxels
+    weights = np.linspace(0, _MAX_SHARPENING, 5)
+    reached = [_sharpness(sharpen(weight), inside) for weight in weights]
+    return sharpen(float(np.interp(_MIN_SHARPNESS, reached, weights)))
+
+
+def _sharpness(voxels: np.ndarray, inside: np.ndarray) -> float:
+    """Divide the second differences by the first, which neither shading nor gamma changes much."""
+    first = second = 0.0
+    for axis in range(3):
+        before, after = (np.roll(voxels, shift, axis)[inside] for shift in (1, -1))
+        first += np.abs(after - before).sum()
+        second += np.abs(before + after - 2 * voxels[inside]).sum()
+    return float(second / (first or 1))
 
 
 def _fit_tissues(voxels: np.ndarray, to_mni: np.ndarray) -> tuple[np.ndarray, float]:
