@@ -1,17 +1,12 @@
 """Measure `braincad measure` on real heads: the figures of docs/anatomy.md.
 
-    python benchmarks/anatomy.py DATA [accuracy stability disease checks speed age] [--heads N]
+    python benchmarks/anatomy.py DATA [accuracy stability disease checks age speed] [--heads N]
 
 The held-out heads are every fifth of `ixi/`, which `training/anatomy.py` leaves out. Each altered
 head is registered anew. The warps here are made differently from those of training.
 """
 
 import argparse
-import os
-import subprocess
-import sys
-import tempfile
-import time
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -20,7 +15,7 @@ import joblib
 import nibabel
 import numpy as np
 import pandas as pd
-import psutil
+from processes import cold_cache, run_braincad
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
@@ -192,27 +187,9 @@ def faults(scan: Scan, labels: np.ndarray, rng: np.random.Generator):
 def speed(data: Path, heads: int) -> None:
     """Time the command on the held-out heads with two processes and an empty cache."""
     paths = sorted((data / "ixi/t1").glob("*.nii.gz"))[4::5]
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "braincad", "measure", *paths, "--jobs", "2", "--quiet"]
-        started, peak, cpu = time.perf_counter(), 0, {}
-        run = psutil.Popen(
-            [*command, "--out", f"{folder}/out"],
-            env=os.environ | {"BRAINCAD_CACHE": f"{folder}/cache"},
-            stdout=subprocess.DEVNULL,
-        )
-        while run.poll() is None:
-            try:
-                family = [run, *run.children(recursive=True)]
-                peak = max(peak, sum(each.memory_info().rss for each in family))
-                cpu |= {each.pid: sum(each.cpu_times()[:2]) for each in family}
-            except psutil.Error:  # A process ended meanwhile.
-                pass
-            time.sleep(0.05)
-        wall = time.perf_counter() - started
-    print(
-        f"A head: {wall / len(paths):.2f} s, or {sum(cpu.values()) / len(paths):.2f} CPU-seconds. "
-        f"Peak memory of all processes: {peak / 1e9:.2f} GB"
-    )
+    with cold_cache() as folder:
+        seconds, peak, _ = run_braincad("measure", *paths, "--jobs", 2, "--out", folder / "out")
+    print(f"{seconds / len(paths):.2f} s a head, and {peak:.2f} GB over all processes")
 
 
 def age(data: Path, heads: int) -> None:
@@ -220,7 +197,7 @@ def age(data: Path, heads: int) -> None:
     print(braincad.evaluate(braincad.load_cohort(data / "ixi/scans.csv", label="age"), jobs=1))
 
 
-PARTS = {part.__name__: part for part in (accuracy, stability, disease, checks, speed, age)}
+PARTS = {part.__name__: part for part in (accuracy, stability, disease, checks, age, speed)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])

@@ -69,7 +69,9 @@ class EvidenceMap:
 
     def peak_slice(self) -> "EvidenceMap":
         """Keep the slice with the strongest evidence, or the middle one if there is none."""
-        peaks = self.evidence.max(axis=(1, 2))
+        # The structures of a young head, for one, only lower a predicted age.
+        lowers = sum(self.structures.values()) < 0
+        peaks = (-self.evidence if lowers else self.evidence).max(axis=(1, 2))
         index = int(peaks.argmax()) if peaks.any() else len(peaks) // 2
         return EvidenceMap(self.pixels[[index]], self.evidence[[index]])
 

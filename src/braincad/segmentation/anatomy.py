@@ -164,7 +164,8 @@ def _network() -> Any:
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # Worker processes already fill the cores.
-    options.enable_cpu_mem_arena = False  # It would hold on to half a gigabyte.
+    # These would hold on to half a gigabyte between heads.
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     path = WEIGHTS_FOLDER / "network.onnx"
     return onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
 
@@ -190,9 +191,10 @@ def _expected_dice(kinds: np.ndarray) -> float:
 def _likeliest_two(kinds: np.ndarray, right: np.ndarray) -> Arrays:
     """Keep each voxel's two likeliest labels, between which a finer grid can draw the border."""
     first = kinds.argmax(axis=-1, keepdims=True)
-    others = kinds.copy()
-    np.put_along_axis(others, first, -1, axis=-1)
-    both = np.concatenate([first, others.argmax(axis=-1, keepdims=True)], axis=-1)
+    highest = np.take_along_axis(kinds, first, axis=-1)
+    np.put_along_axis(kinds, first, -1, axis=-1)  # For a moment, which spares a large copy.
+    both = np.concatenate([first, kinds.argmax(axis=-1, keepdims=True)], axis=-1).astype(np.uint8)
+    np.put_along_axis(kinds, first, highest, axis=-1)
     shares = np.take_along_axis(kinds, both, axis=-1)
     return {
         "candidates": label_of(both, right[..., np.newaxis] > 0.5),
