@@ -1,6 +1,6 @@
 """Scores on cohorts with random labels and no true ids, beside the scores with true ids.
 
-python benchmarks/leakage.py DATA [--seeds 100 101] [--method auto] [--styles ...]
+python benchmarks/leakage.py DATA [--seeds 200 201] [--method auto] [--repeats N] [--styles ...]
 
 Labels are dealt to people at random, so the truth is 50% unless the augmentation itself gives a
 class away. The estimator was designed on seeds below 100.
@@ -96,38 +96,41 @@ def write(scans, name, folder, rng):
     return pd.DataFrame(rows, columns=["image", "label", "patient", "in_test"])
 
 
-def evaluate(table, method):
+def evaluate(table, method, repeats):
     """Return the headline's balanced accuracy, and whether the verdict supports it."""
     training, test = (table[table.in_test == side].drop(columns="in_test") for side in (0, 1))
-    options = {"test": test} if len(test) else {"repeats": 1}
+    options = {"test": test} if len(test) else {"repeats": repeats}
     result = braincad.evaluate(training, method, pictures=False, jobs=1, **options)
     headline = result.record.best.per_scan.balanced_accuracy
     return 100 * headline.value, result.verdict_level == "supported"
 
 
-def measure(people, name, seed, method):
+def measure(people, name, seed, method, repeats):
     rng = np.random.default_rng([seed, list(STYLES).index(name)])
     with tempfile.TemporaryDirectory() as folder:
         table = write(list(draw(people, name, rng)), name, Path(folder), rng)
         hidden = table.drop(columns="patient")
         if name == "sheet of slice ids":
             hidden["patient"] = [Path(image).stem for image in table.image]
-        return *evaluate(table, method), *evaluate(hidden, method)
+        return *evaluate(table, method, repeats), *evaluate(hidden, method, repeats)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[100, 101])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[200, 201])
     parser.add_argument("--method", default="auto")
+    parser.add_argument("--repeats", type=int, help="By default, as many as `evaluate` takes.")
     parser.add_argument("--styles", nargs="+", choices=STYLES, default=STYLES)
     options = parser.parse_args()
     print("| Style | Cohorts | True ids | Supported | No true ids | Supported | Difference |")
     print("|---" * 7 + "|")
     for name in options.styles:
         runs = [(stacks(options.data / each), seed) for each in SETS for seed in options.seeds]
-        results = np.array([measure(people, name, seed, options.method) for people, seed in runs])
-        true, n_true, hidden, n_hidden = results.T
+        results = [
+            measure(people, name, seed, options.method, options.repeats) for people, seed in runs
+        ]
+        true, n_true, hidden, n_hidden = np.array(results).T
         error = np.std(hidden - true, ddof=1) / np.sqrt(len(runs))
         print(
             f"| {name} | {len(runs)} | {true.mean():.1f}% | {n_true.sum():.0f} "

@@ -27,7 +27,20 @@ def test_follows_each_stack_from_end_to_end():
     groups, coarser = estimate(DESCRIPTORS)
     assert_recovers(PATIENTS, groups)
     assert homogeneity_score(coarser, groups) == pytest.approx(1)
-    assert 0.5 <= len(set(coarser)) / len(set(groups)) <= 0.7
+
+
+def test_coarser_groups_mend_stacks_that_were_cut_in_two():
+    halves, nobody = np.arange(120) // 5, np.zeros(120, bool)
+    coarser = Resemblance(DESCRIPTORS).coarsen(halves, nobody)
+    assert homogeneity_score(coarser, PATIENTS) == pytest.approx(1)
+    assert np.bincount(coarser).max() <= 120 / 5
+
+
+def test_coarser_groups_join_no_two_ids_and_at_most_eight_groups():
+    resemblance, scans = Resemblance(DESCRIPTORS), np.arange(120)
+    assert np.bincount(resemblance.coarsen(scans, scans < 0)).max() == 8
+    identified = scans % 3 == 0
+    assert np.bincount(resemblance.coarsen(scans, identified), identified).max() == 1
 
 
 def test_pictures_padded_and_resized_one_by_one():
@@ -39,7 +52,9 @@ def test_pictures_padded_and_resized_one_by_one():
 
 def test_strangers_stay_apart():
     strangers = [head(seed, slices=3)[1] for seed in range(30)]
-    assert len(set(estimate(described(of_scan(descriptor), strangers))[0])) >= 28
+    groups, coarser = estimate(described(of_scan(descriptor), strangers))
+    assert len(set(groups)) >= 28
+    assert len(set(coarser)) >= 24
 
 
 def test_variants_of_a_slice_are_certain_and_strangers_are_not():

@@ -81,9 +81,9 @@ class Protocol:
             return _held_out_sites(study, self.hold_out_by, groups)
         if self._uses_fold_column(study.cohort):
             return Plan("given folds", [_given_folds(study, groups)], groups)
-        return self.draw(
-            groups, study.task.strata(study.targets), n_patients=int(patients.max()) + 1
-        )
+        # Coarser groups test the same people, so they need no more repeats than the study's own.
+        n_patients = int(study.groups.max()) + 1
+        return self.draw(groups, study.task.strata(study.targets), n_patients=n_patients)
 
     def draw(self, groups: np.ndarray, strata: np.ndarray, *, n_patients: int) -> Plan:
         """Draw new folds, whatever the table's ``fold`` column says."""
