@@ -202,7 +202,8 @@ def _cross_validate(
 def _difference(study: Study, shortcut: Shortcut) -> str:
     """Say which class stands out most from the others, in which regressor, and in which way."""
     cohort = study.cohort
-    ranks = pd.DataFrame([each.values for each in shortcut.regressors]).T.rank().to_numpy()
+    values = np.column_stack([each.values for each in shortcut.regressors])
+    ranks = pd.DataFrame(values).rank().to_numpy()
     if not cohort.classes:
         trends = (study.targets - study.targets.mean()) @ ranks
         low, high = shortcut.phrases[np.abs(trends).argmax()]

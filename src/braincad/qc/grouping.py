@@ -27,13 +27,14 @@ from braincad.qc.duplicates import connected_groups, find_duplicates
 from braincad.qc.external import in_test_set
 from braincad.qc.patients import Resemblance
 from braincad.qc.variant_names import pairs_by_name
+from braincad.runtime.workers import cores
 from braincad.stats.splits import in_mixed_group
 
 # Ids are unreliable if more scans than this strongly match another id. Of strangers, up to 5% do.
 _MAX_CONTRADICTED_SHARE, _MAX_CONTRADICTED_SCANS = 0.1, 4
 
 
-def group_scans(cohort: Cohort, *, external_test: bool = False) -> Cohort:
+def group_scans(cohort: Cohort, *, external_test: bool = False, jobs: int | None = 1) -> Cohort:
     """Find duplicates, check the given ids against the pixels, and estimate those that are missing.
 
     The cohort must have the columns of `measurements.SCREENING`. Its scans are sorted by a hash of
@@ -49,7 +50,7 @@ def group_scans(cohort: Cohort, *, external_test: bool = False) -> Cohort:
     cohort = cohort.take(np.array(sorted(range(len(keys)), key=keys.__getitem__)))
     cohort = _with_duplicate_sets(cohort)
     cohort = cohort.with_findings(*_duplicate_findings(cohort))
-    return _group_two_sides(cohort) if external_test else _group(cohort)
+    return _group_two_sides(cohort, jobs) if external_test else _group(cohort, jobs)
 
 
 def drop_conflicting_duplicates(cohort: Cohort) -> Cohort:
@@ -71,19 +72,20 @@ def _with_duplicate_sets(cohort: Cohort) -> Cohort:
     return cohort.with_columns(duplicate_set=find_duplicates(np.stack(list(cohort["fingerprint"]))))
 
 
-def _resemblance(cohort: Cohort) -> tuple[Resemblance, np.ndarray]:
+def _resemblance(cohort: Cohort, jobs: int | None) -> tuple[Resemblance, np.ndarray]:
     """Compare the first scan of each set of duplicates, and give the positions of those scans."""
     distinct = np.unique(cohort["duplicate_set"], return_index=True)[1]
-    return Resemblance(np.stack(list(cohort["patient_descriptor"][distinct]))), distinct
+    descriptors = np.stack(list(cohort["patient_descriptor"][distinct]))
+    return Resemblance(descriptors, threads=cores(jobs)), distinct
 
 
-def _group(cohort: Cohort) -> Cohort:
+def _group(cohort: Cohort, jobs: int | None) -> Cohort:
     """Add the columns that depend on who is who, to a cohort that has its sets of duplicates."""
     sets, has_id = cohort["duplicate_set"], cohort.has("patient")
     people = pd.factorize(np.array([_person(patient or "") for patient in cohort["patient"]]))[0]
     # A scan with no id counts as a patient of its own.
     ids = np.where(has_id, people, len(cohort) + np.arange(len(cohort)))
-    resemblance, distinct = _resemblance(cohort)
+    resemblance, distinct = _resemblance(cohort, jobs)
     known = _join_groupings(ids, sets)[distinct]
     identified = np.bincount(sets, has_id & ~cohort["estimated"]) > 0
 
@@ -120,12 +122,12 @@ def _are_many(n_contradicted: int, n_scans: int) -> bool:
     return bool(n_contradicted > max(_MAX_CONTRADICTED_SHARE * n_scans, _MAX_CONTRADICTED_SCANS))
 
 
-def _group_two_sides(cohort: Cohort) -> Cohort:
+def _group_two_sides(cohort: Cohort, jobs: int | None) -> Cohort:
     """Group the training and the test scans apart, and then find the groups that they share."""
     in_test, bare = in_test_set(cohort), replace(cohort, findings=())
     if in_test.all() or not in_test.any():
-        return _group(cohort)
-    sides = [_group(_with_duplicate_sets(bare.take(side))) for side in (~in_test, in_test)]
+        return _group(cohort, jobs)
+    sides = [_group(_with_duplicate_sets(bare.take(side)), jobs) for side in (~in_test, in_test)]
     table = pd.concat([side.table for side in sides]).loc[cohort.table.index]
     offsets = len(cohort) * in_test
     groups = table["fold_group"].to_numpy() + offsets
@@ -135,7 +137,7 @@ def _group_two_sides(cohort: Cohort) -> Cohort:
         grouped = grouped.with_columns(coarse_group=coarse_groups + offsets)
 
     # No test scan may join two training groups, so its group goes to the first that it matches.
-    first, second = np.sort(groups[_pairs_across_sides(grouped)], axis=0)
+    first, second = np.sort(groups[_pairs_across_sides(grouped, jobs)], axis=0)
     targets = np.arange(2 * len(cohort))
     across = (first < len(cohort)) & (second >= len(cohort))
     np.minimum.at(targets, second[across], first[across])
@@ -146,7 +148,7 @@ def _group_two_sides(cohort: Cohort) -> Cohort:
     return grouped.with_columns(fold_group=targets[groups])
 
 
-def _pairs_across_sides(cohort: Cohort) -> np.ndarray:
+def _pairs_across_sides(cohort: Cohort, jobs: int | None) -> np.ndarray:
     """List pairs of scans that show one patient, by id or by their pixels, shaped (2, pairs)."""
     in_test, sets = in_test_set(cohort), cohort["duplicate_set"]
     pairs = []
@@ -155,7 +157,7 @@ def _pairs_across_sides(cohort: Cohort) -> np.ndarray:
         in_training = {values[scan]: scan for scan in np.flatnonzero(~in_test)}
         pairs += [(in_training.get(value, scan), scan) for scan, value in enumerate(values)]
 
-    resemblance, distinct = _resemblance(cohort)
+    resemblance, distinct = _resemblance(cohort, jobs)
     strong = distinct[resemblance.strong_pairs()]
     strong = strong[:, np.not_equal(*in_test[strong])]
     matched = np.unique(strong[in_test[strong]])

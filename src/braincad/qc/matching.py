@@ -8,15 +8,21 @@
    2004, doi:10.1023/B:VISI.0000011205.11775.fd), and scored by the correlation of their detail.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from braincad.preprocessing.filters import blur
+from braincad.runtime.workers import map_threads
+
+Result = TypeVar("Result")
 
 SIDE = 64  # Of a thumbnail, in pixels.
 _BATCH = 48  # The arrays of this many thumbnails or pairs fit in the processor's cache.
+_MAX_THREADS = 4  # The steps are short, so more would mostly wait for the interpreter's lock.
 _BLOCK_ROWS = 1024  # Bounds the matrix of products that is in memory.
 
 # Each band of detail has two blurs, whose difference it is, and the contrast that counts as flat.
@@ -69,6 +75,8 @@ class Matches:
 class Matcher:
     """Ranks the candidate matches of `thumbnails`, and registers those asked for.
 
+    The number of `threads` changes no result.
+
     Attributes
     ----------
     candidates
@@ -76,18 +84,21 @@ class Matcher:
         lone thumbnail is its own candidate.
     """
 
-    def __init__(self, thumbnails: np.ndarray) -> None:
+    def __init__(self, thumbnails: np.ndarray, *, threads: int = 1) -> None:
         count = len(thumbnails)
         self._thumbnails = thumbnails
-        parts = [_describe(thumbnails[batch]) for batch in batches(count)]
+        self._threads = min(threads, _MAX_THREADS)
+        parts = self._map(lambda batch: _describe(thumbnails[batch]), count)
         self._frames, self._coarse, spectra = map(np.concatenate, zip(*parts, strict=True))
         spectra /= (np.vecdot(spectra, spectra).real.mean(axis=0)[:, np.newaxis] + 1e-9) ** 0.25
         spectra /= np.linalg.norm(spectra, axis=(1, 2), keepdims=True) + 1e-9
 
-        keys = np.concatenate([_keys(spectra[batch]) for batch in batches(count)])
+        keys = np.concatenate(self._map(lambda batch: _keys(spectra[batch]), count))
         keys = standardise(keys - keys.mean(axis=0))
         shortlist, key_scores = largest_products(keys, np.clip(count - 1, 1, _N_CANDIDATES))
-        best = [_best_turns(spectra[batch], spectra[shortlist[batch]]) for batch in batches(count)]
+        best = self._map(
+            lambda batch: _best_turns(spectra[batch], spectra[shortlist[batch]]), count
+        )
         scores, orientations = map(np.concatenate, zip(*best, strict=True))
         order = np.argsort(-scores - _KEY_WEIGHT * key_scores, axis=1, kind="stable")
         self.candidates = np.take_along_axis(shortlist, order, axis=1)
@@ -101,11 +112,12 @@ class Matcher:
         transforms = self._frames[second] @ turns @ np.linalg.inv(self._frames[first])
         used, places = np.unique([first, second], return_inverse=True)
         fine = np.empty((len(used), SIDE, SIDE), np.int8)
-        for batch in batches(len(used)):
+        correlations, detail = np.empty((2, len(first)))
+
+        def filter_batch(batch: slice) -> None:
             fine[batch] = _detail(_compress(self._thumbnails[used[batch]]), *_FINE_BAND)
 
-        correlations, detail = np.empty((2, len(first)))
-        for batch in batches(len(first)):
+        def register_batch(batch: slice) -> None:
             coarse_pair = self._coarse[first[batch]], self._coarse[second[batch]]
             fixed, moving = fine[places[:, batch]]
             found = _refine(*coarse_pair, transforms[batch], _COARSE_POINTS, n_steps=6)
@@ -116,6 +128,8 @@ class Matcher:
             correlations[batch] = (whole + core) / 2
             detail[batch] = np.mean((theirs[:, _IN_CORE] / _LEVELS) ** 2, axis=1)
 
+        self._map(filter_batch, len(used))
+        self._map(register_batch, len(first))
         background = np.maximum(self._background[first], self._background[second])
         stands_out = 1 - correlations < _MAX_DISTANCE_RATIO * (1 - background)
         certain = (correlations > _MIN_CORRELATION) & stands_out & (detail > _MIN_DETAIL)
@@ -153,6 +167,11 @@ class Matcher:
         poses[:, :2, :2] @= np.array([turns[index] for index in range(count)]) / (0.47 * SIDE)
         for batch in batches(count):
             yield _sample(self._thumbnails[batch], poses[batch], _GRID).reshape(-1, SIDE, SIDE)
+
+    def _map(self, work: Callable[[slice], Result], count: int) -> list[Result]:
+        """Do `work` on the `batches` of `count` items, each with one BLAS thread."""
+        with threadpool_limits(1):
+            return list(map_threads(work, batches(count), threads=self._threads))
 
 
 def in_tissue_units(thumbnails: np.ndarray) -> np.ndarray:

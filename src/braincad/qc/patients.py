@@ -116,10 +116,10 @@ class Resemblance:
     grouping, whether taken or returned, has an integer for each scan, numbered from 0.
     """
 
-    def __init__(self, descriptors: np.ndarray) -> None:
+    def __init__(self, descriptors: np.ndarray, *, threads: int = 1) -> None:
         self._descriptors = descriptors
         self._scans = np.arange(len(descriptors))
-        self._matcher = Matcher(descriptors[:, 0])
+        self._matcher = Matcher(descriptors[:, 0], threads=threads)
 
     def confirms(self, groups: np.ndarray) -> bool:
         """Tell quickly whether `groups` are patients: most scans best match a slice of their own.
