@@ -202,7 +202,7 @@ def prepare(
         skip_bad=skip_bad,
         jobs=jobs,
     )
-    cohort = as_read = grouping.group_scans(cohort, external_test=test is not None)
+    cohort = as_read = grouping.group_scans(cohort, external_test=test is not None, jobs=jobs)
     if read_unlabelled and cohort.labelled:
         cohort = cohort.take(cohort.has("label"))
     excluded: dict[str, int] = {}
