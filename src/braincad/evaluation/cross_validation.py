@@ -25,7 +25,7 @@ from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc.reading import fit_preprocessor
 from braincad.report.records import AnyScores
 from braincad.runtime.run_record import versions
-from braincad.runtime.workers import map_tasks
+from braincad.runtime.workers import cores, map_tasks
 from braincad.stats.diagnostics import Diagnostics
 from braincad.stats.intervals import Tested
 from braincad.stats.splits import Split
@@ -116,18 +116,28 @@ def cross_validate(
 ) -> list[CVResult]:
     """Carry out each run. The folds of all of them share one queue, so that no core idles."""
     planned = [list(_folds(study, run)) for run in runs]
-    folds = [fold for own in planned for _, fold in own]
+    folds = _with_spare_cores([fold for own in planned for _, fold in own], cores(jobs))
     finished = []
     for result in map_tasks(Fold.run, folds, jobs=jobs, title=title):
         finished.append(result)
         if len(finished) == len(folds) - 1 and runs[0].n_kept:
-            # A report will follow, and the last fold leaves a core free to load Matplotlib.
+            # A report will follow, and the last fold often leaves a core free to load Matplotlib.
             import_module("braincad.report.plots")
     remaining = iter(finished)
     return [
         _gather(run.plan, [each for each, _ in own], [next(remaining) for _ in own])
         for run, own in zip(runs, planned, strict=True)
     ]
+
+
+def _with_spare_cores(folds: list[Fold], n_cores: int) -> list[Fold]:
+    """Give the cores that the last round of folds would leave idle to those folds, as threads."""
+    n_last = len(folds) % n_cores
+    last = [
+        replace(fold, training=replace(fold.training, threads=n_cores // n_last))
+        for fold in folds[len(folds) - n_last :]
+    ]
+    return folds[: len(folds) - n_last] + last
 
 
 def _folds(study: Study, run: Run) -> Iterator[tuple[Preprocessor, Fold]]:
