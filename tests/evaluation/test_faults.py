@@ -200,3 +200,18 @@ def test_a_scheduler_without_workers_is_announced_and_its_loss_is_explained(caps
             threading.Timer(0.3, cluster.close).start()
             list(map_tasks(abs, [1, 2], jobs=None))
         assert "no workers yet" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("jobs", "expected"), [(1, [1] * 5), (2, [1, 1, 1, 1, 2]), (5, [1] * 5), (16, [3] * 5)]
+)
+def test_the_last_folds_take_the_cores_that_would_idle(tmp_path, monkeypatch, jobs, expected):
+    threads = []
+
+    def map_here(work, folds, **_):
+        threads.extend(fold.training.threads for fold in folds)
+        return map(work, folds)
+
+    monkeypatch.setattr("braincad.evaluation.cross_validation.map_tasks", map_here)
+    braincad.evaluate(easy_cohort(tmp_path), QUICK, repeats=1, pictures=False, jobs=jobs)
+    assert threads == expected

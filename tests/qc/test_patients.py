@@ -29,18 +29,21 @@ def test_follows_each_stack_from_end_to_end():
     assert homogeneity_score(coarser, groups) == pytest.approx(1)
 
 
-def test_coarser_groups_mend_stacks_that_were_cut_in_two():
-    halves, nobody = np.arange(120) // 5, np.zeros(120, bool)
-    coarser = Resemblance(DESCRIPTORS).coarsen(halves, nobody)
-    assert homogeneity_score(coarser, PATIENTS) == pytest.approx(1)
-    assert np.bincount(coarser).max() <= 120 / 5
+def test_coarser_groups_mend_stacks_that_were_cut_in_two_unless_both_halves_have_ids():
+    resemblance, halves = Resemblance(DESCRIPTORS), np.arange(120) // 5
+    np.testing.assert_array_equal(resemblance.coarsen(halves, np.zeros(120, bool)), PATIENTS)
+    np.testing.assert_array_equal(resemblance.coarsen(halves, np.ones(120, bool)), halves)
 
 
-def test_coarser_groups_join_no_two_ids_and_at_most_eight_groups():
-    resemblance, scans = Resemblance(DESCRIPTORS), np.arange(120)
-    assert np.bincount(resemblance.coarsen(scans, scans < 0)).max() == 8
-    identified = scans % 3 == 0
-    assert np.bincount(resemblance.coarsen(scans, identified), identified).max() == 1
+def test_a_coarser_group_holds_at_most_two_groups():
+    coarser = Resemblance(DESCRIPTORS).coarsen(np.arange(120), np.zeros(120, bool))
+    assert np.bincount(coarser).max() == 2
+
+
+def test_threads_change_no_match():
+    one, several = (Resemblance(DESCRIPTORS, threads=n).strong_pairs() for n in (1, 3))
+    assert one.size
+    np.testing.assert_array_equal(one, several)
 
 
 def test_pictures_padded_and_resized_one_by_one():

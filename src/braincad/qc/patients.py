@@ -53,8 +53,6 @@ _CHAIN_MARGIN, _STRONG_MARGIN = 1.5, 3.5
 _DENSE_RATIO, _VERY_STRONG_RATIO = 0.65, 1.5  # Times the lowest score of a strong link.
 _MAX_SMALL_GROUPS = 40  # Scans in two groups together, for both to count as small.
 _WEAK_RATIO = 0.65  # Times the lowest score of a strong link. It is a little above chance.
-# Weak links would tie a whole cohort together. A coarse group must fit in one of five folds.
-_MAX_COARSE_SHARE, _MAX_COARSE_GROUPS = 0.2, 8
 _HEAD_WEIGHT = 0.7  # Of the scores of the heads alone, where whole images tell more.
 
 
@@ -177,23 +175,16 @@ class Resemblance:
         return _merge(groups, _match_greedily(small, max_links=2), identified)
 
     def coarsen(self, groups: np.ndarray, identified: np.ndarray) -> np.ndarray:
-        """Merge groups along the links that were too weak for `estimate`, the strongest first.
+        """Merge groups in pairs, along links too weak for `estimate`, up to a third of all scans.
 
-        A group with no such link is left alone: pairing it with a stranger would close no leak, and
-        only add noise to a score of which the lower is reported.
+        A group with no such link is left alone, since a stranger would close no leak. Larger merges
+        would gather the look-alikes of one disease, and so lower an honest score.
         """
         links, _, strong = self._links
         weak = links.above(_WEAK_RATIO * strong)
         between = _unique_links(groups[weak.first], groups[weak.second], weak.scores, np.maximum)
-        sizes, has_id = np.bincount(groups), np.bincount(groups, identified) > 0
-        merged = np.arange(len(sizes))
-        for link in np.argsort(-between.scores, kind="stable"):
-            first, second = merged[between.first[link]], merged[between.second[link]]
-            members = np.flatnonzero((merged == first) | (merged == second))
-            fits = sizes[members].sum() <= _MAX_COARSE_SHARE * len(groups)
-            if fits and len(members) <= _MAX_COARSE_GROUPS and has_id[members].sum() < 2:
-                merged[members] = members[0]
-        return np.unique(merged, return_inverse=True)[1][groups]
+        free = _free_links(between.up_to_size(groups, len(groups) / 3), groups, identified)
+        return _merge(groups, _match_greedily(free, max_links=1))
 
     def _best_candidates(
         self, groups: np.ndarray, count: int, first_rank: int = 0
