@@ -196,3 +196,23 @@ def test_the_report_gives_the_flow_the_inclusion_rule_and_the_outcome(study):
     page = result.report()
     assert "the rows that met site&lt;2" in page and "control meant 0 and dementia meant 1" in page
     assert "78 slices of 39 patients" in page and "Brier score" in page
+
+
+def test_a_test_set_must_have_usable_clinical_columns(study):
+    training, test = study[:80], study[80:]
+    result = evaluate(training, test=test.rename(columns={"age": "AGE"}), clinical="age,sex")
+    assert result.comparison["patient_auc"][1] > 0.5
+    for changes, message in (({"sex": "male"}, "knows 'sex' as"), ({"age": np.nan}, "throughout")):
+        with pytest.raises(InputError, match=message):
+            evaluate(training, test=test.assign(**changes), clinical="age,sex")
+    with pytest.raises(InputError, match="both a predictor and removed"):
+        evaluate(study, clinical="age", regress="age")
+
+
+def test_a_joint_model_that_rests_on_its_columns_says_just_that(only_sites):
+    rng = np.random.default_rng(0)
+    ill = rng.permutation(80) < 40
+    frame = only_sites.assign(label=np.where(ill, "ill", "ok"), tau=4 * ill + rng.normal(size=80))
+    description = repr(braincad.train(frame, QUICK, clinical="tau", score=True, jobs=1))
+    assert "no evidence that the scans add" in description
+    assert "do not use it" not in description and "'tau' alone" not in description

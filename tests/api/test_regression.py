@@ -127,6 +127,8 @@ def test_the_task_can_be_declared_and_options_for_classes_are_refused(ages):
         evaluate(ages, task="classification")
     with pytest.raises(InputError, match="--sensitivity needs classes"):
         evaluate(ages, sensitivity=0.9)
+    with pytest.raises(InputError, match="Write plain numbers"):
+        evaluate(changed(ages, label=lambda entry: f"0{entry.label}Y"))
     with pytest.raises(InputError, match=r"holds '90\+'"):
         evaluate(changed(ages, label=lambda entry: "90+" if entry.patient == "p0" else entry.label))
 
@@ -144,6 +146,8 @@ def test_check_and_an_external_set_take_numbers(ages, tmp_path):
     checked = braincad.check(ages, jobs=1)
     assert ("Task", "regression") in [each[:2] for each in checked.inferred]
     assert said(checked, "this is a regression") and "Age up to" in checked.report()
-    test = braincad.load_cohort(write_ages(tmp_path, 8, first_seed=200), label="age")
+    test = write_ages(tmp_path, 8, first_seed=200)
+    pd.read_csv(test).assign(label=[0, 0, 1, 1] * 4).to_csv(test, index=False)
     result = evaluate(ages, test=test)
     assert result.record.best.per_patient.count == 8 and "External test set" in result.report()
+    assert result.predictions["label"].min() >= 20

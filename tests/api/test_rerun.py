@@ -24,7 +24,9 @@ def project(tmp_path, monkeypatch):
     return tmp_path / "project"
 
 
-def test_a_rerun_gives_the_same_predictions_even_after_a_move(project, tmp_path, monkeypatch):
+def test_a_rerun_gives_the_same_predictions_in_a_copy_of_the_project(
+    project, tmp_path, monkeypatch
+):
     options = f"--method {QUICK} --where age>60 --clinical age --seed 3 --folds 3 --repeats 1"
     run(f"evaluate data/scans.csv {options} --out first")
     record = json.loads((project / "first/run.json").read_text())
@@ -32,7 +34,8 @@ def test_a_rerun_gives_the_same_predictions_even_after_a_move(project, tmp_path,
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "empty cache"))
-    shutil.move(project, "moved")
+    shutil.copytree(project, "moved")
+    (project / "data/0-0.png").rename(project / "data/1-1.png")
     assert "All 23 inputs" in run("rerun moved/first --out second").stdout
     for name in ("predictions.csv", "patients.csv"):
         assert (tmp_path / "second" / name).read_text() == (
@@ -52,7 +55,7 @@ def test_changed_and_missing_inputs_are_named(project):
 
 def test_every_command_is_repeated(project):
     run(f"train data/scans.csv --method {QUICK} --out one.braincad")
-    run("rerun one.braincad.run.json --out two.braincad")
+    run("rerun one.braincad --out two.braincad")
     assert (project / "one.braincad").read_bytes() == (project / "two.braincad").read_bytes()
     for line, table in (
         ("check data", "scans.csv"),

@@ -95,3 +95,14 @@ def test_one_class_gives_its_recall_and_no_evidence(model, elsewhere):
 def test_options_that_would_refit_are_refused(model, elsewhere):
     with pytest.raises(InputError, match="as it is"):
         score(model, elsewhere, folds=3)
+
+
+def test_other_slices_of_training_patients_are_known_by_id_but_strangers_with_those_ids_are_not(
+    model, elsewhere, tmp_path
+):
+    further = braincad.load_cohort(easy_cohort(tmp_path, 20, slices=3))
+    further = changed(further.take(slice(2, None, 3)), patient=lambda entry: entry.patient.upper())
+    with pytest.raises(InputError, match="was trained on these patients"):
+        score(model, further)
+    strangers = changed(elsewhere, patient=lambda entry: f"p{int(entry.patient[1:]) - 100}")
+    assert score(model, strangers).metrics["saved_model"]["trained_on"] == 0

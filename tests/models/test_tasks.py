@@ -71,6 +71,12 @@ def test_calibration_reaches_the_optimum_of_its_smoothed_likelihood():
         (["0", "1"], "1"),
         (["+", "-"], "+"),
         (["higher", "lower"], "higher"),
+        (["ASD", "TD"], "ASD"),
+        (["HGG", "LGG"], "HGG"),
+        (["Healthy Controls", "MS"], "MS"),
+        (["low grade glioma", "volunteer"], "low grade glioma"),
+        (["elderly", "normal pressure hydrocephalus"], None),
+        (["non-survivor", "survivor"], None),
     ],
 )
 def test_disease_is_the_positive_class(classes, positive):

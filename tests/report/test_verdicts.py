@@ -90,3 +90,10 @@ def test_a_folder_is_read_afresh_though_results_were_saved_in_it(tmp_path):
     evaluate(braincad.load_cohort(sheet, where="patient!=p0"), repeats=1).save(tmp_path)
     assert (tmp_path / "scans.csv").exists()
     assert len(braincad.load_cohort(tmp_path)) == 24
+
+
+def test_no_prevalence_changes_which_method_is_best(noisy):
+    methods = ["pixels:size=8+pca:components=1+knn:k=1", QUICK]
+    result = evaluate(noisy, methods, repeats=1, prevalence={"ill": 0.001})
+    assert list(result.comparison["balanced_accuracy"]) == [0.5, 0.5]
+    assert result.record.best.method == QUICK

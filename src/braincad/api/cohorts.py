@@ -4,6 +4,7 @@ import os
 import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,10 +22,10 @@ from braincad.evaluation.protocol import Protocol, patient_unit
 from braincad.evaluation.question import Question
 from braincad.evaluation.saved_model import evaluate_saved_model
 from braincad.evaluation.summary import summarise
-from braincad.features.table import FeatureTable
 from braincad.models.catalogue import DEFAULT_METHOD, SUITES, parse_method
-from braincad.models.external_score import short_hashes
-from braincad.models.method import FittedMethod, Method
+from braincad.models.external_score import patient_hashes, short_hashes
+from braincad.models.harmonised import site_column
+from braincad.models.method import Method
 from braincad.models.model import Model, load_model
 from braincad.models.parts import Provenance
 from braincad.models.recording import record_run
@@ -39,6 +40,7 @@ from braincad.report.records import (
     MethodResult,
     Pictures,
 )
+from braincad.report.verdicts import model_verdict
 from braincad.results.scores import Check, Evaluation
 from braincad.runtime.output import OutputFolder
 from braincad.runtime.workers import cores
@@ -82,7 +84,8 @@ def check(
     InputError
         If the data cannot be loaded, or none of its scans can be read.
     """
-    cohort, test = load_any(cohort), None if test is None else load_cohort(test)
+    cohort = load_any(cohort)
+    test = _load_test_set(test, cohort)
     run = record_run(check, locals())
     study = prepare(
         cohort,
@@ -261,7 +264,8 @@ def evaluate(
     )
     if permutations < 0:
         raise InputError(f"--permutations is {permutations}. Give 0 or more.")
-    cohort, test = load_cohort(cohort), None if test is None else load_cohort(test)
+    cohort = load_cohort(cohort)
+    test = _load_test_set(test, cohort)
     run = record_run(evaluate, locals())
 
     started = time.perf_counter()
@@ -384,7 +388,8 @@ def train(
     )
     feature_seconds = time.perf_counter() - started
 
-    chosen, preprocessor = study.methods[-1], study.preprocessor()
+    chosen = study.methods[-1]  # It has every step that the options add.
+    preprocessor = study.preprocessor()
     baselines: tuple[Baseline, ...] = ()
     findings, evaluation = study.findings(), None
     if score:
@@ -402,12 +407,15 @@ def train(
     elif isinstance(study.task, LabelTask):
         study.task.check_learnable(study.targets, study.groups, patient_unit(study.cohort))
         baselines, findings = audit(study)
-    # With clinical columns, the verdict is still on the scans, and the score is the joint model's.
-    best = evaluation.record.best if evaluation else None
-    own = evaluation.record.methods[-1] if evaluation else None
+    own = evaluation.record.result(chosen.name) if evaluation else None
+    # A column that the model was asked to use is no shortcut.
+    predictors = set(chosen.covariates) - {site_column(study.methods)}
+    shortcuts = [each for each in baselines if each.name not in predictors]
+
+    level, doubts = model_verdict(evaluation.record, chosen.name) if evaluation else (None, [])
 
     training = replace(study.training_set(chosen, preprocessor), threads=cores(jobs))
-    fitted, diagnostics, _ = chosen.fit(training)
+    fitted, diagnostics, held_out = chosen.fit(training)
     appearances = np.stack(list(study.cohort["appearance"]))
     summary, given_boxes = summarise(study.cohort), study.is_given_boxes(chosen)
     return Model(
@@ -429,15 +437,16 @@ def train(
             given_location=given_boxes,
             ignores_boxes=not given_boxes,
             segments=chosen.segments,
-            shortcuts=tuple(each.subject for each in baselines if _is_suspect(each, best)),
-            doubts=tuple(finding.doubt for finding in findings if finding.doubt),
-            verdict_level=evaluation.verdict_level if evaluation else None,
+            shortcuts=tuple(each.subject for each in shortcuts if _is_suspect(each, own)),
+            doubts=(*filter(None, (each.doubt for each in findings)), *doubts),
+            verdict_level=level,
+            patient_hashes=patient_hashes(study.cohort),
             scan_hashes=short_hashes(study.cohort),
             seed=seed,
             chosen=dict(diagnostics.chosen),
             per_scan=own.per_scan.headline if own else None,
             per_patient=own.per_patient.headline if own else None,
-            threshold=_threshold(study.task, fitted, training.features),
+            threshold=_threshold(study.task, held_out),
         ),
         findings=by_severity(findings),
         evaluation=evaluation,
@@ -473,6 +482,16 @@ def demo(folder: str | os.PathLike[str], *, seed: int = 0, jobs: int | None = No
     return evaluate(cohort, seed=seed, jobs=jobs)
 
 
+def _load_test_set(test: CohortLike | None, training: Cohort) -> Cohort | None:
+    """Load a test set, by the training set's column of labels if it has that column too."""
+    if test is not None and not isinstance(test, Cohort) and training.origin.option("label"):
+        with suppress(InputError):
+            return load_cohort(
+                test, label=training.schema.label, merge=training.origin.option("merge")
+            )
+    return None if test is None else load_cohort(test)
+
+
 def _by_range(cohort: Cohort) -> Cohort:
     """Label the scans by the lower or upper half of their numbers, for a contact sheet."""
     values, name = cohort.table["label"].astype(float), cohort.schema.label or "label"
@@ -505,11 +524,11 @@ def _max_default_repeats(methods: Sequence[Method]) -> int:
     return 1 if any(method.segments for method in methods) else Protocol.max_default_repeats
 
 
-def _threshold(task: Task, fitted: FittedMethod, features: FeatureTable) -> float | None:
-    """Read the threshold that a fit chose, which it gives with every prediction."""
-    if not (isinstance(task, ClassificationTask) and task.operating_point):
+def _threshold(task: Task, held_out: np.ndarray | None) -> float | None:
+    """Give the threshold that a fit chose for an operating point, if it had one."""
+    if held_out is None or not (isinstance(task, ClassificationTask) and task.operating_point):
         return None
-    return float(fitted.predict(features.take(np.array([0]))).values[0, -1])
+    return float(task.columns(held_out)["threshold"][0])
 
 
 def _is_suspect(baseline: Baseline, result: MethodResult | None) -> bool:

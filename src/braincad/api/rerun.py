@@ -30,7 +30,7 @@ def rerun(folder: str | os.PathLike[str], *, jobs: int | None = None) -> Results
     Parameters
     ----------
     folder : path
-        A folder of results, or the record that ``braincad train`` writes beside its model.
+        A folder of results, or a model file that has the record of ``braincad train`` beside it.
     jobs : int, optional
         The number of processes. By default there is one for each core. It changes no result.
 

@@ -233,9 +233,7 @@ def _save_model(model: "Model", out: Path) -> None:
 
 
 def rerun(
-    folder: Annotated[
-        Path, Argument(metavar="DIR", help="A folder of results, or a model's .run.json file.")
-    ],
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder of results, or a model file.")],
     *,
     out: Annotated[Path, Option(metavar="DIR2", help="Where to write the results, or the model.")],
     running: Running,
@@ -256,7 +254,7 @@ def rerun(
         else:
             report = result.save(out, jobs=running.jobs)
             tell_findings(result.findings)
-            print(f"{result!r}\nReport: {report}")
+            print(f"Report: {report}")
         for finding in result.findings:  # In full, and even with --quiet.
             if "the recorded run" in finding.text:
                 print(finding.text, *finding.items, sep="\n    ")

@@ -22,9 +22,9 @@ KIND_COLUMNS: dict[CovariateKind, str] = {
     "continuous": "continuous_covariates",
 }
 
-# "NA" and "None" may be somebody's id or a class, so they are blank only among numbers.
 MAX_NUMBERED_CLASSES = 10  # A label with more distinct numbers than this is an amount.
 
+# "NA" and "None" may be somebody's id or a class, so they are blank only among numbers.
 _BLANKS = {"", "n/a", "nan", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 _BLANK_NUMBERS = _BLANKS | {"na", "none", "null", "inf", "-inf", *".-?\N{EN DASH}\N{EM DASH}"}
 _INVISIBLE = re.compile(r"[\0\u00ad\u200b\u200e\u200f\ufeff]")

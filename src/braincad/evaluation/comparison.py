@@ -14,6 +14,7 @@ from braincad.evaluation.preparation import Study
 from braincad.evaluation.protocol import Plan, Protocol
 from braincad.evaluation.shortcuts import restates_label, score_shortcuts
 from braincad.evaluation.summary import level_name
+from braincad.models.clinical import CLINICAL
 from braincad.models.method import Method
 from braincad.models.tasks import ClassificationTask
 from braincad.report.records import (
@@ -78,19 +79,17 @@ class Comparison:
         return baselines, [*self.study.findings(), *findings]
 
     def differences(self) -> list[Difference]:
-        """Estimate the paired differences between methods, with the later of each pair second.
-
-        A method with the clinical columns comes first instead, so that it shows what is gained.
-        """
-        inputs = [method.inputs for method in self.methods]
-        count = inputs.count("scans")
+        """Estimate the paired differences between methods, per scan and per patient."""
+        names = [method.name for method in self.methods]
+        count = sum(method.inputs == "scans" for method in self.methods)  # These come first.
         pairs = list(itertools.combinations(range(count), 2))
         if count > _MAX_ALL_PAIRS:
             best = _best(self.results[:count])
             pairs = [(index, best) for index in range(count) if index != best]
-        if "clinical" in inputs:
-            clinical = inputs.index("clinical")
-            for alone, joint in enumerate(range(clinical + 1, len(inputs))):
+        if CLINICAL in names:
+            clinical = names.index(CLINICAL)
+            for alone in range(count):
+                joint = names.index(f"{names[alone]}+{CLINICAL}")
                 pairs += [(joint, clinical), (joint, alone), (alone, clinical)]
         scans = [self._scorer.scans(run.repeats) for run in self.runs]
         patients = [self._scorer.patients(run.repeats) for run in self.runs]
@@ -145,6 +144,7 @@ class Comparison:
             split_by=self.protocol.split_by,
             valid_for_new_patients=self.protocol.split_by == "patient",
             given_location=method.given_location,
+            merit=float(np.mean([task.merit(each) for each in scans])),
             optimistic=False,
             per_scan=self._scorer.score(scans),
             per_patient=self._scorer.score(patients),
@@ -317,7 +317,7 @@ def _permute(study: Study, protocol: Protocol, run: Run, rng: np.random.Generato
 
 
 def _best(results: Sequence[MethodResult]) -> int:
-    return int(np.argmax([result.per_scan.merit for result in results]))
+    return int(np.argmax([result.merit for result in results]))
 
 
 def _levels(study: Study, covariate: str) -> Iterator[tuple[str, np.ndarray]]:

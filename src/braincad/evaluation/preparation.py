@@ -115,6 +115,11 @@ class Study:
         """Look up covariates whose effect is to be learned and removed, as `option` asks."""
         found = find_covariates(self.cohort, names, option)
         for name in found:
+            if any(name in each.covariates for each in self.methods if each.inputs == "clinical"):
+                raise InputError(
+                    f"'{name}' cannot be both a predictor and removed. Leave it out of --clinical "
+                    f"or of {option}."
+                )
             if self.cohort.schema.covariates[name] == "categorical":
                 sizes = groups_per_stratum(self.groups, self.covariates[name])
                 if (sizes == 1).sum() > _MAX_ALONE * sizes.sum():

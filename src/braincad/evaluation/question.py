@@ -1,14 +1,17 @@
 """The question that a study asks: what is to be predicted, from what, and at which threshold."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from braincad.cohort.cohort import Cohort
+from braincad.cohort.tables import heading_key
 from braincad.cohort.targets import with_target
 from braincad.errors import InputError, listing, look_up
 from braincad.models.clinical import Clinical, WithClinical
+from braincad.models.covariates import covariate_values, match_covariates
+from braincad.models.external_score import with_model_target
 from braincad.models.harmonised import Harmonised
-from braincad.models.method import Method
+from braincad.models.method import Covariate, Method
 from braincad.models.tasks import ClassificationTask, RegressionTask, SegmentationTask, Task
 
 
@@ -34,16 +37,29 @@ class Question:
 
     def declare_test_set(self, test: Cohort, training: Cohort) -> Cohort:
         """Declare a test set as `training` is. It must have the columns that the methods see."""
-        needed = find_covariates(training, self.clinical, "--clinical")
+        needed = clinical = find_covariates(training, self.clinical, "--clinical")
         if self.harmonise is not None:
             needed += find_covariates(training, [self.harmonise], "--harmonise")
+        test = _with_headings_of(training, test)
         for name in needed:
             if name not in test.schema.covariates:
                 raise InputError(f"The test set lacks the column '{name}'. Add it to its table.")
             if training.schema.covariates[name] == "categorical":
                 test = test.with_categorical(name)
-        numeric = training.schema.numeric_label
-        return with_target(test, "regression" if numeric else "classification")
+        for name in clinical:
+            if test.covariates[name].isna().all():
+                raise InputError(f"'{name}' is blank throughout the test set. Fill it in.")
+            known = Covariate.of(name, covariate_values(training, name))
+            test = test.with_findings(*match_covariates(test, [known])[1])
+        if not training.schema.numeric_label:
+            return with_target(test, "classification")
+        test = with_model_target(test, RegressionTask(training.schema.label or "label"))
+        if not test.has("label").all():
+            raise InputError(
+                f"Not every scan of the test set has a number for {training.schema.label}. Load it "
+                "with that column as its label."
+            )
+        return test
 
     def make_task(self, cohort: Cohort) -> Task:
         """Make the task for a cohort that `declare` gave."""
@@ -81,6 +97,15 @@ class Question:
         if not (columns := find_covariates(cohort, self.clinical, "--clinical")):
             return list(methods)
         return [*methods, Clinical(columns), *(WithClinical(each, columns) for each in methods)]
+
+
+def _with_headings_of(training: Cohort, test: Cohort) -> Cohort:
+    """Spell the test set's covariates as the training set does, whatever their case."""
+    spellings = {heading_key(name): name for name in training.schema.covariates}
+    names = {name: spellings.get(heading_key(name), name) for name in test.schema.covariates}
+    kinds = {names[name]: kind for name, kind in test.schema.covariates.items()}
+    schema = replace(test.schema, covariates=kinds)
+    return replace(test, covariates=test.covariates.rename(columns=names), schema=schema)
 
 
 def find_covariates(cohort: Cohort, names: str | Sequence[str], option: str) -> tuple[str, ...]:

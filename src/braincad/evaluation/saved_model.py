@@ -46,7 +46,7 @@ def evaluate_saved_model(
         raise InputError(
             f"No label of {cohort.name} ({listing(cohort.classes)}) is a class of the model "
             f"({listing(task.classes)}). Match them with --merge, as in "
-            f"--merge '{task.classes[0]}={(cohort.classes or ['LABEL'])[0]}'."
+            "--merge 'CLASS=LABEL'."
         )
 
     started = time.perf_counter()

@@ -43,6 +43,7 @@ _CIRCUMSTANCE = re.compile(
     re.IGNORECASE,
 )
 _AGE = re.compile(r"(?<![a-z])age(?![a-z])", re.IGNORECASE)
+_MIN_REPORTED_R2 = 0.1
 _MAX_GRADES = 10  # A column with more values than this is a measurement, not a diagnosis.
 _FULL_COVERAGE = 0.95  # Above this share of the brain, coverage follows the size of the head.
 _MEASUREMENT_RISK = (
@@ -255,6 +256,8 @@ def _judge(baseline: Baseline) -> Iterator[Finding]:
         return
     text = f"{capitalised(baseline.subject)} alone reaches "
     if isinstance(scores, RegressionScores):
+        if scores.r2.value < _MIN_REPORTED_R2:
+            return
         text += f"a mean error of {amount(scores.mae.value)} (a constant's is "
         text += f"{amount(scores.constant_mae)})"
         ranking, meaning = f"an R² of {scores.r2.value:.2f}", "it goes with the label"

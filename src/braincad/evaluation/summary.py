@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from braincad.cohort.cohort import Cohort, CovariateKind
+from braincad.cohort.cohort import Cohort
 from braincad.errors import listing
 from braincad.evaluation.preparation import Study
 from braincad.report.records import ClassSummary, CohortSummary
@@ -20,12 +20,13 @@ def summarise(cohort: Cohort) -> CohortSummary:
     If the labels are amounts, all scans form one class, and the label is described as a covariate.
     """
     classes = {
-        label: _summarise_class(cohort.take(cohort["label"] == label)) for label in cohort.classes
+        label: _summarise_class(cohort.take(cohort["label"] == label), cohort)
+        for label in cohort.classes
     }
     if cohort.schema.numeric_label:
-        whole = _summarise_class(cohort)
+        whole = _summarise_class(cohort, cohort)
         labels = cohort.table.drop_duplicates("patient")["label"].astype(float)
-        target = {cohort.schema.label or "label": _describe(labels, "continuous")}
+        target = {cohort.schema.label or "label": _describe(labels, is_amount=True)}
         classes = {"all": replace(whole, covariates=target | whole.covariates)}
     return CohortSummary(
         name=cohort.name,
@@ -53,7 +54,7 @@ def participant_flow(study: Study) -> dict[str, int]:
     }
 
 
-def _summarise_class(cohort: Cohort) -> ClassSummary:
+def _summarise_class(cohort: Cohort, whole: Cohort) -> ClassSummary:
     one_for_each_patient = cohort.covariates[~cohort.table["patient"].duplicated()]
     sizes = Counter(
         f"{columns} × {rows} × {slices}" if slices > 1 else f"{columns} × {rows}"
@@ -63,7 +64,10 @@ def _summarise_class(cohort: Cohort) -> ClassSummary:
         scans=len(cohort),
         patients=len(one_for_each_patient),
         covariates={
-            name: _describe(one_for_each_patient[name], kind)
+            name: _describe(
+                one_for_each_patient[name],
+                is_amount=kind == "continuous" and whole.covariates[name].nunique() > _FEW_VALUES,
+            )
             for name, kind in cohort.schema.covariates.items()
         },
         formats=dict(Counter(source.format for source in cohort["source"]).most_common()),
@@ -71,11 +75,11 @@ def _summarise_class(cohort: Cohort) -> ClassSummary:
     )
 
 
-def _describe(values: pd.Series, kind: CovariateKind) -> str:
+def _describe(values: pd.Series, *, is_amount: bool) -> str:
     """Give the mean, deviation and range of a measurement, or a tally of a few values."""
     known = values.dropna()
     counts = Counter(known)
-    if kind == "continuous" and len(counts) > _FEW_VALUES:
+    if is_amount and len(known) > 1:
         parts = [f"{known.mean():.4g} ± {known.std():.3g} ({known.min():.4g} to {known.max():.4g})"]
     elif len(counts) > max(_FEW_VALUES, len(known) / 2):
         parts = [f"{len(counts)} different values"]  # They may be names, which stay out of reports.

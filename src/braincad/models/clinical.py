@@ -46,8 +46,10 @@ class LinearModel:
         return self.calibration(self.scorer(np.where(np.isnan(design), self.means, design)))
 
     @classmethod
-    def fit(cls, columns: Sequence[str], training: TrainingSet, *variables: np.ndarray) -> Self:
-        """Fit it to the `columns` of the training scans, and calibrate it on inner folds."""
+    def fit(
+        cls, columns: Sequence[str], training: TrainingSet, *variables: np.ndarray
+    ) -> tuple[Self, np.ndarray]:
+        """Fit it to the `columns` and calibrate it on inner folds. Give held-out outputs too."""
         task, targets, groups = training.label_task, training.targets, training.groups
         values = training.features.covariates
         covariates = tuple(Covariate.of(name, values[name]) for name in columns)
@@ -60,8 +62,8 @@ class LinearModel:
             means, scorer = _regress(design[split.train], training.take(split.train))
             tested = design[split.test]
             held_out[split.test] = scorer(np.where(np.isnan(tested), means, tested))
-        calibration, _ = training.calibrate(held_out)
-        return cls(covariates, *_regress(design, training), calibration)
+        calibration, outputs = training.calibrate(held_out)
+        return cls(covariates, *_regress(design, training), calibration), outputs
 
 
 def _design(
@@ -163,7 +165,8 @@ class Clinical(Method):
         return [_describe(self.columns)]
 
     def _fit(self, training: TrainingSet) -> Fit:
-        return Fit(FittedClinical(LinearModel.fit(self.columns, training)), Diagnostics({}))
+        model, held_out = LinearModel.fit(self.columns, training)
+        return Fit(FittedClinical(model), Diagnostics({}), held_out)
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,10 +215,12 @@ class WithClinical(MethodWrapper):
     def _fit(self, training: TrainingSet) -> Fit:
         alone, task = self.inner.fit(training), training.label_task
         assert alone.held_out is not None
-        model = LinearModel.fit(self.columns, training, _scan_scores(task, alone.held_out))
+        model, held_out = LinearModel.fit(
+            self.columns, training, _scan_scores(task, alone.held_out)
+        )
         # What the inner method selected is reported under its own name.
         diagnostics = replace(alone.diagnostics, trials=(), details=Details())
-        return Fit(FittedWithClinical(alone.fitted, task, model), diagnostics)
+        return Fit(FittedWithClinical(alone.fitted, task, model), diagnostics, held_out)
 
 
 def _blanks(covariates: Sequence[Covariate]) -> dict[str, np.ndarray]:

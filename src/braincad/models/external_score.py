@@ -3,6 +3,7 @@
 `predict` and ``evaluate --model`` share this, so that they give the same figure.
 """
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,11 +19,13 @@ from braincad.errors import Finding, InputError, listing
 from braincad.models.parts import ModelParts
 from braincad.models.predictions import average_by_patient, patient_codes
 from braincad.models.tasks import ClassificationTask, LabelTask, RegressionTask
-from braincad.qc.grouping import drop_conflicting_duplicates, group_scans
+from braincad.qc.grouping import drop_conflicting_duplicates, group_scans, person_key
+from braincad.qc.out_of_distribution import example_scans
 from braincad.report.records import AnyScores, ExternalTest
 from braincad.stats.intervals import Tested
 
 _HASH_BYTES = 8
+_SAME_IDS_P_VALUE = 0.05
 # A scan this near to one that the out-of-distribution detector kept has the same pixels. Strangers
 # lie at distances above 1.
 _SAME_SCAN_DISTANCE = 0.05
@@ -51,6 +54,14 @@ class ScorableScans:
 def short_hashes(cohort: Cohort) -> np.ndarray:
     """Give the start of each scan's pixel hash, by which a model recognises its training scans."""
     return np.stack(list(cohort["pixel_hash"]))[:, :_HASH_BYTES]
+
+
+def patient_hashes(cohort: Cohort) -> np.ndarray:
+    """Hash each scan's given id, in any case or spacing, to 32 bits. A scan without one gets 0."""
+    ids = np.where(cohort["estimated"], np.array(None), cohort["patient"])
+    return np.array(
+        [zlib.crc32(person_key(each).encode()) if each else 0 for each in ids], np.uint32
+    )
 
 
 def match_labels(labels: Sequence[str | None] | np.ndarray, classes: Sequence[str]) -> list:
@@ -99,7 +110,9 @@ def select_scorable(model: ModelParts, cohort: Cohort) -> ScorableScans:
     is_class = labels.astype(bool)
     unknown = grouped.has("label") & ~is_class
     groups = grouped["fold_group"]
-    trained_on = is_class & np.isin(groups, groups[_in_training(model, grouped)])
+    trained_on = is_class & np.isin(
+        groups, groups[_in_training(model, grouped) | _same_ids(model, grouped)]
+    )
 
     findings = []
     unknown_counts = dict(sorted(Counter(grouped["label"][unknown]).items()))
@@ -125,6 +138,27 @@ def select_scorable(model: ModelParts, cohort: Cohort) -> ScorableScans:
         ExternalTest(unknown_counts, int(trained_on.sum()), model.provenance.per_scan),
         grouped,
     )
+
+
+def _same_ids(model: ModelParts, cohort: Cohort) -> np.ndarray:
+    """Select the scans with a training patient's id, if the pixels show that the ids mean the same.
+
+    Unrelated cohorts share ids such as 1, 2 and 3. In them, a scan's nearest training scan has its
+    own id only by chance.
+    """
+    from scipy.special import gammainc
+
+    trained, own = model.provenance.patient_hashes, patient_hashes(cohort)
+    if trained is None or not (shared := (own != 0) & np.isin(own, trained)).any():
+        return np.zeros(len(cohort), bool)
+    owners = trained[example_scans(len(trained))]
+    nearest, _ = model.detector.nearest(np.stack(list(cohort["appearance"][shared])))
+    # Each patient has one vote, as their scans tend to resemble the same stranger.
+    ids, patients = np.unique(own[shared], return_inverse=True)
+    votes = np.bincount(patients, owners[nearest] == own[shared]) / np.bincount(patients)
+    expected = np.isin(owners, ids).mean()
+    p_value = gammainc(votes.sum(), expected) if votes.any() else 1  # Poisson's upper tail.
+    return shared & (p_value < _SAME_IDS_P_VALUE)
 
 
 def _in_training(model: ModelParts, cohort: Cohort) -> np.ndarray:

@@ -14,7 +14,7 @@ from braincad.stats.intervals import Estimate
 
 @dataclass(frozen=True, eq=False)
 class Provenance:
-    """What a model records about its training. None of it is a path or a patient's id."""
+    """What a model records about its training. None of it is a path or a readable id."""
 
     scans: int
     patients: int
@@ -34,6 +34,7 @@ class Provenance:
     doubts: tuple[str, ...] = ()  # What else the checks found that its users should know.
     verdict_level: str | None = None  # That of its cross-validation.
     scan_hashes: np.ndarray | None = None  # Of the training scans' pixels, to recognise them.
+    patient_hashes: np.ndarray | None = None  # Of each training scan's id, or 0 if it had none.
     threshold: float | None = None  # For the positive class's probability, if one was chosen.
 
 

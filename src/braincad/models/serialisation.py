@@ -74,7 +74,7 @@ KINDS = {
         Provenance,
         "scans patients patients_estimated simulated pictures volumes given_location segments "
         "shortcuts seed chosen per_scan per_patient ignores_boxes doubts verdict_level "
-        "scan_hashes threshold",
+        "scan_hashes patient_hashes threshold",
     ),
     "estimate": Kind(Estimate, "value low high"),
     # Fitted methods.

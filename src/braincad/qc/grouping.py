@@ -80,7 +80,7 @@ def _resemblance(cohort: Cohort) -> tuple[Resemblance, np.ndarray]:
 def _group(cohort: Cohort) -> Cohort:
     """Add the columns that depend on who is who, to a cohort that has its sets of duplicates."""
     sets, has_id = cohort["duplicate_set"], cohort.has("patient")
-    people = pd.factorize(np.array([_person(patient or "") for patient in cohort["patient"]]))[0]
+    people = pd.factorize(np.array([person_key(patient or "") for patient in cohort["patient"]]))[0]
     # A scan with no id counts as a patient of its own.
     ids = np.where(has_id, people, len(cohort) + np.arange(len(cohort)))
     resemblance, distinct = _resemblance(cohort)
@@ -111,7 +111,7 @@ def _group(cohort: Cohort) -> Cohort:
     return cohort.with_columns(coarse_group=resemblance.coarsen(groups, identified)[sets])
 
 
-def _person(patient: str) -> str:
+def person_key(patient: str) -> str:
     """Reduce an id to what is the same in any case or spacing, and at every visit."""
     return "".join(name_key(without_visit(patient)).split())
 
@@ -150,7 +150,7 @@ def _pairs_across_sides(cohort: Cohort) -> np.ndarray:
     """List pairs of scans that show one patient, by id or by their pixels, shaped (2, pairs)."""
     in_test, sets = in_test_set(cohort), cohort["duplicate_set"]
     pairs = []
-    ids = [_person(patient) for patient in cohort["patient"]]
+    ids = [person_key(patient) for patient in cohort["patient"]]
     for values in (ids, sets.tolist()):
         in_training = {values[scan]: scan for scan in np.flatnonzero(~in_test)}
         pairs += [(in_training.get(value, scan), scan) for scan, value in enumerate(values)]

@@ -93,14 +93,25 @@ class OutOfDistributionDetector:
         variances, directions = np.linalg.eigh(standardised.T @ standardised / len(rows))
         weights = directions / np.sqrt(variances + _SHRINKAGE) / deviations[:, np.newaxis]
         whitening = Affine(weights.astype(np.float32), (-centre @ weights).astype(np.float32))
-        kept = np.linspace(0, len(rows) - 1, min(len(rows), _MAX_EXAMPLES)).round().astype(int)
-        return cls(whitening, whitening(rows[kept].astype(np.float32)), limit=1.0)
+        return cls(
+            whitening, whitening(rows[example_scans(len(rows))].astype(np.float32)), limit=1.0
+        )
 
     def distances(self, descriptors: np.ndarray) -> np.ndarray:
         """Give each scan's distance in units of `limit`, so that above 1 it is unfamiliar."""
+        return self.nearest(descriptors)[1] / self.limit
+
+    def nearest(self, descriptors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Find each scan's nearest example, and its Mahalanobis distance."""
         rows = self.whitening(descriptors)
-        nearest = np.empty(len(rows))
+        examples, squares = np.empty(len(rows), int), np.empty(len(rows))
         for start in range(0, len(rows), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
-            nearest[block] = squared_distances(rows[block], self.examples).min(axis=1)
-        return np.sqrt(nearest) / self.limit
+            to_all = squared_distances(rows[block], self.examples)
+            examples[block], squares[block] = to_all.argmin(axis=1), to_all.min(axis=1)
+        return examples, np.sqrt(squares)
+
+
+def example_scans(n_scans: int) -> np.ndarray:
+    """Give the positions of the training scans that a detector keeps as its examples."""
+    return np.linspace(0, n_scans - 1, min(n_scans, _MAX_EXAMPLES)).round().astype(int)

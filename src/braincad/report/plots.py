@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from braincad.report.records import GIVEN_LOCATION, NOT_VALID, EvaluationRecord, MethodResult, Suite
-from braincad.report.wording import METRIC_TITLES, REGRESSION_TITLES, capitalised
+from braincad.report.wording import METRIC_TITLES, capitalised
 from braincad.stats.classification import FALSE_POSITIVE_RATES, Scores
 from braincad.stats.diagnostics import Trial
 from braincad.stats.risk import RISK_THRESHOLDS, RiskScores
@@ -211,7 +211,7 @@ def _comparison(results: Sequence[MethodResult], figure: Figure) -> None:
         titles, scale = {name: f"{METRIC_TITLES[name]} (%)" for name in names}, 100
         guess = 100 * first.chance
     else:
-        titles, scale = {name: REGRESSION_TITLES[name] for name in ("mae", "rmse", "r2")}, 1
+        titles, scale = {"mae": "Mean error", "rmse": "RMSE", "r2": "R²"}, 1
         guess = first.constant_mae
     *panels, training, testing = figure.subplots(1, len(titles) + 2, sharey=True)
     for axes, name in zip(panels, titles, strict=True):

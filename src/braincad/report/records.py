@@ -198,6 +198,7 @@ class MethodResult(Performance):
     inputs: Inputs
     stages: list[str]  # Its steps, in words.
     given_location: bool  # Whether boxes around the lesions were an input.
+    merit: float  # What picks the best method. No prevalence or threshold moves it.
     optimistic: bool  # Whether it was picked as the best of several, on these same folds.
     without_rare_classes: AnyScores | None
     other_splits: list[Performance]
@@ -285,7 +286,7 @@ class EvaluationRecord:
     def best(self) -> MethodResult:
         """Of the methods that see the scans alone, the one with the best score per scan."""
         alone = [result for result in self.methods if result.inputs == "scans"]
-        return max(alone, key=lambda result: result.per_scan.merit)
+        return max(alone, key=lambda result: result.merit)
 
     @property
     def tested(self) -> CohortSummary:

@@ -29,6 +29,7 @@ from braincad.stats.regression import RegressionScores
 Level = Literal["supported", "doubtful", "no evidence", "invalid"]
 Tone = Literal["good", "note", "warning", "serious"]
 
+_MIN_PATIENTS = 4  # A saved model's score on fewer has no interval worth giving.
 _WEAK_LEAD = 0.2  # An AUC of 0.7, or an R² of 0.2.
 _PLACES = {
     "one source": "at one source",
@@ -94,6 +95,19 @@ def evaluation_verdict(record: EvaluationRecord) -> Verdict:
     return Verdict(_TONES[level], opening, sentences, level)
 
 
+def model_verdict(record: EvaluationRecord, method: str) -> tuple[Level | None, list[str]]:
+    """Give the level that a model trained by `method` keeps, and any doubt about its scans.
+
+    The evaluation's verdict is on the scans alone, but a joint model may work without them.
+    """
+    result = record.result(method)
+    if result.inputs == "scans":
+        return evaluation_verdict(record).level, []
+    doubt = "In training there was no evidence that the scans add anything to its clinical columns."
+    doubts = [] if _scans_add(record) else [doubt]
+    return _level([result.per_scan], doubts), doubts
+
+
 def saved_model_verdict(
     per_scan: AnyScores,
     per_patient: AnyScores,
@@ -120,6 +134,9 @@ def saved_model_verdict(
     if isinstance(per_scan, Scores) and len(per_scan.classes) == 1:
         opening = f"it recognised {percent(score.value)} of '{next(iter(per_scan.classes))}'"
         sentences = ["One class alone is no evidence that it tells the classes apart."]
+    elif per_patient.count < _MIN_PATIENTS:
+        level, fell = "no evidence", False
+        sentences = [f"With {per_patient.count} patient(s), that says little."]
     if own:
         at_home = f"the {spell(own)} per scan of its own cross-validation"
         sentences.append(
@@ -232,29 +249,32 @@ def _figures(record: EvaluationRecord) -> Iterator[str]:
         yield f"Against labels shuffled between patients, p = {best.permutation_p:.3g}."
 
 
+def _scans_add(record: EvaluationRecord) -> bool:
+    """Tell whether the joint model beats the clinical one per patient, by its whole interval."""
+    gain = record.difference(f"{record.best.method}+clinical", "clinical")
+    return gain.patient_auc.low > 0 if gain.patient_auc else gain.per_patient.high < 0
+
+
 def _added_value(record: EvaluationRecord) -> Iterator[str]:
-    """Say whether the scans add anything to the clinical columns, per patient."""
+    """Say whether the scans add anything to the clinical columns."""
     if not record.design.clinical:
         return
     joint = f"{record.best.method}+clinical"
     gain = record.difference(joint, "clinical")
     alone, both = (record.result(name).per_patient for name in ("clinical", joint))
     if gain.patient_auc:
-        adds = gain.patient_auc.low > 0
         figures = f"an AUC of {0.5 + alone.lead:.3f}, and with the scans {0.5 + both.lead:.3f}"
     else:
-        adds = gain.per_patient.high < 0
         errors = amount(alone.headline.value), amount(both.headline.value)
         figures = "a mean error of {}, and with the scans {}".format(*errors)
     yield (
-        f"Alone, {and_list(record.design.clinical)} give {figures}: a difference of "
+        f"A model of {and_list(record.design.clinical)} alone has {figures}: a difference of "
         f"{signed(gain.patient_auc or gain.per_patient)}."
     )
-    yield (
-        "So the scans add to them."
-        if adds
-        else "So there is no evidence that the scans add anything."
-    )
+    if _scans_add(record):
+        yield "So the scans add to them."
+    else:
+        yield "So there is no evidence that the scans add anything."
 
 
 def _doubts(record: EvaluationRecord) -> Iterator[str]:
@@ -283,7 +303,11 @@ def _qualifications(record: EvaluationRecord) -> Iterator[str]:
     if names := record.design.regressed_out:
         yield f"This is with {and_list([repr(name) for name in names])} regressed out."
     if record.design.harmonised:
-        yield f"The features were harmonised by '{record.design.harmonised}'."
+        site = record.design.harmonised
+        if site == record.design.held_out_by:
+            yield "The training sites were harmonised, but each test site went in as it was."
+        else:
+            yield f"The features were harmonised by '{site}'."
     if record.best.optimistic:
         count = sum(result.inputs == "scans" for result in record.methods)
         yield f"As the best of {count} methods, its score is optimistic."

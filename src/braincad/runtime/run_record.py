@@ -37,12 +37,15 @@ class RunRecord:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Read a record, or that of a results folder. If it has moved with its data, follow it."""
+        """Read a record, or that of results or a model. If it moved with its data, follow it."""
         file = path / RUN_FILE if path.is_dir() else path
+        if file.suffix != ".json":  # A model's record lies beside it.
+            file = path.with_name(f"{path.name}.{RUN_FILE}")
         try:
             record = cls(**json.loads(file.read_bytes()))
             beside = (file.parent / record.directory_from_here).resolve()
-            is_moved = not any(Path(record.directory, name).exists() for name in record.inputs)
+            local = [name for name in record.inputs if not Path(name).is_absolute()]
+            is_moved = any((beside / name).exists() for name in local)
         except (OSError, ValueError, TypeError) as error:
             raise InputError(
                 f"{path} holds no usable record of a run. Give a folder of results that has a "

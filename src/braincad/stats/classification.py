@@ -57,11 +57,6 @@ class Scores:
         return self.balanced_accuracy
 
     @property
-    def merit(self) -> float:
-        """The headline, signed so that higher is better."""
-        return self.balanced_accuracy.value
-
-    @property
     def lead(self) -> float:
         """How far it ranks above chance: its AUC less a half."""
         return self.auc.value - 0.5 if self.auc else 0.0

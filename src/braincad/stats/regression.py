@@ -34,11 +34,6 @@ class RegressionScores:
         return self.mae
 
     @property
-    def merit(self) -> float:
-        """The headline, signed so that higher is better."""
-        return -self.mae.value
-
-    @property
     def lead(self) -> float:
         """How far it ranks above chance: the share of the variance that it could explain."""
         return max(self.correlation.value, 0) ** 2

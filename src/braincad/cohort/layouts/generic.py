@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
+from braincad.cohort.class_names import sounds_healthy
 from braincad.cohort.columns import name_key
 from braincad.cohort.layouts import masks, naming, sequences
 from braincad.cohort.manifest import Folders, Row
@@ -17,6 +18,7 @@ from braincad.io.dicom import Series, find_series
 from braincad.io.source import ScanSource
 
 _NNUNET_SPLITS = {"imagestr": "train", "imagests": "test", "imagesva": "test", "imagesval": "test"}
+_SITE = re.compile(r"(?i)site|hospital|cent(re|er)|clinic|scanner|institut")
 _MAX_NUMBERED_CLASSES = 10  # Among more folders than this, any digit suggests an id.
 _MAX_SINGLE_SCAN_CLASSES = 4  # More folders than this with one scan each are patients.
 _MAX_SHARE_OF_IDS = 0.8  # If more of the folders' names look like ids, they are no classes.
@@ -147,9 +149,23 @@ def _class_levels(paths: list[Folders]) -> list[list[Folders]]:
     In axial/glioma the class is the second folder, but T1/ and T2/ alone may be classes.
     """
     tops = {path[0] for path in paths if path}
-    if not tops or not all(map(naming.is_generic, tops)):
+    if not tops or not (all(map(naming.is_generic, tops)) or _are_sites(paths)):
         return [paths]
     return [*_class_levels(naming.without_common_folders([path[1:] for path in paths])), paths]
+
+
+def _are_sites(paths: list[Folders]) -> bool:
+    """Tell whether the top folders hold the same class folders each, as in Leeds/control."""
+    pairs = {path[:2] for path in paths if path}
+    if any(len(pair) < 2 for pair in pairs):
+        return False
+    tops, names = ({pair[level] for pair in pairs} for level in (0, 1))
+    if len(pairs) == len(names) or any(map(sounds_healthy, tops)):
+        return False
+    is_worded = all(re.search(r"[^\W\d]{2}", name) for name in names)
+    if not is_worded or any(naming.is_generic(n) or naming.patient_id_in(n) for n in names):
+        return False
+    return any(map(sounds_healthy, names)) or all(map(_SITE.search, tops))
 
 
 def _without_wrappers(paths: list[Folders]) -> list[Folders]:

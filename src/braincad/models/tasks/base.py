@@ -115,7 +115,7 @@ class LabelTask(Task):
 
     @abstractmethod
     def merit(self, tested: Tested) -> float:
-        """Give the headline's value, signed so that higher is better."""
+        """Give the figure by which the best of several results is picked. Higher is better."""
 
     @abstractmethod
     def curves(self, scans: Sequence[Tested], patients: Sequence[Tested]) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """Classification: choosing among classes, with calibrated probabilities."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
+from braincad.cohort.class_names import disease_class
 from braincad.errors import InputError, listing, look_up
 from braincad.estimators.predictors import Predictor, Softmax, Thresholded, softmax
 from braincad.models.tasks.base import LabelTask, MapGroup
@@ -16,18 +16,6 @@ from braincad.stats.intervals import Statistic, Tested
 from braincad.stats.risk import Forecasts, RiskScores, score_risks
 from braincad.stats.splits import groups_per_stratum
 
-# These tell which of two classes counts as disease. Each may be followed by further words.
-_SOUNDS_HEALTHY = re.compile(
-    r"(healthy|normal|control|ctrl?|ctl|con|benign|neg(ative)?|-1?|0|false|none|no|non.*|absent"
-    r"|no[ _-]?tumou?r|unaffected|typical(ly)?|neurotypical|cognitively[ _-](normal|unimpaired)"
-    r"|hc|hv|cn|nc|nl|cu|tdc?|low(er)?|lgg)s?([ _-].*)?",
-    re.IGNORECASE,
-)
-_SOUNDS_ILL = re.compile(
-    r"(pos(itive)?|\+|yes|true|present|case|patient|disease|diseased|ill|sick|abnormal|affected"
-    r"|malignant|tumou?r|lesion|high(er)?|hgg)s?([ _-].*)?",
-    re.IGNORECASE,
-)
 # The least slope of a calibration, in units of the scores' spread. Held-out scores without signal
 # lean the wrong way, and a slope that was left free would learn to invert the classifier.
 _MIN_SLOPE = 0.05
@@ -186,7 +174,9 @@ class ClassificationTask(LabelTask):
         return classification.statistics(*self._decided(tested))["balanced_accuracy", None]
 
     def merit(self, tested: Tested) -> float:
-        return self.headline(tested).value
+        """Give the balanced accuracy at equal priors, which no prevalence or threshold moves."""
+        found = classification.statistics(tested.targets, self._ranks(tested), tested.groups)
+        return found["balanced_accuracy", None].value
 
     def auc(self, tested: Tested) -> Statistic | None:
         """Compute the overall AUC, if more than one class was tested."""
@@ -349,11 +339,7 @@ def _positive(classes: Sequence[str], given: str | None) -> str | None:
         return None
     if given is not None:
         return look_up(given, classes, "--positive class")
-    healthy = [name for name in classes if _SOUNDS_HEALTHY.fullmatch(name)]
-    ill = [name for name in classes if _SOUNDS_ILL.fullmatch(name)]
-    if len(healthy) == 1:
-        return next(name for name in classes if name not in healthy)
-    return ill[0] if len(ill) == 1 else None
+    return disease_class(*classes)
 
 
 def _priors(classes: Sequence[str], prevalence: Mapping[str, float] | None) -> tuple[float, ...]:
