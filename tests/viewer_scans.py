@@ -36,3 +36,11 @@ def lesion_picture(path, seed=0):
 
 def dice(one, other):
     return 2 * (one & other).sum() / (one.sum() + other.sum())
+
+
+def noise_volume(path, seed=0):
+    """Write a small volume that no other seed gives, and return its path."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    voxels = np.random.default_rng(seed).integers(1, 999, (16, 16, 12), np.int16)
+    nibabel.save(nibabel.Nifti1Image(voxels, np.diag([2.0, 2, 2, 1])), path)
+    return path

@@ -38,36 +38,60 @@ def connect(workspace):
     return make
 
 
+def installed(*names):
+    """Find a program by any of its names. Without it, a test is skipped, or in CI fails."""
+    if program := next(filter(None, map(shutil.which, names)), None):
+        return program
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not on PATH.")
+
+
 @pytest.fixture(scope="module")
 def browser():
     from playwright.sync_api import sync_playwright
 
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not program:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on PATH.")
+    program = installed("chromium", "chromium-browser")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
-@pytest.fixture
-def visit(browser, workspace):
-    """Serves a workspace and opens its page, which must raise nothing and ask no other host."""
-    faults = []
+@pytest.fixture(scope="module")
+def firefox(tmp_path_factory):
+    from viewer_firefox import firefox_tab
 
-    def open_page(*scans, **options):
+    programs = installed("firefox-esr", "firefox"), installed("Xvfb")
+    with firefox_tab(*programs, tmp_path_factory.mktemp("profile")) as tab:
+        yield tab
+
+
+@pytest.fixture
+def served(workspace):
+    """Serves a workspace until the test ends, and gives the address of its page."""
+
+    def serve(*scans, **options):
         listener, server = listen(0), make_server(workspace(*scans, **options))
         address = f"http://127.0.0.1:{listener.getsockname()[1]}/"
         thread = threading.Thread(target=server.run, args=[[listener]])
         thread.start()
         cleanup.callback(thread.join)
         cleanup.callback(setattr, server, "should_exit", True)
-        context = browser.new_context(viewport={"width": 1366, "height": 680})
-        page = cleanup.enter_context(context).new_page()
+        return address
+
+    with ExitStack() as cleanup:
+        yield serve
+
+
+@pytest.fixture
+def visit(browser, served):
+    """Serves a workspace and opens its page, which must raise nothing and ask no other host."""
+    faults = []
+
+    def open_page(*scans, **options):
+        address, page = served(*scans, **options), context.new_page()
         page.on("pageerror", faults.append)
         page.on("request", lambda asked: asked.url.startswith(address) or faults.append(asked))
         page.goto(address)
         return page
 
-    with ExitStack() as cleanup:
+    with browser.new_context(viewport={"width": 1366, "height": 680}) as context:
         yield open_page
     assert not faults

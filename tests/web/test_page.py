@@ -1,5 +1,6 @@
 """The page in real Chromium, used as a person would."""
 
+import io
 import re
 
 import nibabel
@@ -9,60 +10,25 @@ from dicom_files import write_series
 from PIL import Image
 from playwright.sync_api import expect
 from scan_files import table
+from viewer_page import (
+    BOX,
+    colours,
+    drag,
+    expect_pixels,
+    go,
+    press,
+    saved_picture,
+    wait_for_scan,
+)
 from viewer_scans import LESION_CENTRE, dice, lesion_picture, oblique_volume
 
 from braincad import load_cohort, segment
+from braincad.io.labels import label_colour
 from braincad.io.scan import Mask
-from braincad.models.model import Model
-
-expect.set_options(timeout=30_000)
-
-BOX = [46, 24, 71, 55]  # around the lesion of `lesion_picture`
-PICTURE = np.array([90, 100])
-
-
-def wait_for_scan(page, facts="×"):
-    expect(page.locator("#facts")).to_contain_text(facts)
-
-
-def on_screen(page, pixel, shape=PICTURE, spacing=(1, 1), pane="axial"):
-    """Where a pixel's middle is: the slice is centred in its pane, within a margin of 24."""
-    box = page.locator(f"#{pane} canvas").bounding_box()
-    corner, size = np.array([box["x"], box["y"]]), np.array([box["width"], box["height"]])
-    scale = ((size - 48) / np.multiply(shape, spacing)).min() * np.array(spacing)
-    return (corner + size / 2 + (np.add(pixel, 0.5) - np.divide(shape, 2)) * scale).tolist()
-
-
-def drag(page, start, stop, **grid):
-    page.mouse.move(*on_screen(page, start, **grid))
-    page.mouse.down()
-    page.mouse.move(*on_screen(page, stop, **grid))
-    page.mouse.up()
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def expect_pixels(page, count):
-    expect(page.locator("#size")).to_have_text(f"{count:,} pixels")
-
-
-def saved_picture(page, path):
-    expect(page.locator("#saved")).to_contain_text(path.name)
-    return np.asarray(Image.open(path)) > 0
-
-
-def colours(page, pane="axial"):
-    """Each colour that is on a pane's canvas, once the next frame is drawn."""
-    script = """async (canvas) => {
-        await new Promise(requestAnimationFrame);
-        const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-        return [...new Set(new Uint32Array(data.buffer))];
-    }"""
-    packed = np.array(page.locator(f"#{pane} canvas").evaluate(script), "<u4")
-    return packed.view(np.uint8).reshape(-1, 4)[:, :3].astype(int)
+from braincad.io.source import ScanSource
+from braincad.models.evidence import _COLOUR_AGAINST, _COLOUR_FOR
+from braincad.models.model import Examination, Model
+from braincad.segmentation.prompts import METHODS
 
 
 def test_upload_box_brush_undo_and_save(visit, tmp_path):
@@ -244,26 +210,39 @@ def test_saving_waits_for_an_outline_that_is_on_its_way(visit, tmp_path):
     assert saved_picture(page, tmp_path / "out/masks/head_mask_2.png").any()
 
 
-def test_overlapping_edits_are_undone_and_redone_exactly(visit):
-    script = """async () => {
+def test_random_edits_of_labels_are_undone_and_redone_exactly(visit):
+    rng = np.random.default_rng(0)
+    expected, edits = [np.repeat(rng.integers(0, 4, 10), 3)], []
+    for kind in rng.choice(["add", "replace", "erase"], 40).tolist():
+        start, length, label, spare = rng.integers([0, 1, 1, 0], [20, 11, 4, 2]).tolist()
+        voxels = expected[-1].copy()
+        if kind == "replace":
+            voxels[voxels == label] = 0
+        part = voxels[start : start + length]
+        if kind == "erase":
+            part[part == label] = 0
+        else:
+            part[(part == 0) | (not spare)] = label
+        if (voxels != expected[-1]).any():
+            expected.append(voxels)
+            edits.append([kind, start, length, label, bool(spare)])
+    script = """async ([labels, edits]) => {
         const { Mask } = await import("./mask.js");
-        const [mask, seen] = [new Mask(20, [2, 4, 16, 4]), []];
-        const steps = [
-            () => mask.replace([0, 3, 5, 6]),
-            () => mask.add([1, 6, 19, 1]),
-            () => [8, 9].forEach((index) => mask.set(index, 0)),
-            ...Array(3).fill(() => mask.undo()),
-            ...Array(3).fill(() => mask.redo()),
-        ];
-        for (const step of steps) {
-            step();
-            seen.push([mask.runs(), mask.count]);
+        const mask = new Mask(30, { runs: labels.flatMap((_, at) => [at, 1]), labels });
+        const seen = [];
+        const look = () => seen.push([...new Mask(30, mask.outline()).voxels, mask.count]);
+        for (const [kind, start, length, label, spare] of edits) {
+            if (kind !== "erase") mask[kind]([start, length], label, spare);
+            else for (let at = start; at < start + length; at++) mask.erase(at, label);
+            mask.commit();
+            look();
         }
+        for (const step of ["undo", "redo"]) edits.forEach(() => look(mask[step]()));
         return seen;
     }"""
-    edits = [[0, 3, 5, 6], [0, 11, 19, 1], [0, 8, 10, 1, 19, 1]]
-    expected = [*edits, edits[1], edits[0], [2, 4, 16, 4], *edits]
-    assert visit().evaluate(script) == [[runs, sum(runs[1::2])] for runs in expected]
+    states = [*expected[1:], *expected[-2::-1], *expected[1:]]
+    seen = visit().evaluate(script, [expected[0].tolist(), edits])
+    assert seen == [[*voxels, np.count_nonzero(voxels)] for voxels in states]
 
 
 def test_one_click_loads_an_example(visit):
@@ -272,3 +251,180 @@ def test_one_click_loads_an_example(visit):
     wait_for_scan(page, "144 × 144")
     expect(page.locator("#scans [aria-current]")).to_contain_text("tumour")
     expect(page.get_by_text("no medical device")).to_have_count(1)
+
+
+@pytest.fixture
+def examined(visit, model, tmp_path, monkeypatch):
+    """Opens a picture, of which a model says what the test wants."""
+    lesion = lesion_picture(path := tmp_path / "head.png")
+    grid = ScanSource((path,)).read().grid
+    mask = Mask.of(lesion.T[..., np.newaxis], grid)
+    usual = Examination({"a": 0.9, "b": 0.1}, "a", False, np.zeros(grid.shape), mask)
+
+    def open_page(**fields):
+        monkeypatch.setattr(Model, "examine", lambda *_, **__: usual._replace(**fields))
+        page = visit(path, model=model)
+        expect(page.locator("#predicted")).not_to_be_empty()
+        return page, lesion
+
+    return open_page
+
+
+def test_saving_with_the_models_outline_showing_asks_and_saves_that_outline(examined, tmp_path):
+    page, lesion = examined()
+    page.get_by_role("button", name="Save as having no lesion").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Save the model's outline?")
+    press(page, "Escape")
+    expect(page.get_by_role("dialog")).to_be_hidden()
+    assert not (tmp_path / "out").exists()
+    press(page, "Control+s")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    press(page, "Enter")
+    np.testing.assert_array_equal(saved_picture(page, tmp_path / "out/masks/head_mask.png"), lesion)
+    expect(page.locator("#scans .status")).to_have_text("✓ saved")
+
+
+def test_an_empty_mask_is_saved_only_on_purpose_and_looks_different(visit, tmp_path):
+    lesion_picture(path := tmp_path / "head.png")
+    page = visit(path)
+    wait_for_scan(page)
+    press(page, "Control+s")
+    page.get_by_role("button", name="Cancel").click()
+    assert not (tmp_path / "out").exists()
+    press(page, "Control+s")
+    page.get_by_role("button", name="No lesion", exact=True).click()
+    assert not saved_picture(page, tmp_path / "out/masks/head_mask.png").any()
+    for each in (page, visit(path)):
+        expect(each.locator("#scans .status")).to_have_text("∅ no lesion")
+        expect(each.locator("#size")).to_have_text("No lesion")
+        expect(each.locator("#saved")).to_contain_text("Saved as having no lesion")
+
+
+def test_a_tie_is_no_finding(examined):
+    page, _ = examined(probabilities={"a": 0.462, "b": 0.458, "c": 0.08})
+    expect(page.locator("#predicted")).to_have_text("Too close to call: a or b")
+    expect(page.locator("#predicted")).to_have_css("font-weight", "400")
+    expect(page.locator("#probabilities .chosen")).to_have_count(0)
+
+
+def test_evidence_has_the_colours_of_the_reports(examined):
+    evidence = np.zeros((90, 100, 1))
+    evidence[:10, :10], evidence[-10:, :10] = 1, -1
+    page, _ = examined(map=evidence, mask=None)
+    for colour in (_COLOUR_FOR, _COLOUR_AGAINST):  # The corners of the picture are nearly black.
+        assert np.abs(colours(page) - 0.6 * colour).max(axis=1).min() < 4
+
+
+def test_keys_work_after_a_method_is_chosen(visit, tmp_path):
+    lesion_picture(path := tmp_path / "head.png")
+    page = visit(path)
+    wait_for_scan(page)
+    drag(page, BOX[:2], BOX[2:])
+    expect(page.locator("#size")).to_contain_text("pixels")
+    page.get_by_label("Method").focus()
+    press(page, "ArrowDown", "Control+z", "o", "f")
+    expect(page.locator("#size")).to_have_text("Nothing is outlined yet.")
+    expect(page.locator("#show-outline")).not_to_be_checked()
+    expect(page.get_by_label("Method")).to_have_value(list(METHODS)[1])
+
+
+def test_an_error_goes_once_the_save_succeeds(visit, tmp_path):
+    lesion_picture(path := tmp_path / "head.png")
+    page = visit(path)
+    wait_for_scan(page)
+    (tmp_path / "out").write_text("in the way")
+    press(page, "d", "Space", "Space", "Control+s")
+    expect(page.get_by_role("alert")).to_contain_text("Cannot write")
+    (tmp_path / "out").unlink()
+    press(page, "Control+s")
+    expect(page.locator("#saved")).to_contain_text("head_mask.png")
+    expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_the_brush_paints_only_where_it_touches_and_a_thin_box_is_explained(visit, tmp_path):
+    lesion_picture(path := tmp_path / "head.png")
+    page = visit(path)
+    wait_for_scan(page)
+    drag(page, (20, 30), (60, 31))
+    expect(page.get_by_role("alert")).to_contain_text("too thin: 41 × 2 pixels")
+    press(page, "Escape", "d")
+    drag(page, (-15, 20), (-15, 80))
+    page.get_by_label("Brush size").fill("1")
+    drag(page, (-15, 50), (4, 50))
+    expect_pixels(page, 5)
+
+
+def test_the_view_carries_over_to_the_next_scan_and_fit_is_for_all_panes(visit, tmp_path):
+    for name in "ac":
+        oblique_volume(tmp_path / f"{name}.nii")
+    lesion_picture(tmp_path / "b.png")
+    page = visit(table(tmp_path / "scans.csv", "image", "a.nii", "b.png", "c.nii"))
+    wait_for_scan(page)
+    press(page, "2")
+    page.get_by_label("Level").fill("0.8")
+    go(page, "n", 2)
+    expect(page.locator("#axial")).to_be_visible()
+    go(page, "n", 3)
+    expect(page.locator(".large .caption")).to_contain_text("Coronal")
+    expect(page.get_by_label("Level")).to_have_value("0.8")
+
+    def small_pane():
+        colours(page, "sagittal")  # It waits for the frame.
+        return page.locator("#sagittal canvas").evaluate("(canvas) => canvas.toDataURL()")
+
+    fitted = small_pane()
+    page.locator("#sagittal canvas").focus()
+    press(page, "+", "+")
+    assert small_pane() != fitted
+    page.get_by_role("button", name="Fit").click()
+    assert small_pane() == fitted
+
+
+def test_captions_are_legible_over_white_tissue(visit, tmp_path):
+    pixels = np.full((100, 100), 255, np.uint8)
+    pixels[45:55, 45:55] = 0
+    Image.fromarray(pixels).save(path := tmp_path / "white.png")
+    page = visit(path)
+    wait_for_scan(page)
+    page.get_by_label("Level").fill("0")
+    press(page, *"+++")
+    expect(page.locator("#axial .corner")).to_have_text("Zoom 2×")
+    for part in ("title", "corner"):
+        box = page.locator(f"#axial .{part}").bounding_box()
+        shot = page.screenshot(clip=box | {"height": box["height"] + 10})
+        grey = np.asarray(Image.open(io.BytesIO(shot)).convert("L"))
+        assert np.median(grey[:-10]) < 70
+        assert grey[-1].min() == 255
+
+
+def test_labels_are_shown_edited_one_by_one_and_saved(visit, tmp_path):
+    lesion_picture(tmp_path / "head.png")
+    labels = np.zeros((100, 90), np.uint8)
+    labels[20:40, 20:40], labels[25:35, 25:35] = 2, 4
+    Image.fromarray(labels).save(tmp_path / "given.png")
+    scans = table(tmp_path / "scans.csv", "image,mask", "head.png,given.png")
+    page = visit(scans)
+    sizes = page.locator("#labels span")
+    expect(sizes).to_have_text(["300 pixels", "100 pixels"])
+    shown = colours(page).tolist()
+    assert all(list(label_colour(label)) in shown for label in (2, 4))
+
+    page.get_by_label("Brush size").fill("1")
+    press(page, "e")
+    drag(page, (10, 30), (50, 30))  # It crosses both labels, and erases only the chosen one.
+    labels[30][labels[30] == 2] = 0
+    expect(sizes).to_have_text(["290 pixels", "100 pixels"])
+    page.get_by_role("button", name="Add a label").click()
+    press(page, "d")
+    drag(page, (18, 26), (27, 26))
+    labels[26, 18:28] = 1
+    page.get_by_label("Spare other labels").check()
+    drag(page, (18, 28), (27, 28))
+    labels[28, 18:20] = 1
+    expect(sizes).to_have_text(["12 pixels", "285 pixels", "97 pixels"])
+    press(page, "k", "Delete")
+    expect(sizes).to_have_text(["12 pixels", "0 pixels", "97 pixels"])
+    press(page, "Control+z", "Control+s")
+    saved_picture(page, path := tmp_path / "out/masks/head_mask.png")
+    np.testing.assert_array_equal(Image.open(path), labels)
+    expect(visit(scans).locator("#labels span")).to_have_text(sizes.all_inner_texts())

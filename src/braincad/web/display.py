@@ -1,6 +1,7 @@
 """Convert between a scan's own grid and the page's (slices, rows, columns), in radiological view.
 
-Masks are run-length encoded, as [start, length, start, length, ...] over the flattened array.
+Masks are run-length encoded, as [start, length, start, length, ...] over the flattened array. One
+with labels also has a list with the label of each run.
 """
 
 import math
@@ -14,6 +15,7 @@ from nibabel import orientations
 from braincad import imaging
 from braincad.errors import InputError, ScanError
 from braincad.io.formats import shape_text
+from braincad.io.labels import MAX_LABEL
 from braincad.io.scan import Mask, Scan
 from braincad.io.source import ScanSource
 from braincad.preprocessing.head import find_head
@@ -98,7 +100,7 @@ class Display:
             high = [stop[axis] for axis in axes]
             prompt = Prompt.box([*low[:2], *high[:2], *low[2:], *high[2:]])
         mask = imaging.outline_lesion(self.axial, prompt, method, contrast=contrast)
-        return _encode_runs(as_slices(mask.voxels, self.axial))
+        return _encode_runs(as_slices(mask.voxels, self.axial))[0]
 
     def slice(self, axis: int, level: int) -> "Display":
         """Take slice number `level` across a spatial `axis` of `stacks`, as a 2D image."""
@@ -107,19 +109,26 @@ class Display:
         contrasts = np.moveaxis(self.stacks, 1 + axis, 0)[level]
         return Display.of(Scan.from_picture(np.dstack(list(contrasts))))
 
-    def to_runs(self, mask: Mask) -> list[int]:
-        """Encode a mask on the scan's own grid as the page's runs."""
-        return _encode_runs(as_slices(mask.voxels, self.scan))
+    def to_runs(self, mask: Mask) -> dict[str, list[int]]:
+        """Encode a mask on the scan's own grid as the page's `runs` and `labels`."""
+        runs, labels = _encode_runs(as_slices(mask.labels, self.scan))
+        return {"runs": runs, "labels": labels}
 
-    def from_runs(self, runs: Sequence[int]) -> Mask:
-        """Decode the page's runs as a mask on the scan's own grid."""
-        drawn = np.zeros(self.stacks.shape[1:], bool)
+    def from_runs(self, runs: Sequence[int], labels: Sequence[int] | None = None) -> Mask:
+        """Decode the page's runs as a mask on the scan's own grid. The default label is 1."""
+        drawn = np.zeros(self.stacks.shape[1:], np.uint8)
         flat, spans = drawn.reshape(-1), list(zip(runs[::2], runs[1::2], strict=False))
-        if len(runs) % 2 or min(runs, default=0) < 0 or max(map(sum, spans), default=0) > flat.size:
+        labels = [1] * len(spans) if labels is None else labels
+        if (
+            len(runs) != 2 * len(labels)
+            or min(runs, default=0) < 0
+            or max(map(sum, spans), default=0) > flat.size
+            or not all(0 < label <= MAX_LABEL for label in labels)
+        ):
             raise InputError("The outline does not fit this scan. Reload the page.")
-        for start, length in spans:
-            flat[start : start + length] = True
-        voxels = np.zeros(self.scan.shape, bool)
+        for (start, length), label in zip(spans, labels, strict=True):
+            flat[start : start + length] = label
+        voxels = np.zeros(self.scan.shape, np.uint8)
         as_slices(voxels, self.scan)[:] = drawn
         return Mask.of(voxels, self.scan.grid)
 
@@ -137,14 +146,17 @@ def _default_window(stack: np.ndarray) -> tuple[float, float]:
     return head.background, head.bright + 0.1 * (head.bright - head.background)
 
 
-def _encode_runs(mask: np.ndarray) -> list[int]:
-    """Run-length encode a stack of slices. For speed, empty rows are not searched."""
+def _encode_runs(mask: np.ndarray) -> tuple[list[int], list[int]]:
+    """Give the runs in a stack of slices, and their labels. For speed, empty rows are skipped."""
     lines = mask.reshape(-1, mask.shape[2])
     filled = np.flatnonzero(lines.any(axis=1))
     padded = np.pad(lines[filled], ((0, 0), (1, 1)))
-    row, column = np.divmod(np.flatnonzero(np.diff(padded.ravel())), padded.shape[1])
-    edges = filled[row] * mask.shape[2] + column
-    return np.column_stack([edges[::2], edges[1::2] - edges[::2]]).ravel().tolist()
+    values = padded.ravel()
+    changes = np.flatnonzero(values[1:] != values[:-1])
+    row, column = np.divmod(changes, padded.shape[1])
+    labels = values[changes[:-1] + 1].astype(int)
+    runs = np.column_stack([(filled[row] * mask.shape[2] + column)[:-1], np.diff(changes)])
+    return runs[labels > 0].ravel().tolist(), labels[labels > 0].tolist()
 
 
 def warm_up() -> None:

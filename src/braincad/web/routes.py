@@ -1,6 +1,6 @@
 """The HTTP API that the viewer's page calls."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
@@ -8,12 +8,15 @@ import numpy as np
 from fastapi import APIRouter, Body, Depends, Path, Request, Response
 from fastapi.responses import FileResponse
 
-from braincad.errors import Finding, InputError, ScanError
+from braincad.errors import Finding, InputError, ScanError, by_severity
+from braincad.io.labels import MAX_LABEL, label_colour
 from braincad.segmentation.prompts import METHODS
-from braincad.web.workspace import OpenScan, Workspace
+from braincad.web.names import short_name
+from braincad.web.workspace import DroppedMask, OpenScan, Workspace
 
 router = APIRouter(prefix="/api")
 _BINARY = "application/octet-stream"
+_TIE = 0.05  # Probabilities that differ by less are not presented as a finding.
 
 
 async def _workspace(request: Request) -> Workspace:
@@ -35,15 +38,31 @@ class SegmentRequest:
     contrast: int | None = None  # It counts from 1.
 
 
+@dataclass(frozen=True)
+class SaveRequest:
+    """A mask as `Display.from_runs` takes it, and the patient that the user typed, if any."""
+
+    runs: list[int]
+    labels: list[int] | None = None
+    patient: str = ""
+
+
 @router.get("/session")
 def describe_session(workspace: Current) -> Json:
-    """List the model, the segmentation methods and the open scans."""
-    findings = workspace.cohort.findings if workspace.cohort else ()
+    """List the model, the segmentation methods and the open scans, and say where work stopped."""
     return {
         "model": repr(workspace.model) if workspace.model else None,
         "methods": METHODS,
-        **_scan_list(workspace, list(workspace.scans.values()), findings),
+        "colours": [label_colour(label) for label in range(MAX_LABEL + 1)],
+        "place": workspace.place,
+        **_scan_list(workspace, list(workspace.scans.values()), workspace.findings),
     }
+
+
+@router.put("/place/{id}", status_code=204)
+def remember_place(workspace: Current, id: str) -> None:
+    """Note the scan that the page shows."""
+    workspace.go_to(id)
 
 
 @router.post("/example")
@@ -65,9 +84,13 @@ async def upload_file(workspace: Current, batch: str, name: str, request: Reques
 
 
 @router.post("/uploads/{batch}")
-def open_upload(workspace: Current, batch: str) -> Json:
-    """Open the scans of a complete batch."""
-    return _scan_list(workspace, *workspace.add_upload(batch))
+def open_upload(workspace: Current, batch: str, shown: str | None = None) -> Json:
+    """Open the scans of a complete batch. A lone mask is read for an open scan, such as `shown`."""
+    opened = workspace.add_upload(batch, shown)
+    if not isinstance(opened, DroppedMask):
+        return _scan_list(workspace, *opened)
+    outline = workspace.display(opened.scan.id).to_runs(opened.mask)
+    return {"mask": {"name": workspace.readable(opened.name), "id": opened.scan.id, **outline}}
 
 
 @router.delete("/uploads/{batch}", status_code=204)
@@ -80,16 +103,16 @@ async def discard_upload(workspace: Current, batch: str) -> None:
 def describe_scan(workspace: Current, id: str) -> Json:
     """Give a scan's geometry, contrasts and mask. An unreadable mask does not hide its scan."""
     scan, display = workspace.scan(id), workspace.display(id)
-    runs, problem = [], None
+    outline: Json = {"runs": [], "labels": [], "problem": None}
     try:
-        runs = display.to_runs(scan.mask.read(display.scan)) if scan.mask else []
+        if mask := workspace.mask_of(scan):
+            outline |= display.to_runs(mask.read(display.scan))
     except ScanError as error:
-        problem = workspace.readable(str(error))
+        outline["problem"] = workspace.readable(str(error))
     names = [workspace.readable(path.rpartition("/")[2]) for path in scan.entry.image.split("|")]
     if len(names) != len(display.scan.voxels):
-        names = [f"Channel {index + 1}" for index in range(len(display.scan.voxels))]
-    details = {"format": scan.entry.source.format, "contrasts": names}
-    return display.describe() | details | {"runs": runs, "problem": problem}
+        names = [f"Channel {name}" if name.isdigit() else name for name in display.scan.contrasts]
+    return display.describe() | {"format": scan.entry.source.format, "contrasts": names} | outline
 
 
 @router.get("/scans/{id}/voxels/{contrast}")
@@ -127,8 +150,9 @@ def predict(workspace: Current, id: str) -> Json:
     return {
         "probabilities": list(result.probabilities.items()),
         "predicted": result.predicted,
+        "rivals": _rivals(result.probabilities),
         "unfamiliar": result.unfamiliar,
-        "runs": workspace.display(id).to_runs(result.mask) if result.mask else None,
+        "outline": workspace.display(id).to_runs(result.mask) if result.mask else None,
     }
 
 
@@ -140,34 +164,68 @@ def read_evidence_map(workspace: Current, id: str) -> Response:
 
 
 @router.post("/scans/{id}/mask")
-def save_mask(workspace: Current, id: str, runs: Annotated[list[int], Body(embed=True)]) -> Json:
-    """Save the page's mask, and return the scan's updated row."""
-    return _scan_row(workspace, workspace.save_mask(id, runs))
+def save_mask(workspace: Current, id: str, drawn: SaveRequest) -> Json:
+    """Save the page's mask, and return the scan's updated row with any warnings."""
+    mask = workspace.display(id).from_runs(drawn.runs, drawn.labels)
+    findings = workspace.save_mask(id, mask, drawn.patient.strip())
+    return _scan_row(workspace, workspace.scan(id)) | {"notes": _notes(workspace, findings)}
 
 
 @router.get("/scans/{id}/mask")
-def download_mask(workspace: Current, id: str) -> Response:
-    """Send the file of the scan's newest saved mask."""
-    path = workspace.scan(id).saved
+def download_mask(workspace: Current, id: str, seg: bool = False) -> Response:
+    """Send the file of the scan's newest saved mask, or its DICOM SEG."""
+    saved, masks = workspace.scan(id).saved, workspace.masks
+    path = saved and (masks.seg(saved) if seg else masks.path / saved.mask)
     if not (path and path.is_file()):
         raise InputError("This scan has no saved mask. Save one first.")
     return FileResponse(path, filename=path.name, media_type=_BINARY)
 
 
+def _rivals(probabilities: Mapping[str, float]) -> list[str]:
+    """List the likeliest classes, if there are several with nearly the same probability."""
+    ranked = sorted(probabilities, key=probabilities.__getitem__, reverse=True)
+    close = [name for name in ranked if probabilities[ranked[0]] - probabilities[name] < _TIE]
+    return close if len(close) > 1 else []
+
+
 def _scan_list(workspace: Workspace, scans: list[OpenScan], findings: Iterable[Finding]) -> Json:
-    """Describe scans for the page's list, with the warnings that loading them gave."""
-    return {
-        "scans": [_scan_row(workspace, scan) for scan in scans],
-        "notes": [workspace.readable(found.text) for found in findings if found.severity != "note"],
-    }
+    """Describe scans for the page's list, with the findings that loading them gave."""
+    rows = [_scan_row(workspace, scan) for scan in scans]
+    return {"scans": rows, "notes": _notes(workspace, findings)}
+
+
+def _notes(workspace: Workspace, findings: Iterable[Finding]) -> list[Json]:
+    return [
+        {
+            "warning": found.severity != "note",
+            "text": workspace.readable(found.text),
+            "items": list(map(workspace.readable, found.items)),
+        }
+        for found in by_severity(findings)
+    ]
 
 
 def _scan_row(workspace: Workspace, scan: OpenScan) -> Json:
-    return {
+    entry, saved, masks = scan.entry, scan.saved, workspace.masks
+    texts = {
+        "name": short_name(entry.image),
+        "image": entry.image,
+        "owner": (saved and saved.patient) or scan.owner,
+        "label": entry.label,
+        "problem": scan.problem,
+        "left_out": scan.item.left_out,
+        "saved": saved and str(masks.path / saved.mask),
+    }
+    unlisted = masks.lacks_row(entry.source)
+    return {key: workspace.readable(text) if text else None for key, text in texts.items()} | {
         "id": scan.id,
-        "name": workspace.readable(scan.entry.image),
-        "label": scan.entry.label and workspace.readable(scan.entry.label),
-        "masked": scan.entry.mask is not None,
-        "saved": scan.saved and workspace.readable(str(scan.saved)),
-        "table": workspace.masks.table.name if scan.saved and not scan.temporary else None,
+        "masked": entry.mask is not None,
+        "empty": bool(saved and saved.empty),
+        "seg": bool(saved and masks.seg(saved)),
+        "table": None if scan.temporary else masks.table.name,
+        "unlisted": unlisted,
+        # What the user typed for a dropped scan that does not tell its patient.
+        "patient": (saved.patient if saved else "")
+        if scan.temporary and not entry.patient
+        else None,
     }

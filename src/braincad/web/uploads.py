@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from itertools import takewhile
 from pathlib import Path
 
-from braincad.errors import InputError
+from braincad.errors import InputError, ScanError
 from braincad.io.formats import FORMATS, reading, split_name
 from braincad.runtime.output import writing_to
 
@@ -16,7 +16,7 @@ from braincad.runtime.output import writing_to
 _MAX_BYTES = 4 * 2**30
 _MAX_FILES = 20_000
 
-_BATCH_NAME = "dropped files"  # This names a DICOM series that came without its folder.
+BATCH_NAME = "dropped files"  # This names a DICOM series that came without its folder.
 
 
 class Uploads:
@@ -31,7 +31,7 @@ class Uploads:
         """Start a batch and return its id, unless its announced size is already too large."""
         self._check_limits(files, size)
         batch = secrets.token_hex(8)
-        self._batches[batch] = self._root / batch / _BATCH_NAME
+        self._batches[batch] = self._root / batch / BATCH_NAME
         self._batches[batch].mkdir(parents=True)
         return batch
 
@@ -57,27 +57,28 @@ class Uploads:
     def discard(self, batch: str) -> None:
         """Remove the files of a batch, so that they no longer count towards the limits."""
         for path in _files_in(self._batches.pop(batch)) if batch in self._batches else ():
-            self._files, self._bytes = self._files - 1, self._bytes - path.stat().st_size
-            path.unlink()
+            self._remove(path)
 
-    def checked_files(self, batch: str) -> list[Path]:
-        """List the files of a batch, and refuse any that points to a file elsewhere."""
-        files = _files_in(self.folder(batch))
-        for path in files:
-            check = _SELF_CONTAINED.get(FORMATS.get(split_name(path.name)[1], ""))
-            with reading(path):
-                contained = not (check and path.stat().st_size) or check(path)
-            if not contained:
-                raise InputError(
-                    f"{path} keeps its voxels in a file that is not beside it. Drop the two "
-                    "together, or save the scan as one file."
-                )
-        return files
+    def checked_files(self, batch: str) -> tuple[list[Path], dict[Path, str]]:
+        """List the files of a batch. Remove those that point to a file elsewhere, and say why."""
+        files, refused = [], {}
+        for path in _files_in(self.folder(batch)):
+            try:
+                _check_contained(path)
+                files.append(path)
+            except ScanError as error:
+                refused[path] = str(error)
+                self._remove(path)
+        return files, refused
 
     def hide_folders(self, text: str) -> str:
         """Remove the temporary folders from `text`, so that files have the names the user knows."""
-        batch = re.escape(f"{self._root}{os.sep}") + r"\w+" + re.escape(os.sep + _BATCH_NAME)
+        batch = re.escape(f"{self._root}{os.sep}") + r"\w+" + re.escape(os.sep + BATCH_NAME)
         return re.sub(batch, "What was dropped", re.sub(batch + r"[/\\]", "", text))
+
+    def _remove(self, path: Path) -> None:
+        self._files, self._bytes = self._files - 1, self._bytes - path.stat().st_size
+        path.unlink()
 
     def _count(self, *, files: int = 0, size: int = 0) -> None:
         self._check_limits(files, size)
@@ -93,6 +94,17 @@ class Uploads:
 
 def _files_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def _check_contained(path: Path) -> None:
+    """Refuse a file that keeps its voxels anywhere but in itself or beside it."""
+    check = _SELF_CONTAINED.get(FORMATS.get(split_name(path.name)[1], ""))
+    with reading(path):
+        if check and path.stat().st_size and not check(path):
+            raise ScanError(
+                f"{path} keeps its voxels in a file that is not beside it. Drop the two together, "
+                "or save the scan as one file."
+            )
 
 
 def _is_beside(header: Path, field: bytes) -> bool:

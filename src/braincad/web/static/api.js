@@ -6,7 +6,8 @@ async function request(path, options) {
   });
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));
-  throw new Error(error ?? `The viewer refused the request (${response.status}).`);
+  const message = error ?? `The viewer refused the request (${response.status}).`;
+  throw Object.assign(new Error(message), { refused: true });
 }
 
 export const get = async (path) => (await request(path)).json();

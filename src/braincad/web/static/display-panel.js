@@ -3,7 +3,7 @@
 import { byId, element, intensity, number, setText } from "./dom.js";
 import { chooseTool } from "./gesture.js";
 import { chooseContrast, resetDisplay } from "./opening.js";
-import { activePane } from "./pane.js";
+import { activePane, fitAll } from "./pane.js";
 import { windowOf } from "./picture.js";
 import { indexOf, isVolume } from "./planes.js";
 import { onChange, state, update, watch } from "./state.js";
@@ -22,6 +22,7 @@ function mirror(id, setting, property) {
 for (const setting of ["brush", "width", "level"]) mirror(setting, setting, "valueAsNumber");
 mirror("method", "method", "value");
 mirror("show-outline", "showOutline", "checked");
+mirror("keep-others", "keepOthers", "checked");
 mirror("show-map", "showMap", "checked");
 mirror("show-proposal", "showProposal", "checked");
 
@@ -35,7 +36,7 @@ for (const button of document.querySelectorAll("button[data-tool]")) {
 
 byId("zoom-in").onclick = () => state.scan && activePane().zoomBy(ZOOM_STEP);
 byId("zoom-out").onclick = () => state.scan && activePane().zoomBy(1 / ZOOM_STEP);
-byId("fit").onclick = () => activePane().fit();
+byId("fit").onclick = fitAll;
 byId("reset").onclick = resetDisplay;
 byId("contrast").onchange = ({ target }) => chooseContrast(target.selectedIndex + 1);
 
@@ -70,6 +71,7 @@ watch(() => {
   for (const name of ["width", "level"]) {
     setText(byId(`${name}-text`), shown ? intensity(shown[name]) : "");
   }
-  const value = scan?.voxels[indexOf(scan, hover?.voxel ?? cursor)];
-  setText(byId("value"), scan ? `Value ${intensity(value)}` : "");
+  const voxel = hover ? hover.pane.holds(hover.pixel) && hover.pane.voxelOf(hover.pixel) : cursor;
+  const value = scan && voxel && `Value ${intensity(scan.voxels[indexOf(scan, voxel)])}`;
+  setText(byId("value"), value || "");
 });

@@ -3,7 +3,8 @@
 import { post, put, remove } from "./api.js";
 import { byId, number } from "./dom.js";
 import { attempt, dismiss } from "./messages.js";
-import { addScans } from "./opening.js";
+import { addScans, useMask } from "./opening.js";
+import { state } from "./state.js";
 
 const AT_ONCE = 4;
 
@@ -24,7 +25,7 @@ async function upload(files, say) {
   try {
     await Promise.all(senders);
     say("Reading the scans…");
-    return await post(`uploads/${batch}`);
+    return await post(`uploads/${batch}?shown=${state.scan ? state.row.id : ""}`);
   } catch (error) {
     waiting.length = 0;
     await Promise.allSettled(senders);
@@ -33,11 +34,12 @@ async function upload(files, say) {
   }
 }
 
-/** `list` resolves to the server's list of the new scans. */
+/** `list` resolves to the server's list of the new scans, or to a mask for an open one. */
 async function add(text, list) {
   let listed;
   dismiss();
-  if (await attempt(text, async (say) => (listed = await list(say)))) await addScans(listed);
+  if (!(await attempt(text, async (say) => (listed = await list(say))))) return;
+  await (listed.mask ? useMask(listed.mask) : addScans(listed, listed.notes));
 }
 
 async function filesOf(entry) {
@@ -57,6 +59,7 @@ function dropped(item) {
 
 addEventListener("dragover", (event) => {
   event.preventDefault();
+  event.dataTransfer.dropEffect = "copy"; // a file manager must not take it for a move
   document.body.classList.toggle("dropping", event.dataTransfer.types.includes("Files"));
 });
 addEventListener("dragleave", () => document.body.classList.remove("dropping"));

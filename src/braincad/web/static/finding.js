@@ -17,14 +17,14 @@ export function examine() {
     const finding = await fetchFinding(row, scan).catch(({ message }) => ({ problem: message }));
     if (mask !== state.mask) return;
     const untouched = cursor === state.cursor && !mask.count;
-    update({ finding, cursor: (untouched && middleOf(scan, finding.runs)) || state.cursor });
+    update({ finding, cursor: (untouched && middleOf(scan, finding.drawn?.runs)) || state.cursor });
   });
 }
 
 async function fetchFinding(row, scan) {
-  const finding = await get(`scans/${row.id}/finding`);
+  const { outline: drawn, ...finding } = await get(`scans/${row.id}/finding`);
   const map = new Int8Array(await getBytes(`scans/${row.id}/map`));
-  return { ...finding, map, outline: finding.runs && new Mask(scan.voxels.length, finding.runs) };
+  return { ...finding, map, drawn, outline: drawn && new Mask(scan.voxels.length, drawn) };
 }
 
 // Rounding must not turn "nearly sure" into "sure".
@@ -42,12 +42,16 @@ function probabilityRow([name, share], predicted) {
 const show = onChange((model, finding, hasScan) => {
   byId("finding").hidden = !model;
   setText(byId("model"), model ?? "");
-  setText(byId("predicted"), finding?.predicted ?? "");
+  const rivals = finding?.rivals ?? [];
+  const tie = `Too close to call: ${rivals.join(" or ")}`;
+  setText(byId("predicted"), rivals.length ? tie : (finding?.predicted ?? ""));
+  byId("predicted").classList.toggle("unsure", rivals.length > 0);
   const waiting = hasScan && !finding ? "Examining the scan…" : "";
   setText(byId("unexamined"), finding?.problem ?? waiting);
   byId("unfamiliar").hidden = !finding?.unfamiliar;
   const ranked = (finding?.probabilities ?? []).toSorted((a, b) => b[1] - a[1]);
-  byId("probabilities").replaceChildren(...ranked.map((p) => probabilityRow(p, finding.predicted)));
+  const chosen = rivals.length ? null : finding?.predicted;
+  byId("probabilities").replaceChildren(...ranked.map((pair) => probabilityRow(pair, chosen)));
   byId("map-row").hidden = !finding?.map?.some(Boolean);
   byId("proposal-row").hidden = !finding?.outline?.count;
   byId("no-proposal").hidden = finding?.outline?.count !== 0;
@@ -55,8 +59,14 @@ const show = onChange((model, finding, hasScan) => {
 
 watch(() => show(state.model, state.finding, state.scan !== null));
 
-byId("adopt").onclick = () => {
+/** Copy the model's outline to the user's. */
+export function adopt() {
   if (!state.finding?.outline?.count) return;
-  state.mask.replace(state.finding.runs);
-  update({ tool: "brush", showOutline: true });
+  state.mask.replaceAll(state.finding.drawn);
+  update({ label: state.mask.labels[0], showOutline: true });
+}
+
+byId("adopt").onclick = () => {
+  adopt();
+  if (state.finding?.outline?.count) update({ tool: "brush" });
 };

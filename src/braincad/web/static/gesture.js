@@ -7,14 +7,14 @@ let current = null;
 
 export const isUnderWay = () => current !== null;
 
-export function begin(tool, pane, voxel) {
+export function begin(tool, pane, pixel) {
   cancel();
-  current = { pane, ...TOOLS[tool].begin(pane, voxel) };
+  current = { pane, ...TOOLS[tool].begin(pane, pixel) };
   return current;
 }
 
-export function move(pane, voxel, right, down) {
-  if (current?.pane === pane) current.move?.(voxel, right, down);
+export function move(pane, pixel, right, down) {
+  if (current?.pane === pane) current.move?.(pixel, right, down);
 }
 
 export function end(add) {

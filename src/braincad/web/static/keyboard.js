@@ -2,6 +2,7 @@
 
 import { byId, element } from "./dom.js";
 import * as gesture from "./gesture.js";
+import { nextLabel } from "./label-panel.js";
 import { dismiss } from "./messages.js";
 import { clear, redo, saveChanges, undo } from "./outline-panel.js";
 import { activePane, panes } from "./pane.js";
@@ -21,14 +22,16 @@ const choose = (tool) => () => {
 // The keys as they are shown, what they do, and the action of each.
 const SHORTCUTS = [
   ["N P", "Next and previous scan", { n: press("next"), p: press("previous") }],
+  ["U", "Next scan that is not saved", { u: press("next-unsaved") }],
   ["B C", "Outline from a box or a click", { b: choose("box"), c: choose("click") }],
   ["D E", "Draw or erase with the brush", { d: choose("brush"), e: choose("erase") }],
   ["[ ]", "Smaller and larger brush", { "[": resize(-1), "]": resize(1) }],
+  ["K", "Next label", { k: nextLabel }],
   ["← → ↑ ↓", "Move the cursor; with Shift, by ten"],
   ["Enter Space", "Start or finish a box or stroke, or click. With Shift, add to the outline."],
   ["Esc", "Drop the box, or close a message", { escape }],
   ["Ctrl+Z Ctrl+Y", "Undo and redo", { "ctrl+z": undoOrRedo, "ctrl+y": redo }],
-  ["Delete", "Clear the outline", { delete: clear, backspace: clear }],
+  ["Delete", "Clear the chosen label", { delete: clear, backspace: clear }],
   ["Ctrl+S", "Save the mask", { "ctrl+s": saveChanges }],
   ["A", "Edit the model's outline", { a: press("adopt") }],
   ["PgUp PgDn . ,", "Next and previous slice, as the wheel", steppers()],
@@ -41,7 +44,7 @@ const SHORTCUTS = [
   ["R", "Reset the display", { r: press("reset") }],
 ];
 const ACTIONS = Object.assign({}, ...SHORTCUTS.map(([, , actions]) => actions));
-const WITHOUT_SCAN = ["n", "p", "escape"];
+const WITHOUT_SCAN = ["n", "p", "u", "escape"];
 
 function steppers() {
   return { pageup: step(1), pagedown: step(-1), ".": step(1), ",": step(-1) };
@@ -69,36 +72,39 @@ function arrow(event) {
   const pane = activePane();
   const [right, down] = ARROWS[event.key].map((by) => by * (event.shiftKey ? 10 : 1));
   if (state.tool === "move" || state.tool === "window") {
-    gesture.begin(state.tool, pane, state.cursor).move(null, right * NUDGE, down * NUDGE);
+    gesture.begin(state.tool, pane).move(null, right * NUDGE, down * NUDGE);
     return gesture.end();
   }
   const [x, y] = pane.pixelOf(state.cursor);
   update({ cursor: pane.voxelOf([x + right, y + down]), byKeyboard: true, hover: null });
   pane.followCursor();
-  gesture.move(pane, state.cursor);
+  gesture.move(pane, pane.pixelOf(state.cursor));
 }
 
 function useTool(event) {
   if (event.repeat) return;
   update({ byKeyboard: true });
-  const begun = !gesture.isUnderWay() && gesture.begin(state.tool, activePane(), state.cursor);
+  const pane = activePane();
+  const begun = !gesture.isUnderWay() && gesture.begin(state.tool, pane, pane.pixelOf(state.cursor));
   if (!begun || begun.instant || begun.relative) gesture.end(event.shiftKey);
 }
 
-/** Controls keep the keys that they use themselves. */
+/** Text fields keep their keys, and other controls the arrows, Enter and Space. */
 function actionFor({ key, target, ctrlKey, metaKey, altKey }) {
   const command = (ctrlKey || metaKey) && !altKey; // AltGr, which types [ and ], is Ctrl and Alt
   const name = (command ? "ctrl+" : "") + key.toLowerCase();
   if (document.querySelector("dialog[open]")) return;
   if (altKey && !"[]".includes(key)) return; // the browser's own
-  if (target.matches("[type=search], select") && name !== "ctrl+s") return;
+  if (target.matches("[type=search], [type=text]") && name !== "ctrl+s") return;
   if (key === "?") return press("show-keys");
   if (!state.scan && !WITHOUT_SCAN.includes(name)) return;
   if (target.matches("canvas, body") && !command) {
     if (key in ARROWS) return arrow;
     if (key === "Enter" || key === " ") return useTool;
   }
-  return ACTIONS[name];
+  // In a list of choices, a letter would change the choice unseen.
+  const isLetterInList = target.matches("select") && !command && /^\S$/.test(key);
+  return ACTIONS[name] ?? (isLetterInList && (() => {}));
 }
 
 addEventListener("keydown", (event) => {

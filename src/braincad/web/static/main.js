@@ -2,8 +2,10 @@
 import "./display-panel.js";
 import "./dropping.js";
 import "./keyboard.js";
+import "./label-panel.js";
 import "./list.js";
 import "./mouse.js";
+import "./notes.js";
 import "./outline-panel.js";
 
 import { get } from "./api.js";
@@ -24,6 +26,7 @@ attempt("Starting…", async () => {
   for (const [value, title] of Object.entries(session.methods)) {
     byId("method").append(element("option", { value, title }, METHOD_NAMES[value] ?? value));
   }
-  update({ model: session.model });
-  await addScans(session);
+  update({ model: session.model, colours: session.colours });
+  const warnings = session.notes.filter(({ warning }) => warning);
+  await addScans(session, warnings, session.place);
 });

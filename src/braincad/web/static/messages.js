@@ -2,6 +2,7 @@
 
 import { byId, setText } from "./dom.js";
 
+const MOST_NAMED = 5;
 const underWay = new Set();
 
 export function tell(text, kind = "error") {
@@ -10,6 +11,29 @@ export function tell(text, kind = "error") {
 }
 
 export const dismiss = () => tell("");
+
+/** Add a warning to whatever is being said. */
+export function tellMore(text) {
+  const { hidden, className } = byId("message");
+  if (hidden) tell(text, "warning");
+  else tell(`${byId("message-text").textContent}\n${text}`, className);
+}
+
+/** A finding of the server's, with the first few of the files that it concerns. */
+export function noteText({ text, items }) {
+  const more = items.length > MOST_NAMED ? [`and ${items.length - MOST_NAMED} more`] : [];
+  return [text, ...items.slice(0, MOST_NAMED), ...more].join("\n    ");
+}
+
+/** Show a dialog, and resolve to the value of the button that closes it, or to "" for Escape. */
+export async function ask(dialog) {
+  if (dialog.open) return "";
+  dialog.returnValue = "";
+  dialog.showModal();
+  // The event of an earlier closing may arrive while it is open again.
+  await new Promise((resolve) => (dialog.onclose = () => dialog.open || resolve()));
+  return dialog.returnValue;
+}
 
 /** Run `work`, which may reword `text` as it goes. Resolves to whether it succeeded. */
 export async function attempt(text, work) {

@@ -18,14 +18,14 @@ for (const pane of Object.values(panes)) {
     canvas.setPointerCapture(event.pointerId);
     last = event;
     update({ byKeyboard: false });
-    gesture.begin(BUTTON_TOOLS[event.button] ?? state.tool, pane, pane.voxelUnder(event));
+    gesture.begin(BUTTON_TOOLS[event.button] ?? state.tool, pane, pane.pixelUnder(event));
   };
   canvas.onpointermove = (event) => {
     if (!state.scan) return;
-    const voxel = pane.voxelUnder(event);
-    update({ hover: { pane, voxel }, byKeyboard: state.byKeyboard && gesture.isUnderWay() });
+    const pixel = pane.pixelUnder(event);
+    update({ hover: { pane, pixel }, byKeyboard: state.byKeyboard && gesture.isUnderWay() });
     if (!last) return;
-    gesture.move(pane, voxel, event.clientX - last.clientX, event.clientY - last.clientY);
+    gesture.move(pane, pixel, event.clientX - last.clientX, event.clientY - last.clientY);
     last = event;
   };
   canvas.onpointerup = (event) => gesture.end(event.shiftKey);
@@ -39,7 +39,7 @@ for (const pane of Object.values(panes)) {
     if (!state.scan) return;
     const distance = event.deltaY * (event.deltaMode ? WHEEL_STEP : 1);
     if (event.ctrlKey || !isVolume(state.scan)) {
-      pane.zoomBy(Math.exp(-distance / 400), pane.voxelUnder(event));
+      pane.zoomBy(Math.exp(-distance / 400), pane.voxelOf(pane.pixelUnder(event)));
     } else if (Math.abs((scrolled += distance)) >= WHEEL_STEP) {
       pane.step(-Math.sign(scrolled));
       scrolled = 0;

@@ -1,47 +1,63 @@
 // The outline's size, its history and where it was saved.
 
-import { byId, number, setText } from "./dom.js";
+import { byId, cssColour, measures, setText } from "./dom.js";
 import { settled } from "./outlining.js";
-import { isVolume } from "./planes.js";
 import { save } from "./saving.js";
-import { state, update, watch } from "./state.js";
+import { onChange, state, update, watch } from "./state.js";
 
-/** The size in the best unit that the file allows, and a second reading of it. */
-function measures({ scan, mask, preview }) {
+const isSavedEmpty = ({ row, mask }) => Boolean(mask && row.empty && !mask.unsaved && !mask.count);
+
+function sizeTexts({ scan, mask, preview }) {
   if (preview) return ["Measuring…", ""];
-  if (!mask?.count) return [scan ? "Nothing is outlined yet." : "", ""];
-  const count = `${number(mask.count)} ${isVolume(scan) ? "voxels" : "pixels"}`;
-  if (!scan.in_mm) return [count, ""];
-  const size = mask.count * scan.voxel_size;
-  if (!isVolume(scan)) return [`${number(size, size < 10 ? 1 : 0)} mm²`, count];
-  return [`${number(size / 1000, 2)} mL`, `${number(size)} mm³`];
+  if (isSavedEmpty(state)) return ["No lesion", ""];
+  return mask?.count ? measures(scan, mask.count) : [scan ? "Nothing is outlined yet." : "", ""];
 }
 
 function saveStatus({ row, mask }) {
   if (mask?.unsaved) return "Unsaved changes.";
   if (!mask || !row.saved) return "";
-  return `Saved as ${row.saved}${row.table ? `, and listed in ${row.table}` : ""}.`;
+  const how = row.empty ? "Saved as having no lesion, in" : "Saved as";
+  const listed = row.unlisted ? `, but not listed in ${row.table}` : `, and listed in ${row.table}`;
+  return `${how} ${row.saved}${row.table ? listed : ""}.`;
 }
+
+const showPatient = onChange((row) => {
+  byId("patient-row").hidden = typeof row?.patient !== "string";
+  byId("patient").value = row?.patient ?? "";
+});
 
 watch(() => {
   const { row, mask } = state;
-  const [size, count] = measures(state);
+  const [size, count] = sizeTexts(state);
   setText(byId("size"), size);
   setText(byId("count"), count);
-  byId("size").classList.toggle("soft", !mask?.count || state.preview !== null);
+  const isMeasured = Boolean(mask?.count) && !state.preview;
+  byId("size").className = isMeasured ? "" : isSavedEmpty(state) ? "no-lesion" : "soft";
+  // The total of several labels has the colour of none.
+  const only = isMeasured && mask.labels.length === 1 && state.colours[mask.labels[0]];
+  byId("size").style.color = only ? cssColour(only) : "";
+  showPatient(row);
   byId("undo").disabled = !mask?.canUndo;
   byId("redo").disabled = !mask?.canRedo;
-  byId("clear").disabled = !mask?.count;
+  byId("clear").disabled = !mask?.counts[state.label];
   byId("save").disabled = !canSave();
   setText(byId("save"), mask && !mask.count ? "Save as having no lesion" : "Save mask");
   byId("save").classList.toggle("primary", Boolean(mask?.unsaved));
   setText(byId("saved"), saveStatus(state));
-  byId("download").hidden = !mask || mask.unsaved || !row.saved;
-  if (row) byId("download").href = `api/scans/${row.id}/mask`;
+  byId("downloads").hidden = !mask || mask.unsaved || !row.saved;
+  byId("download-seg").hidden = !row?.seg;
+  if (!row) return;
+  byId("download").href = `api/scans/${row.id}/mask`;
+  byId("download-seg").href = `api/scans/${row.id}/mask?seg=true`;
 });
 
 function canSave() {
-  return state.mask !== null && (state.mask.unsaved || !state.row.saved);
+  const { row, mask } = state;
+  if (!mask) return false;
+  const isRenamed = ![row.patient, ""].includes(byId("patient").value.trim());
+  // An outline of the model's may still take the place of an empty mask.
+  const hasProposal = !mask.count && Boolean(state.finding?.outline?.count);
+  return mask.unsaved || !row.saved || row.unlisted || isRenamed || hasProposal;
 }
 
 const edit = (change) => () => {
@@ -51,15 +67,18 @@ const edit = (change) => () => {
 
 export const undo = edit((mask) => mask.undo());
 export const redo = edit((mask) => mask.redo());
-export const clear = edit((mask) => mask.replace([]));
+export const clear = edit((mask) => mask.replace([], state.label));
 
 /** An outline that is still on its way counts as a change. */
-export async function saveChanges() {
+export async function saveChanges(event) {
+  const wasEmpty = !state.mask?.count;
   await settled();
-  if (canSave()) save();
+  // The button says that it saves the scan as having no lesion, but a key does not.
+  if (canSave()) save({ meantEmpty: wasEmpty && event.type === "click" });
 }
 
 byId("undo").onclick = undo;
 byId("redo").onclick = redo;
 byId("clear").onclick = clear;
 byId("save").onclick = saveChanges;
+byId("patient").oninput = () => update();

@@ -10,17 +10,17 @@ let queue = Promise.resolve();
 
 /** Outline the lesion at a box or point drawn in `plane`, and bring `cursor` into every plane. */
 export function outline(prompt, plane, cursor, add) {
-  const { row, scan, mask, method, box } = state;
+  const { row, scan, mask, method, box, label, keepOthers } = state;
   const request = { ...prompt, method, contrast: scan.contrast };
   const work = async () => {
     // Growing through a volume takes longer, so the drawn slice comes first.
     if (prompt.stop && isVolume(scan)) {
-      update({ preview: await inSlice(row, scan, plane, request) });
+      update({ preview: await inSlice(row, scan, plane, request, label) });
     }
     const { runs } = await post(`scans/${row.id}/outline`, request);
     if (!runs.length) return tell("Nothing stands out there. Try a box or the brush.", "warning");
-    if (add) mask.add(runs);
-    else mask.replace(runs);
+    if (add) mask.add(runs, label, keepOthers);
+    else mask.replace(runs, label, keepOthers);
     update({ cursor, showOutline: true });
   };
   // The box stays until its outline is there, unless another is being drawn.
@@ -32,7 +32,7 @@ export function outline(prompt, plane, cursor, add) {
 /** Resolves once every outline that was asked for has reached the mask. */
 export const settled = () => queue;
 
-async function inSlice(row, scan, { through, down, across }, request) {
+async function inSlice(row, scan, { through, down, across }, request, label) {
   const { start, stop } = request;
   const flat = { start: [0, start[down], start[across]], stop: [1, stop[down], stop[across]] };
   const path = `scans/${row.id}/slices/${through}/${start[through]}/outline`;
@@ -42,7 +42,7 @@ async function inSlice(row, scan, { through, down, across }, request) {
     for (let at = runs[run]; at < runs[run] + runs[run + 1]; at++) {
       voxel[down] = Math.floor(at / width);
       voxel[across] = at % width;
-      mask.set(indexOf(scan, voxel), 1);
+      mask.paint(indexOf(scan, voxel), label);
     }
   }
   return mask;

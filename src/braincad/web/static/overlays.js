@@ -1,38 +1,45 @@
 // What is drawn over a slice. `place` is the DOMMatrix from its pixels to the screen's.
 
-export const OUTLINE = "#ff9f00";
 export const PROPOSAL = "#7dffd9";
 const GUIDE = "#62b4f5";
 
-/** The inside and the border of a mask in one slice, along the edges of its pixels. */
+/** The inside and the border of each label in one slice, along the edges of its pixels. */
 export function trace(slice, mask) {
-  const [inside, border] = [new Path2D(), new Path2D()];
+  const traced = new Map();
   const { width, height, start, stepX, stepY } = slice;
-  const edge = (x, y, right, down) => {
-    border.moveTo(x, y);
-    border.lineTo(x + right, y + down);
-  };
+  const voxels = mask?.voxels;
   for (let y = 0; mask?.count && y < height; y++) {
     for (let x = 0, index = start + y * stepY, left = 0; x < width; x++, index += stepX) {
-      if (!mask.voxels[index]) continue;
-      if (y === 0 || !mask.voxels[index - stepY]) edge(x, y, 1, 0);
-      if (y === height - 1 || !mask.voxels[index + stepY]) edge(x, y + 1, 1, 0);
-      if (x === 0 || !mask.voxels[index - stepX]) edge((left = x), y, 0, 1);
-      if (x === width - 1 || !mask.voxels[index + stepX]) {
-        edge(x + 1, y, 0, 1);
+      const label = voxels[index];
+      if (!label) continue;
+      if (!traced.has(label)) traced.set(label, { inside: new Path2D(), border: new Path2D() });
+      const { inside, border } = traced.get(label);
+      if (y === 0 || voxels[index - stepY] !== label) edge(border, x, y, 1, 0);
+      if (y === height - 1 || voxels[index + stepY] !== label) edge(border, x, y + 1, 1, 0);
+      if (x === 0 || voxels[index - stepX] !== label) edge(border, (left = x), y, 0, 1);
+      if (x === width - 1 || voxels[index + stepX] !== label) {
+        edge(border, x + 1, y, 0, 1);
         inside.rect(left, y, x + 1 - left, 1);
       }
     }
   }
-  return { inside, border };
+  return traced;
+}
+
+function edge(path, x, y, right, down) {
+  path.moveTo(x, y);
+  path.lineTo(x + right, y + down);
 }
 
 export function drawMask(context, place, { inside, border }, colour, fill) {
+  const line = placed(border, place);
   context.fillStyle = colour;
   context.globalAlpha = fill;
   context.fill(placed(inside, place));
   context.globalAlpha = 1;
-  stroke(context, placed(border, place), colour, 1.5);
+  // A dark rim keeps a bare line apart from the evidence map.
+  if (!fill) stroke(context, line, "#000", 3);
+  stroke(context, line, colour, 1.5);
 }
 
 export function drawBox(context, place, [x0, y0], [x1, y1]) {

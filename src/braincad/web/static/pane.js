@@ -1,6 +1,6 @@
 // One plane on the screen: its zoom and position, its slice and its labels.
 
-import { byId, number, setText } from "./dom.js";
+import { byId, cssColour, number, setText, titleOf } from "./dom.js";
 import * as overlays from "./overlays.js";
 import { paintSlice, windowOf } from "./picture.js";
 import { PLANES, cut, isVolume, sides, toPixel, toVoxel } from "./planes.js";
@@ -66,9 +66,15 @@ class Pane {
     return toVoxel(state.scan, this.plane, this.level, pixel);
   }
 
-  voxelUnder({ offsetX, offsetY }) {
+  /** The pixel under the mouse, which may lie outside the slice. */
+  pixelUnder({ offsetX, offsetY }) {
     const { x, y } = this.#place.inverse().transformPoint({ x: offsetX, y: offsetY });
-    return this.voxelOf([x, y]);
+    return [Math.floor(x), Math.floor(y)];
+  }
+
+  holds([x, y]) {
+    const { width, height } = this.slice;
+    return x >= 0 && y >= 0 && x < width && y < height;
   }
 
   step(slices) {
@@ -139,7 +145,7 @@ class Pane {
 
   #show() {
     const { scan } = state;
-    const [large, volume] = [state.plane === this.name, scan !== null && isVolume(scan)];
+    const [large, volume] = [largePane() === this, scan !== null && isVolume(scan)];
     this.root.hidden = !large && !volume;
     this.root.classList.toggle("large", large);
     this.root.classList.toggle("alone", !volume);
@@ -163,8 +169,8 @@ class Pane {
       setText(this.#part(`.${side}`), letters[side] ?? "");
     }
     const count = scan?.shape[this.plane.through];
-    const title = volume ? `${this.plane.title} ${this.level + 1}/${count}` : row?.name;
-    setText(this.#part(".caption"), title ?? "");
+    setText(this.#part(".caption"), volume ? `${this.plane.title} ${this.level + 1}/${count}` : "");
+    setText(this.#part(".title"), large && row ? titleOf(row) : "");
     setText(this.#part(".corner"), large && this.zoom > 1 ? `Zoom ${number(this.zoom, 1)}×` : "");
     if (volume) Object.assign(this.#part(".slice"), { max: count, value: this.level + 1 });
   }
@@ -188,8 +194,16 @@ class Pane {
     context.imageSmoothingEnabled = Math.min(place.a, place.d) < 10; // then single pixels matter
     context.drawImage(this.#picture, 0, 0);
     context.setTransform(screen);
-    if (state.showProposal) overlays.drawMask(context, place, this.#proposal, overlays.PROPOSAL, 0);
-    if (state.showOutline) overlays.drawMask(context, place, this.#outline, overlays.OUTLINE, 0.16);
+    if (state.showProposal) {
+      for (const [, paths] of this.#proposal) {
+        overlays.drawMask(context, place, paths, overlays.PROPOSAL, 0);
+      }
+    }
+    // Over the evidence map, a tint would pass for evidence.
+    const fill = this.#map ? 0 : 0.16;
+    for (const [label, paths] of state.showOutline ? this.#outline : []) {
+      overlays.drawMask(context, place, paths, cssColour(state.colours[label]), fill);
+    }
     this.#drawGuides(context, place);
   }
 
@@ -198,21 +212,30 @@ class Pane {
     const cursor = this.pixelOf(state.cursor);
     const keyed = state.byKeyboard && activePane() === this;
     if (keyed) overlays.drawCross(context, place, cursor, 3, 14, 1);
-    if (tool === "locate" || state.plane !== this.name) {
+    if (tool === "locate" || largePane() !== this) {
       overlays.drawCross(context, place, cursor, 14, 9999, 0.4);
     }
     if (box?.pane === this) {
       overlays.drawBox(context, place, this.pixelOf(box.from), this.pixelOf(box.to));
     }
-    const pointer = keyed ? cursor : hover?.pane === this && this.pixelOf(hover.voxel);
+    const pointer = keyed ? cursor : hover?.pane === this && hover.pixel;
     if (pointer && isBrush()) overlays.drawBrush(context, place, pointer, this.brushRadii);
   }
 }
 
 export const panes = Object.fromEntries(Object.keys(PLANES).map((name) => [name, new Pane(name)]));
 
+/** A 2D image has the axial pane alone, and the choice of plane waits for the next volume. */
+export function largePane() {
+  return panes[state.scan && isVolume(state.scan) ? state.plane : "axial"];
+}
+
+export function fitAll() {
+  for (const pane of Object.values(panes)) pane.fit();
+}
+
 /** The pane that keys act on: the one with the focus, or else the large one. */
 export function activePane() {
   const focused = Object.values(panes).find((pane) => pane.root.contains(document.activeElement));
-  return focused && !focused.root.hidden ? focused : panes[state.plane];
+  return focused && !focused.root.hidden ? focused : largePane();
 }

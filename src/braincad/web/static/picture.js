@@ -1,6 +1,6 @@
 // A slice becomes pixels: windowed grey values, tinted by the evidence map.
 
-const FOR = [255, 50, 70];
+const FOR = [255, 140, 0]; // as in the reports
 const AGAINST = [40, 140, 255];
 const FAINT = 16; // of 127; weaker evidence is left out, so that the anatomy stays readable
 const OPACITY = 0.6;

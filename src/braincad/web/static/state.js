@@ -3,17 +3,21 @@
 export const state = {
   model: null, // a sentence about it, if there is one
   rows: [], // the list of scans
+  notes: [], // what was found on reading them: { warning, text, items }
   row: null, // the one chosen
   scan: null, // its description, contrast and voxels, once it is read
   mask: null,
   preview: null, // a mask shown in its place while an outline is on its way
   finding: null,
   cursor: [0, 0, 0], // slice, row, column
-  plane: "axial", // the one shown large
+  plane: "axial", // the one shown large, if the scan is a volume
   tool: "box",
   box: null, // being drawn: { pane, from, to }
-  hover: null, // where the mouse is: { pane, voxel }
+  hover: null, // where the mouse is: { pane, pixel }
   byKeyboard: false, // whether the cursor was last moved by keys
+  label: 1, // the label that the tools draw and erase
+  keepOthers: false, // whether drawing spares the other labels
+  colours: [], // red, green and blue for each label
   brush: 8, // its diameter in pixels
   method: "auto",
   width: 1, // window and level, as shares of the scan's usual window

@@ -1,25 +1,30 @@
 // What each tool does. `begin` starts a gesture, which the mouse or the keys then carry on:
-// `move` takes a voxel and the distance moved on the screen, and `end` whether Shift is held.
+// `move` takes a pixel and the distance moved on the screen, and `end` whether Shift is held.
+// A pixel may lie outside the slice.
 
+import { tell } from "./messages.js";
 import { outline } from "./outlining.js";
 import { clamp, state, update } from "./state.js";
+
+const LEAST_SIDE = 3; // of a box, in pixels
 
 export const TOOLS = {
   box: { hint: "Drag a box around the lesion. With Shift, it adds to the outline.", begin: box },
   click: { hint: "Click inside the lesion. With Shift, it adds to the outline.", begin: click },
-  brush: { hint: "Paint what the outline missed. [ and ] resize the brush.", begin: brush(1) },
-  erase: { hint: "Rub out what is no lesion. [ and ] resize the brush.", begin: brush(0) },
+  brush: { hint: "Paint what the outline missed. [ and ] resize the brush.", begin: brush(true) },
+  erase: { hint: "Rub out the chosen label. [ and ] resize the brush.", begin: brush(false) },
   locate: { hint: "Click a point to see it in every plane.", begin: locate },
   move: { hint: "Drag the picture. Ctrl and the wheel zoom.", begin: move },
   window: { hint: "Drag sideways for the window, up and down for the level.", begin: adjustWindow },
 };
 
-function box(pane, from) {
+function box(pane, pixel) {
+  const from = pane.voxelOf(pixel);
   let to = from;
   update({ box: { pane, from, to } });
   return {
-    move(voxel) {
-      to = voxel;
+    move(pixel) {
+      to = pane.voxelOf(pixel);
       update({ box: { pane, from, to } });
     },
     cancel: () => update({ box: null }),
@@ -28,28 +33,33 @@ function box(pane, from) {
       const start = from.map((at, axis) => Math.min(at, to[axis]));
       const stop = from.map((at, axis) => Math.max(at, to[axis]) + 1);
       const middle = start.map((at, axis) => (at + stop[axis] - 1) >> 1);
-      // A click that was meant to focus the pane must not replace the outline.
-      const isClick = [across, down].some((axis) => stop[axis] - start[axis] < 3);
-      if (isClick) update({ box: null, cursor: middle });
-      else outline({ start, stop }, pane.plane, middle, add);
+      const sides = [across, down].map((axis) => stop[axis] - start[axis]);
+      if (Math.min(...sides) >= LEAST_SIDE) return outline({ start, stop }, pane.plane, middle, add);
+      update({ box: null, cursor: middle });
+      // A click that was meant to focus the pane needs no answer.
+      if (Math.max(...sides) < LEAST_SIDE) return;
+      const advice = `Draw one of at least ${LEAST_SIDE} each way, or use the brush.`;
+      tell(`That box is too thin: ${sides.join(" × ")} pixels. ${advice}`, "warning");
     },
   };
 }
 
-function click(pane, start) {
-  return { instant: true, end: (add) => outline({ start }, pane.plane, start, add) };
+function click(pane, pixel) {
+  const start = pane.voxelOf(pixel);
+  const end = (add) => pane.holds(pixel) && outline({ start }, pane.plane, start, add);
+  return { instant: true, end };
 }
 
-function brush(value) {
-  return (pane, voxel) => {
-    const { mask } = state;
-    let last = pane.pixelOf(voxel);
-    const strokeTo = (voxel) => {
-      const [x, y] = pane.pixelOf(voxel);
+function brush(paints) {
+  return (pane, last) => {
+    const { mask, label, keepOthers } = state;
+    const touch = (index) =>
+      paints ? mask.paint(index, label, keepOthers) : mask.erase(index, label);
+    const strokeTo = ([x, y]) => {
       const steps = Math.max(Math.abs(x - last[0]), Math.abs(y - last[1]), 1);
       for (let step = 1; step <= steps; step++) {
         const between = (from, to) => Math.round(from + ((to - from) * step) / steps);
-        dab(mask, pane.slice, [between(last[0], x), between(last[1], y)], pane.brushRadii, value);
+        dab(pane.slice, [between(last[0], x), between(last[1], y)], pane.brushRadii, touch);
       }
       last = [x, y];
       update({ showOutline: true });
@@ -58,27 +68,29 @@ function brush(value) {
       mask.commit();
       update();
     };
-    strokeTo(voxel);
+    strokeTo(last);
     return { move: strokeTo, end, cancel: end };
   };
 }
 
-function dab(mask, slice, [centreX, centreY], [radiusX, radiusY], value) {
-  const span = (centre, radius, length) =>
-    [Math.ceil(centre - radius), Math.floor(centre + radius)].map((at) => clamp(at, 0, length - 1));
+/** Call `touch` with the index of each voxel of the slice that lies under the brush. */
+function dab(slice, [centreX, centreY], [radiusX, radiusY], touch) {
+  const span = (centre, radius, length) => [
+    Math.max(Math.ceil(centre - radius), 0),
+    Math.min(Math.floor(centre + radius), length - 1),
+  ];
   const [top, bottom] = span(centreY, radiusY, slice.height);
   for (let y = top; y <= bottom; y++) {
     const reach = radiusX * Math.sqrt(Math.max(0, 1 - ((y - centreY) / radiusY) ** 2));
     const [left, right] = span(centreX, reach, slice.width);
-    for (let x = left; x <= right; x++) {
-      mask.set(slice.start + x * slice.stepX + y * slice.stepY, value);
-    }
+    for (let x = left; x <= right; x++) touch(slice.start + x * slice.stepX + y * slice.stepY);
   }
 }
 
-function locate(_, voxel) {
-  update({ cursor: voxel });
-  return { instant: true, move: (cursor) => update({ cursor }) };
+function locate(pane, pixel) {
+  const move = (pixel) => update({ cursor: pane.voxelOf(pixel) });
+  move(pixel);
+  return { instant: true, move };
 }
 
 function move(pane) {
