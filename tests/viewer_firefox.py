@@ -10,17 +10,15 @@ from itertools import count
 from websockets.sync.client import connect
 
 TIMEOUT = 120  # seconds
-# It runs in the browser's own window, and hands the page the files as a drag from the desktop does.
-DRAG = """(type, ...paths) => {
+# It runs in the browser's own window, and hands the page a file as a drag from the desktop does.
+DRAG = """(type, path) => {
     const service = Cc["@mozilla.org/widget/dragservice;1"].getService(Ci.nsIDragService);
     if (type === "dragenter") {
         service.startDragSessionForTests(window, service.DRAGDROP_ACTION_COPY);
         const files = (service.getCurrentSession(window).dataTransfer = new DataTransfer());
-        for (const [index, path] of paths.entries()) {
-            const file = Cc["@mozilla.org/file/local;1"].createInstance(Ci.nsIFile);
-            file.initWithPath(path);
-            files.mozSetDataAt("application/x-moz-file", file, index);
-        }
+        const file = Cc["@mozilla.org/file/local;1"].createInstance(Ci.nsIFile);
+        file.initWithPath(path);
+        files.mozSetDataAt("application/x-moz-file", file, 0);
         files.effectAllowed = "copy";
     }
     const [session, browser] = [service.getCurrentSession(window), gBrowser.selectedBrowser];
@@ -29,7 +27,8 @@ DRAG = """(type, ...paths) => {
     const { x, y } = browser.getBoundingClientRect();
     const place = [mozInnerScreenX + x + 400, mozInnerScreenY + y + 300, x + 400, y + 300];
     const [event, keys] = [document.createEvent("DragEvent"), Array(4).fill(false)];
-    event.initDragEvent(type, true, true, window, 0, ...place, ...keys, 0, null, session.dataTransfer);
+    const { dataTransfer } = session;
+    event.initDragEvent(type, true, true, window, 0, ...place, ...keys, 0, null, dataTransfer);
     windowUtils.dispatchDOMEventViaPresShellForTesting(browser, event);
 }"""
 
@@ -89,14 +88,14 @@ class Tab:
     def wait_for_text(self, selector, words):
         _wait(lambda: words in self.text(selector))
 
-    def drop(self, *paths):
-        """Drop files and folders on the page."""
+    def drop(self, path):
+        """Drop a file or folder on the page."""
 
         def is_accepted():
             self.run(DRAG, "dragover", context=self._window)
             return self.run("() => document.body.matches('.dropping')")
 
-        self.run(DRAG, "dragenter", *paths, context=self._window)
+        self.run(DRAG, "dragenter", path, context=self._window)
         _wait(is_accepted)
         self.run(DRAG, "drop", context=self._window)
         _wait(lambda: self.run("() => !document.body.matches('.dropping')"))

@@ -72,7 +72,7 @@ def drop(page, *paths):
 def dab_and_save(page):
     """Paint once at the cursor and save. Return the mask's path."""
     wait_for_scan(page)
-    press(page, "d", "Space", "ArrowLeft", "Space")
+    press(page, "d", "Space", "Shift+ArrowLeft", "Space")
     expect(page.locator("#saved")).to_have_text("Unsaved changes.")
     press(page, "Control+s")
     expect(page.locator("#saved")).to_contain_text("Saved as")

@@ -11,11 +11,13 @@ def test_dropped_folders_open_with_all_their_files(firefox, served, tmp_path):
     lesion_picture(tmp_path / "study/other/head.png")
     lesion_picture(tmp_path / "loose.png", seed=1)
     firefox.open(served())
-    firefox.drop(tmp_path / "study", tmp_path / "loose.png")
-    firefox.wait_for_text("#place", "Scan 1 of 3")
-    assert all(name in firefox.text("#scans") for name in ("loose.png", "study/other/head.png"))
-    firefox.run("() => document.querySelector('#scans li:last-child button').click()")
+    firefox.drop(tmp_path / "study")
+    firefox.wait_for_text("#place", "Scan 1 of 2")
+    firefox.wait_for_text("#scans", "study/other/head.png")
+    firefox.run("() => document.querySelector('#next').click()")
     firefox.wait_for_text("#facts", "DICOM, 16 × 16 × 120")
+    firefox.drop(tmp_path / "loose.png")
+    firefox.wait_for_text(".large .title", "loose.png")
 
 
 def test_leaving_with_unsaved_work_asks_first(firefox, served, tmp_path):

@@ -38,6 +38,7 @@ class OutlinedTable:
     def __init__(self, path: Path) -> None:
         self.path, self._separator, self._encoding = path, ",", "utf-8"
         self._grid: list[list[str]] = [["image"]]
+        self._renamed: dict[str, int] = {}  # The columns that the user gave other headings.
         self._is_new = not (path.exists() and path.stat().st_size)
         if not self._is_new:
             self._read()
@@ -53,6 +54,7 @@ class OutlinedTable:
         """Apply `changes`, and name the cells on which the cohort and the user disagree."""
         if self._is_new:
             changes = [Change({}, new) for _, new in changes]
+        self._find_renamed(changes)
         added, mark = self._add_columns(changes), self._decimal_mark()
         kept, replaced = [], []
         for row, (old, new) in self._rows_for(changes):
@@ -111,8 +113,8 @@ class OutlinedTable:
         return text.getvalue()
 
     def _column(self, heading: str) -> int | None:
-        keys = list(map(heading_key, self._header))
-        return keys.index(heading_key(heading)) if heading_key(heading) in keys else None
+        keys, key = list(map(heading_key, self._header)), heading_key(heading)
+        return keys.index(key) if key in keys else self._renamed.get(heading)
 
     def _cell(self, row: Sequence[str], heading: str) -> str:
         column = self._column(heading)
@@ -134,6 +136,19 @@ class OutlinedTable:
             elif Path(new["mask"]).name != Path(old.get("mask", "")).name:
                 self._grid.append([])
                 yield self._grid[-1], Change({}, new)
+
+    def _find_renamed(self, changes: Sequence[Change]) -> None:
+        """Recognise a column under a new heading by the values that it still has in most rows."""
+        rows = self._rows()
+        pairs = [(old, rows[old["image"]]) for old, _ in changes if old.get("image") in rows]
+        headings = dict.fromkeys(heading for old, _ in pairs for heading in old)
+        unknown = set(range(len(self._header))).difference(map(self._column, headings))
+        for heading in [each for each in headings if self._column(each) is None]:
+            filled = [(old[heading], row) for old, row in pairs if old.get(heading)]
+            for column in sorted(unknown.difference(self._renamed.values())):
+                equal = [_same(row[column], old) for old, row in filled if column < len(row)]
+                if sum(equal) > len(filled) / 2:
+                    self._renamed.setdefault(heading, column)
 
     def _add_columns(self, changes: Sequence[Change]) -> list[str]:
         """Add and list the missing columns. A deleted one returns only with a changed value."""
