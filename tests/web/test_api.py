@@ -9,7 +9,7 @@ import SimpleITK
 from dicom_files import PATIENT_NAME, write_series
 from PIL import Image
 from scan_files import figshare_mat, table
-from viewer_scans import lesion_picture
+from viewer_scans import lesion_picture, noise_volume
 
 from braincad import load_cohort
 from braincad.web import server, uploads
@@ -244,3 +244,47 @@ def test_a_damaged_mask_does_not_hide_its_scan(connect, cohort_table, tmp_path):
     scan = client.get(addresses(client)[2]).json()
     assert (scan["shape"], scan["runs"]) == ([1, 100, 90], [])
     assert "truth.png cannot be read" in scan["problem"]
+
+
+def test_contrasts_that_cannot_be_joined_and_a_patients_picture_open_by_themselves(
+    connect, tmp_path
+):
+    noise_volume(tmp_path / "in/sub-1_t1.nii")
+    (tmp_path / "in/sub-1_flair.nii").write_bytes(b"junk")
+    lesion_picture(tmp_path / "in/sub-1_slice.png")
+    scans = drop(connect(), tmp_path / "in")["scans"]
+    assert [(scan["name"], bool(scan["problem"] or scan["left_out"])) for scan in scans] == [
+        ("in/sub-1_t1.nii", False),
+        ("in/sub-1_flair.nii", True),
+        ("in/sub-1_slice.png", False),
+    ]
+
+
+def test_a_model_opens_the_patients_who_lack_its_series_but_the_option_does_not(
+    connect, model, tmp_path
+):
+    write_series(tmp_path / "in/a", VOXELS, description="T1")
+    write_series(tmp_path / "in/a", VOXELS, description="FLAIR", number=2)
+    write_series(tmp_path / "in/b", VOXELS, description="T1", patient="p2")
+    scans = drop(connect(model=replace(model, series="flair")), tmp_path / "in")["scans"]
+    assert [scan["name"] for scan in scans] == ["in/a: FLAIR", "in/b: T1"]
+    answer = drop(connect(reading={"series": "flair"}), tmp_path / "in")
+    assert [scan["name"] for scan in answer["scans"]] == ["in/a: FLAIR"]
+    assert ["p2"] in [note["items"] for note in answer["notes"]]
+
+
+def test_series_of_one_description_are_told_apart(connect, tmp_path):
+    for number in (3, 4):
+        write_series(tmp_path / "study", VOXELS + number, number=number)
+    scans = drop(connect(), tmp_path / "study")["scans"]
+    assert {scan["name"] for scan in scans} == {"study: T1 (series 3)", "study: T1 (series 4)"}
+
+
+def test_a_numbered_mask_stays_with_its_numbered_scan(connect, tmp_path):
+    for seed, (scan, mask) in enumerate([("a", "a_mask"), ("a_2", "a_mask_2")]):
+        truth = lesion_picture(tmp_path / f"in/{scan}.png", seed)
+        truth[:], truth[0, : seed + 1] = False, True
+        Image.fromarray(truth).save(tmp_path / f"in/{mask}.png")
+    scans = drop(client := connect(), tmp_path / "in")["scans"]
+    runs = {scan["name"]: client.get(f"/api/scans/{scan['id']}").json()["runs"] for scan in scans}
+    assert runs == {"in/a.png": [0, 1], "in/a_2.png": [0, 2]}

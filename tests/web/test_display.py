@@ -28,10 +28,15 @@ def test_every_order_of_axes_is_shown_as_nibabel_turns_it_and_masks_come_back():
         np.testing.assert_array_equal(shown.stacks[0], expected)
         assert shown.describe()["towards"] == ["S", "P", "L"]
         assert shown.describe()["spacing"] == list(ras.header.get_zooms()[::-1])
-        runs = shown.to_runs(Mask.of(voxels > 0.5, shown.scan.grid))
-        listed = [i for at, n in zip(runs[::2], runs[1::2], strict=True) for i in range(at, at + n)]
-        assert listed == np.flatnonzero(expected > 0.5).tolist()
-        np.testing.assert_array_equal(shown.from_runs(runs).voxels, voxels > 0.5)
+        labels = (voxels * 4).astype(np.uint8)
+        outline = shown.to_runs(Mask.of(labels, shown.scan.grid))
+        decoded = np.zeros(voxels.size)
+        for (start, length), label in zip(
+            np.reshape(outline["runs"], (-1, 2)), outline["labels"], strict=True
+        ):
+            decoded[start : start + length] = label
+        np.testing.assert_array_equal(decoded, (expected * 4).astype(int).ravel())
+        np.testing.assert_array_equal(shown.from_runs(**outline).labels, labels)
         strongest = np.frombuffer(shown.encode_map(-voxels), np.int8)
         assert strongest[expected.argmax()] == -127
 
@@ -71,7 +76,7 @@ def test_prompts_in_a_picture_give_the_masks_of_segment(tmp_path):
         (shown.segment((0, 40, 58), None), {"point": [58, 40]}),
     ]:
         assert runs
-        assert runs == shown.to_runs(segment(path, **prompt).masks[0])
+        assert runs == shown.to_runs(segment(path, **prompt).masks[0])["runs"]
     assert not shown.describe()["oriented"]
 
 

@@ -5,6 +5,7 @@ a whole cohort, where the viewer opens every scan.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -31,9 +32,11 @@ if TYPE_CHECKING:
 
 # The other options concern tables.
 _OPTIONS = ("series", "orientation", "spacing", "mask_labels")
+_SIDECARS = (".json", ".yaml", ".yml", ".txt", ".bval", ".bvec")  # A layout may have read these.
 _READERS = 2  # Each holds a whole scan.
 _NO_TABLES = "A table cannot be dropped. Drop its scans, or give it to --scans."
-_ABOUT_SELECTION = re.compile(r"--series|series used|series differ")
+# Findings about a choice of series that is not made, or classes that are not used.
+_NOT_FOR_DROPS = re.compile(r"--series|series used|series differ|class folders|for a class")
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,7 @@ class Item:
     stem: str  # What its masks are called, if no other scan has that name.
     left_out: str | None = None  # Why it is not taken for a scan.
     problem: str | None = None  # Why it cannot be read.
+    number: str = ""  # That of a DICOM series.
 
 
 class Drop:
@@ -86,7 +90,7 @@ class Drop:
                 raise InputError("\n".join(self._refused.values())) from error
             raise
         with ThreadPoolExecutor(_READERS) as pool:
-            items = [item for parts in pool.map(_checked, entries) for item in parts]
+            items = _numbered([item for parts in pool.map(_checked, entries) for item in parts])
         items += (self._item(file, problem=why) for file, why in self._refused.items())
         problems = [item.problem for item in items if item.problem]
         if len(problems) == len(items):
@@ -103,17 +107,27 @@ class Drop:
         if files and all(file.suffix.lower() in (*TABLE_SUFFIXES, ".txt") for file in files):
             raise InputError(_NO_TABLES)  # Tables are never read, since they could name any file.
         if len(files) == 1:
-            cohort = self._load(files[0]).with_columns(image=self._name(files[0]))
-            self.findings += cohort.findings
-            return list(cohort.entries)
+            return self._alone(files[0])
         every = load_scans(self._folder, series="*", defaults=self._reading)
         if self._reading["series"] or (model and (model.series or model.contrasts)):
             try:
                 return self._selected(every)
             except InputError as error:
                 self.findings.append(Finding("warning", f"Every series is open. {error}"))
-        self.findings += (each for each in every.findings if not _ABOUT_SELECTION.search(each.text))
-        return list(every.entries)
+        entries = list(every.entries)
+        for found in every.findings:
+            if found.text.startswith("2D images of patients"):  # They are scans to look at, too.
+                entries += (
+                    each for name in found.items for each in self._alone(self._folder / name)
+                )
+            elif not _NOT_FOR_DROPS.search(found.text):
+                self.findings.append(found)
+        return entries
+
+    def _alone(self, file: Path) -> list[Entry]:
+        cohort = self._load(file).with_columns(image=self._name(file))
+        self.findings += cohort.findings
+        return list(cohort.entries)
 
     def _selected(self, every: Cohort) -> list[Entry]:
         """Apply --series or the model's. The model's leaves out nobody for lack of its series."""
@@ -174,7 +188,7 @@ class Drop:
                 unnamed["tables"].append(name)
                 yield self._item(file, left_out=_NO_TABLES)
             elif format_name is None:
-                unnamed["others"].append(name)
+                unnamed["others"] += [] if file.suffix.lower() in _SIDECARS else [name]
             elif with_companions(file)[0] == file:
                 if name not in reasons:
                     unnamed["images"].append(name)
@@ -182,7 +196,9 @@ class Drop:
         for kind, finding in {
             "tables": Finding("warning", _NO_TABLES),
             "images": Finding("warning", "These files belong to no open scan."),
-            "others": Finding("note", "These files are in no format that braincad reads."),
+            "others": Finding(
+                "note", "Files in no format that braincad reads are left out. Unpack any archives."
+            ),
         }.items():
             if unnamed[kind]:
                 self.findings.append(replace(finding, items=tuple(unnamed[kind])))
@@ -245,13 +261,29 @@ def _checked(entry: Entry) -> list[Item]:
 
 def _named(entry: Entry) -> Item:
     """Put a DICOM series' description, if it has one, in the scan's name in place of its UID."""
-    source = entry.source
-    series = find_series(source.files[:1]) if source.format == "DICOM" else []
-    if len(source.files) == 1 or not (series and series[0].description):
+    source, is_one_file = entry.source, len(entry.source.files) == 1
+    found = find_series(source.files[:1]) if source.format == "DICOM" else []
+    if not (found and found[0].description) or (is_one_file and found[0].n_slices == 1):
         return Item(entry, source.stem)
-    folder, description = entry.image.partition("?series=")[0], series[0].description
-    stem = names.mask_stem("" if folder == BATCH_NAME else source.stem, description)
-    return Item(entry._replace(image=f"{folder}: {description}"), stem)
+    place, description = entry.image.partition("?series=")[0], found[0].description
+    stem = names.mask_stem("" if place == BATCH_NAME else source.stem, description)
+    named = entry._replace(image=f"{place}: {description}")
+    return Item(named, source.stem if is_one_file else stem, number=found[0].number)
+
+
+def _numbered(items: Sequence[Item]) -> list[Item]:
+    """Add their numbers to the names of DICOM series that share a description."""
+    counts = Counter(item.entry.image for item in items)
+    return [
+        replace(
+            item,
+            entry=item.entry._replace(image=f"{item.entry.image} (series {item.number})"),
+            stem=f"{item.stem}_series_{item.number}",
+        )
+        if item.number and counts[item.entry.image] > 1
+        else item
+        for item in items
+    ]
 
 
 def _is_mask(file: Path, *, by_values: bool) -> bool:

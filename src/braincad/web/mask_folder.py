@@ -11,7 +11,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import chain, count, takewhile
 from pathlib import Path
@@ -255,7 +255,7 @@ class MaskFolder:
             self.place, self._records = content["place"], [Record(**r) for r in content["scans"]]
 
     def _store(self) -> None:
-        content = {"place": self.place, "scans": list(map(asdict, self._records))}
+        content = {"place": self.place, "scans": list(map(vars, self._records))}
         with writing_to(self.path):
             write_file(self._file, json.dumps(content).encode())
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -55,19 +55,19 @@ def is_anonymous(stem: str) -> bool:
 
 
 def telling_folders(entries: Sequence[Entry], stems: Sequence[str]) -> list[str]:
-    """Find the folders that tell each scan from others, or "" if its own name is enough."""
+    """Find the folders that tell each scan from others, or "" if there are none or no need."""
     paths, groups = [], defaultdict(list)
     for index, (entry, stem) in enumerate(zip(entries, stems, strict=True)):
         paths.append(folder_names(short_name(entry.image))[:-1])
         groups[stem.casefold()].append(index)
-    found = [""] * len(entries)
+    found, n_in_folder = [""] * len(entries), Counter(paths)
     for stem, group in groups.items():
         if len(group) > 1:
             rest = naming.without_common_folders([paths[index][::-1] for index in group])
             rest = naming.without_common_folders([path[::-1] for path in rest])
             for index, path in zip(group, rest, strict=True):
                 found[index] = "/".join(path[-3:])
-        elif is_anonymous(stem):
+        elif is_anonymous(stem) or n_in_folder[paths[group[0]]] == 1:
             named = [name for name in paths[group[0]] if not is_anonymous(name)]
             found[group[0]] = "".join(named[-1:])
     return found

@@ -10,6 +10,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ Cells = Mapping[str, str]
 _SEPARATORS = ",;\t"
 _DECIMAL = re.compile(r"-?\d+([.,])\d+(?:[eE][-+]?\d+)?")
 _NEVER_NUMBERS = ("image", "mask", "patient")
+_key = lru_cache(1024)(heading_key)
 
 
 class Change(NamedTuple):
@@ -113,7 +115,7 @@ class OutlinedTable:
         return text.getvalue()
 
     def _column(self, heading: str) -> int | None:
-        keys, key = list(map(heading_key, self._header)), heading_key(heading)
+        keys, key = list(map(_key, self._header)), _key(heading)
         return keys.index(key) if key in keys else self._renamed.get(heading)
 
     def _cell(self, row: Sequence[str], heading: str) -> str:

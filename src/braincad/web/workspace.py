@@ -154,14 +154,15 @@ class Workspace:
         for item, folder in zip(items, folders, strict=True):
             entry, stem = item.entry, item.stem
             is_vague = n_named[stem.casefold()] > 1 or names.is_anonymous(stem)
+            is_scan = not (item.problem or item.left_out)
             owner = entry.patient or folder
-            if not owner and temporary and (is_vague or entry.image in open_names):
+            if not owner and is_scan and temporary and (is_vague or entry.image in open_names):
                 owner = names.code_of(entry.source)
             # No table says whose a dropped scan's mask is, so its name must.
             first = owner if temporary else (folder or owner) if is_vague else ""
             stems = [names.mask_stem(each, stem) for each in (first, owner)]
             scan = OpenScan(self._scan_id(item, temporary), item, temporary, owner, stems)
-            if not (item.problem or item.left_out):
+            if is_scan:
                 with self._lock:
                     scan.saved = self.masks.saved(entry)
             scan.problem = item.problem

@@ -201,7 +201,10 @@ class Pane {
     }
     // Over the evidence map, a tint would pass for evidence.
     const fill = this.#map ? 0 : 0.16;
-    for (const [label, paths] of state.showOutline ? this.#outline : []) {
+    // Where two labels meet, the border is the chosen one's.
+    const isChosen = ([label]) => label === state.label;
+    const chosenLast = [...this.#outline].sort((a, b) => isChosen(a) - isChosen(b));
+    for (const [label, paths] of state.showOutline ? chosenLast : []) {
       overlays.drawMask(context, place, paths, cssColour(state.colours[label]), fill);
     }
     this.#drawGuides(context, place);
