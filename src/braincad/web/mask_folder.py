@@ -216,7 +216,7 @@ class MaskFolder:
             table.write()
             for record, change in changes.items():
                 record.image, record.cells = change.new["image"], dict(change.new)
-            self._listed = set(table.masks)
+            self._listed = {image for image, mask in table.masks.items() if mask}
             self._store()
         except InputError as error:
             return [Finding("warning", f"The masks are safe, but their table is behind. {error}")]
