@@ -10,6 +10,7 @@ from dicom_files import write_series
 from PIL import Image
 from playwright.sync_api import expect
 from scan_files import table
+from simulated_volumes import whole_head
 from viewer_page import (
     BOX,
     colours,
@@ -28,6 +29,8 @@ from braincad.io.scan import Mask
 from braincad.io.source import ScanSource
 from braincad.models.evidence import _COLOUR_AGAINST, _COLOUR_FOR
 from braincad.models.model import Examination, Model
+from braincad.preprocessing.preprocessor import Preprocessor
+from braincad.segmentation.anatomy import find_anatomy
 from braincad.segmentation.prompts import METHODS
 
 
@@ -428,3 +431,28 @@ def test_labels_are_shown_edited_one_by_one_and_saved(visit, tmp_path):
     saved_picture(page, path := tmp_path / "out/masks/head_mask.png")
     np.testing.assert_array_equal(Image.open(path), labels)
     expect(visit(scans).locator("#labels span")).to_have_text(sizes.all_inner_texts())
+
+
+def test_structures_are_shown_with_their_volumes_or_withheld_with_a_reason(visit, tmp_path):
+    scan, _ = whole_head(spacing=(2, 2, 2))
+    nibabel.save(nibabel.Nifti1Image(scan.voxels[0], scan.affine), path := tmp_path / "head.nii")
+    lesion_picture(tmp_path / "slice.png")
+    volumes = find_anatomy(Preprocessor().read(ScanSource((path,)))).volumes
+    page = visit(path, tmp_path / "slice.png")
+    wait_for_scan(page)
+    press(page, "s")
+    total = page.get_by_role("row", name="intracranial").locator("td")
+    expect(total).to_have_text(f"{volumes['intracranial']:,.1f} mL")
+    sides = page.get_by_role("row", name="putamen").locator("td")
+    expect(sides).to_have_text([f"{volumes[f'{side}_putamen']:.1f}" for side in ("left", "right")])
+    assert np.ptp(colours(page), axis=1).max() > 40
+
+    columns = {}
+    for side in ("left", "right"):
+        page.get_by_title(f"Go to the {side} putamen").click()
+        expect(page.locator("#value")).to_contain_text(f"{side} putamen · Value")
+        columns[side] = int(page.get_by_label("Sagittal slice").input_value())
+    assert columns["left"] > columns["right"] + 15  # The patient's left is on the screen's right.
+    go(page, "n", 2)
+    expect(page.locator("#unmeasured")).to_contain_text("Not measured: a slice")
+    expect(page.locator("#volumes")).to_be_hidden()

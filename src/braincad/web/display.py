@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from nibabel import orientations
+from scipy import ndimage
 
 from braincad import imaging
 from braincad.errors import InputError, ScanError
@@ -131,6 +132,20 @@ class Display:
         voxels = np.zeros(self.scan.shape, np.uint8)
         as_slices(voxels, self.scan)[:] = drawn
         return Mask.of(voxels, self.scan.grid)
+
+    def encode_labels(self, mask: Mask) -> bytes:
+        """Encode a mask on the scan's own grid as a byte for each voxel."""
+        return as_slices(mask.labels, self.scan).tobytes()
+
+    def places_in(self, mask: Mask) -> dict[int, list[int]]:
+        """Find a (slice, row, column) in each label: its voxel that is nearest to its centre."""
+        labels, places = as_slices(mask.labels, self.scan), {}
+        for label, box in enumerate(ndimage.find_objects(labels), 1):
+            if box:
+                voxels = np.argwhere(labels[box] == label) + [side.start for side in box]
+                distances = np.linalg.norm(voxels - voxels.mean(axis=0), axis=1)
+                places[label] = voxels[distances.argmin()].tolist()
+        return places
 
     def encode_map(self, values: np.ndarray) -> bytes:
         """Encode a map on the scan's grid as signed bytes, with its largest magnitude as 127."""

@@ -10,6 +10,7 @@ from fastapi.responses import FileResponse
 
 from braincad.errors import Finding, InputError, ScanError, by_severity
 from braincad.io.labels import MAX_LABEL, label_colour
+from braincad.segmentation.anatomy_structures import STRUCTURES, TOTALS, title_of
 from braincad.segmentation.prompts import METHODS
 from braincad.web.names import short_name
 from braincad.web.workspace import DroppedMask, OpenScan, Workspace
@@ -161,6 +162,37 @@ def read_evidence_map(workspace: Current, id: str) -> Response:
     """Send the model's evidence map, as a signed byte for each voxel."""
     content = workspace.display(id).encode_map(workspace.examination(id).map)
     return Response(content, media_type=_BINARY)
+
+
+@router.get("/scans/{id}/structures")
+def measure_structures(workspace: Current, id: str) -> Json:
+    """Give the volumes of the brain's structures in millilitres, or say why they are withheld."""
+    anatomy = workspace.anatomy(id)
+    if anatomy.labels is None:
+        return {"withheld": anatomy.quality}
+    volumes, places = anatomy.volumes, workspace.display(id).places_in(anatomy.labels)
+    structures = [
+        {
+            "value": each.value,
+            "title": each.title,
+            "kind": title_of(each.kind),
+            "colour": each.colour,
+            "volume": volumes[each.name],
+            "place": places.get(each.value),
+        }
+        for each in STRUCTURES
+    ]
+    totals = [{"title": title_of(name), "volume": volumes[name]} for name in TOTALS]
+    return {"totals": totals, "structures": structures}
+
+
+@router.get("/scans/{id}/structures/labels")
+def read_structure_labels(workspace: Current, id: str) -> Response:
+    """Send the structure at each voxel, as a byte."""
+    anatomy = workspace.anatomy(id)
+    if anatomy.labels is None:
+        raise InputError(f"The scan was not measured: {anatomy.quality}")
+    return Response(workspace.display(id).encode_labels(anatomy.labels), media_type=_BINARY)
 
 
 @router.post("/scans/{id}/mask")

@@ -14,7 +14,9 @@ from braincad.cohort.loading import load_scans
 from braincad.errors import Finding, InputError, ScanError
 from braincad.io.scan import Mask
 from braincad.io.source import MaskSource
+from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.runtime.output import OutputFolder
+from braincad.segmentation.anatomy import Anatomy, find_anatomy
 from braincad.web import names
 from braincad.web.display import Display
 from braincad.web.drops import Drop, Item, is_viewable
@@ -77,6 +79,7 @@ class Workspace:
         self._lock = threading.Lock()
         # Only the newest are kept, since one volume may take a gigabyte.
         self.display = lru_cache(2)(self._display)
+        self.anatomy = lru_cache(1)(self._find_anatomy)
         self.examination = lru_cache(1)(self._examine)
         if cohort:
             self._add([Item(entry, entry.source.stem) for entry in cohort.entries], temporary=False)
@@ -202,6 +205,11 @@ class Workspace:
         if names.is_of_another_scan(file.name, scan.entry.source):
             raise InputError(f"{file.name} was saved for a scan that is not open. Drop that too.")
         return DroppedMask(file.name, scan, mask.read(self.display(scan.id).scan))
+
+    def _find_anatomy(self, id: str) -> Anatomy:
+        """Measure an open scan's structures. The result is cached, as for `braincad measure`."""
+        digest = self.scan(id).entry.source.digest()
+        return find_anatomy(PreprocessedScan(self.display(id).scan, digest=digest))
 
     def _examine(self, id: str) -> "Examination":
         """Apply the model to an open scan."""

@@ -23,6 +23,7 @@ for (const setting of ["brush", "width", "level"]) mirror(setting, setting, "val
 mirror("method", "method", "value");
 mirror("show-outline", "showOutline", "checked");
 mirror("keep-others", "keepOthers", "checked");
+mirror("show-structures", "showStructures", "checked");
 mirror("show-map", "showMap", "checked");
 mirror("show-proposal", "showProposal", "checked");
 
@@ -52,6 +53,13 @@ function facts(scan) {
   return sentences.join(" ");
 }
 
+/** The value of a voxel, and the structure in which it lies if those are shown. */
+function reading(index) {
+  const { scan, anatomy, showStructures } = state;
+  const structure = showStructures && anatomy?.labels && anatomy.byValue[anatomy.labels[index]];
+  return `${structure ? `${structure.title} · ` : ""}Value ${intensity(scan.voxels[index])}`;
+}
+
 const showScan = onChange((scan) => {
   setText(byId("facts"), scan ? facts(scan) : "");
   const names = scan?.contrasts ?? [];
@@ -72,6 +80,5 @@ watch(() => {
     setText(byId(`${name}-text`), shown ? intensity(shown[name]) : "");
   }
   const voxel = hover ? hover.pane.holds(hover.pixel) && hover.pane.voxelOf(hover.pixel) : cursor;
-  const value = scan && voxel && `Value ${intensity(scan.voxels[indexOf(scan, voxel)])}`;
-  setText(byId("value"), value || "");
+  setText(byId("value"), scan && voxel ? reading(indexOf(scan, voxel)) : "");
 });

@@ -25,8 +25,10 @@ export function intensity(value) {
   return value.toLocaleString("en-GB", { maximumSignificantDigits: 3 });
 }
 
-/** What a scan is called wherever it is named: its patient, if known, and its file. */
-export const titleOf = ({ owner, name }) => (owner ? `${owner} · ${name}` : name);
+/** What a scan is called wherever it is named: its patient and file, or else its path. */
+export function titleOf({ owner, name }) {
+  return owner ? `${owner} · ${name.replace(/^[^:]*\/(?=.)/, "")}` : name;
+}
 
 export const cssColour = (parts) => `rgb(${parts.join(" ")})`;
 

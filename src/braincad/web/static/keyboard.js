@@ -41,6 +41,7 @@ const SHORTCUTS = [
   ["W", "Window and level, with the arrows or the right button", { w: choose("window") }],
   ["+ − 0", "Zoom in, out and to fit, as Ctrl and the wheel", zoomers()],
   ["O H", "Show the outline, and the map", { o: press("show-outline"), h: press("show-map") }],
+  ["S", "Show the brain's structures", { s: press("show-structures") }],
   ["R", "Reset the display", { r: press("reset") }],
 ];
 const ACTIONS = Object.assign({}, ...SHORTCUTS.map(([, , actions]) => actions));

@@ -7,6 +7,7 @@ import "./list.js";
 import "./mouse.js";
 import "./notes.js";
 import "./outline-panel.js";
+import "./structures.js";
 
 import { get } from "./api.js";
 import { byId, element } from "./dom.js";

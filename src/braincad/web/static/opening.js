@@ -32,7 +32,7 @@ export async function openScan(row) {
   const request = (latest = {});
   cancel();
   dismiss();
-  update({ row, scan: null, mask: null, finding: null, hover: null });
+  update({ row, scan: null, mask: null, finding: null, anatomy: null, hover: null });
   await attempt("Reading the scan…", async () => {
     try {
       const { runs, labels, problem, ...facts } = await get(`scans/${row.id}`);

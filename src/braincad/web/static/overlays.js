@@ -37,7 +37,7 @@ export function drawMask(context, place, { inside, border }, colour, fill) {
   context.globalAlpha = fill;
   context.fill(placed(inside, place));
   context.globalAlpha = 1;
-  // A dark rim keeps a bare line apart from the evidence map.
+  // A dark rim keeps a bare line apart from the colours beneath it.
   if (!fill) stroke(context, line, "#000", 3);
   stroke(context, line, colour, 1.5);
 }

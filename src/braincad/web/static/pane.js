@@ -179,14 +179,19 @@ class Pane {
     return state.showMap ? state.finding?.map : undefined;
   }
 
+  get #anatomy() {
+    return state.showStructures && state.anatomy?.labels ? state.anatomy : undefined;
+  }
+
   #repaint() {
-    paintSlice(this.#picture, this.slice, state.scan.voxels, windowOf(state), this.#map);
+    const { voxels } = state.scan;
+    paintSlice(this.#picture, this.slice, voxels, windowOf(state), this.#map, this.#anatomy);
   }
 
   #draw(context, place) {
     const { scan, finding } = state;
     const mask = state.preview ?? state.mask;
-    this.#paint(scan, this.level, state.width, state.level, this.#map);
+    this.#paint(scan, this.level, state.width, state.level, this.#map, this.#anatomy);
     this.#traceMask(mask, mask.version, this.level);
     this.#traceProposal(finding?.outline, this.level);
     const screen = new DOMMatrix().scale(devicePixelRatio);
@@ -199,8 +204,8 @@ class Pane {
         overlays.drawMask(context, place, paths, overlays.PROPOSAL, 0);
       }
     }
-    // Over the evidence map, a tint would pass for evidence.
-    const fill = this.#map ? 0 : 0.16;
+    // A tint would pass for evidence, or for a structure.
+    const fill = this.#map || this.#anatomy ? 0 : 0.16;
     // Where two labels meet, the border is the chosen one's.
     const isChosen = ([label]) => label === state.label;
     const chosenLast = [...this.#outline].sort((a, b) => isChosen(a) - isChosen(b));

@@ -9,6 +9,7 @@ export const state = {
   mask: null,
   preview: null, // a mask shown in its place while an outline is on its way
   finding: null,
+  anatomy: null, // the structures, once they are measured
   cursor: [0, 0, 0], // slice, row, column
   plane: "axial", // the one shown large, if the scan is a volume
   tool: "box",
@@ -25,6 +26,7 @@ export const state = {
   showOutline: true,
   showMap: true,
   showProposal: true,
+  showStructures: false,
 };
 
 const views = [];
