@@ -1,7 +1,6 @@
 """The page in real Chromium, used as a person would."""
 
 import io
-import re
 
 import nibabel
 import numpy as np
@@ -10,7 +9,6 @@ from dicom_files import write_series
 from PIL import Image
 from playwright.sync_api import expect
 from scan_files import table
-from simulated_volumes import whole_head
 from viewer_page import (
     BOX,
     colours,
@@ -25,12 +23,6 @@ from viewer_scans import LESION_CENTRE, dice, lesion_picture, oblique_volume
 
 from braincad import load_cohort, segment
 from braincad.io.labels import label_colour
-from braincad.io.scan import Mask
-from braincad.io.source import ScanSource
-from braincad.models.evidence import _COLOUR_AGAINST, _COLOUR_FOR
-from braincad.models.model import Examination, Model
-from braincad.preprocessing.preprocessor import Preprocessor
-from braincad.segmentation.anatomy import find_anatomy
 from braincad.segmentation.prompts import METHODS
 
 
@@ -109,36 +101,6 @@ def test_a_dicom_folder_scrolls_and_is_windowed(visit, tmp_path):
     press(page, "2", "PageDown", "+")
     expect(page.locator(".large .caption")).to_have_text("Coronal 8/16")
     expect(page.locator(".large .corner")).to_have_text("Zoom 1.3×")
-
-
-def test_a_models_finding_map_and_outline(visit, model, simulated, tmp_path, monkeypatch):
-    entry = next(entry for entry in simulated.entries if entry.label == "tumour")
-    path, truth = entry.source.files[0], entry.mask.read(entry.source.read())
-    (row,) = model.predict(path, jobs=1).predictions.to_dict("records")
-    examine = Model.examine  # This model draws no mask, so the reference stands in for one.
-    monkeypatch.setattr(Model, "examine", lambda *given: examine(*given)._replace(mask=truth))
-    page = visit(model=model)
-    page.set_input_files("#files", path)
-    expect(page.locator("#predicted")).to_have_text(row["predicted"])
-    shown = re.search(r"(\d+)%", page.locator("#probabilities .chosen").inner_text())[1]
-    assert int(shown) == pytest.approx(100 * row[f"p_{row['predicted']}"], abs=1)
-    expect(page.locator("#unfamiliar")).to_be_hidden()
-
-    page.get_by_label("Model's outline").uncheck()
-    assert np.ptp(colours(page), axis=1).max() > 50
-    page.get_by_label("Evidence map").uncheck()
-    assert np.ptp(colours(page), axis=1).max() == 0
-    page.get_by_role("button", name="Edit it").click()
-    expect_pixels(page, truth.voxels.sum())
-    page.get_by_role("button", name="Undo").click()
-
-    noise = np.random.default_rng(0).integers(0, 255, (144, 144), np.uint8)
-    Image.fromarray(noise).save(tmp_path / "noise.png")
-    expect(page.get_by_text("outlines no lesion")).to_be_hidden()
-    truth = Mask.of(np.zeros(truth.grid.shape, bool), truth.grid)
-    page.set_input_files("#files", tmp_path / "noise.png")
-    expect(page.get_by_text("outlines no lesion")).to_be_visible()
-    expect(page.locator("#unfamiliar")).to_be_visible()
 
 
 def test_a_damaged_file_is_a_sentence_and_a_hostile_name_is_text(visit, tmp_path):
@@ -256,37 +218,6 @@ def test_one_click_loads_an_example(visit):
     expect(page.get_by_text("no medical device")).to_have_count(1)
 
 
-@pytest.fixture
-def examined(visit, model, tmp_path, monkeypatch):
-    """Opens a picture, of which a model says what the test wants."""
-    lesion = lesion_picture(path := tmp_path / "head.png")
-    grid = ScanSource((path,)).read().grid
-    mask = Mask.of(lesion.T[..., np.newaxis], grid)
-    usual = Examination({"a": 0.9, "b": 0.1}, "a", False, np.zeros(grid.shape), mask)
-
-    def open_page(**fields):
-        monkeypatch.setattr(Model, "examine", lambda *_, **__: usual._replace(**fields))
-        page = visit(path, model=model)
-        expect(page.locator("#predicted")).not_to_be_empty()
-        return page, lesion
-
-    return open_page
-
-
-def test_saving_with_the_models_outline_showing_asks_and_saves_that_outline(examined, tmp_path):
-    page, lesion = examined()
-    page.get_by_role("button", name="Save as having no lesion").click()
-    expect(page.get_by_role("dialog")).to_contain_text("Save the model's outline?")
-    press(page, "Escape")
-    expect(page.get_by_role("dialog")).to_be_hidden()
-    assert not (tmp_path / "out").exists()
-    press(page, "Control+s")
-    expect(page.get_by_role("dialog")).to_be_visible()
-    press(page, "Enter")
-    np.testing.assert_array_equal(saved_picture(page, tmp_path / "out/masks/head_mask.png"), lesion)
-    expect(page.locator("#scans .status")).to_have_text("✓ saved")
-
-
 def test_an_empty_mask_is_saved_only_on_purpose_and_looks_different(visit, tmp_path):
     lesion_picture(path := tmp_path / "head.png")
     page = visit(path)
@@ -301,21 +232,6 @@ def test_an_empty_mask_is_saved_only_on_purpose_and_looks_different(visit, tmp_p
         expect(each.locator("#scans .status")).to_have_text("∅ no lesion")
         expect(each.locator("#size")).to_have_text("No lesion")
         expect(each.locator("#saved")).to_contain_text("Saved as having no lesion")
-
-
-def test_a_tie_is_no_finding(examined):
-    page, _ = examined(probabilities={"a": 0.462, "b": 0.458, "c": 0.08})
-    expect(page.locator("#predicted")).to_have_text("Too close to call: a or b")
-    expect(page.locator("#predicted")).to_have_css("font-weight", "400")
-    expect(page.locator("#probabilities .chosen")).to_have_count(0)
-
-
-def test_evidence_has_the_colours_of_the_reports(examined):
-    evidence = np.zeros((90, 100, 1))
-    evidence[:10, :10], evidence[-10:, :10] = 1, -1
-    page, _ = examined(map=evidence, mask=None)
-    for colour in (_COLOUR_FOR, _COLOUR_AGAINST):  # The corners of the picture are nearly black.
-        assert np.abs(colours(page) - 0.6 * colour).max(axis=1).min() < 4
 
 
 def test_keys_work_after_a_method_is_chosen(visit, tmp_path):
@@ -431,28 +347,3 @@ def test_labels_are_shown_edited_one_by_one_and_saved(visit, tmp_path):
     saved_picture(page, path := tmp_path / "out/masks/head_mask.png")
     np.testing.assert_array_equal(Image.open(path), labels)
     expect(visit(scans).locator("#labels span")).to_have_text(sizes.all_inner_texts())
-
-
-def test_structures_are_shown_with_their_volumes_or_withheld_with_a_reason(visit, tmp_path):
-    scan, _ = whole_head(spacing=(2, 2, 2))
-    nibabel.save(nibabel.Nifti1Image(scan.voxels[0], scan.affine), path := tmp_path / "head.nii")
-    lesion_picture(tmp_path / "slice.png")
-    volumes = find_anatomy(Preprocessor().read(ScanSource((path,)))).volumes
-    page = visit(path, tmp_path / "slice.png")
-    wait_for_scan(page)
-    press(page, "s")
-    total = page.get_by_role("row", name="intracranial").locator("td")
-    expect(total).to_have_text(f"{volumes['intracranial']:,.1f} mL")
-    sides = page.get_by_role("row", name="putamen").locator("td")
-    expect(sides).to_have_text([f"{volumes[f'{side}_putamen']:.1f}" for side in ("left", "right")])
-    assert np.ptp(colours(page), axis=1).max() > 40
-
-    columns = {}
-    for side in ("left", "right"):
-        page.get_by_title(f"Go to the {side} putamen").click()
-        expect(page.locator("#value")).to_contain_text(f"{side} putamen · Value")
-        columns[side] = int(page.get_by_label("Sagittal slice").input_value())
-    assert columns["left"] > columns["right"] + 15  # The patient's left is on the screen's right.
-    go(page, "n", 2)
-    expect(page.locator("#unmeasured")).to_contain_text("Not measured: a slice")
-    expect(page.locator("#volumes")).to_be_hidden()

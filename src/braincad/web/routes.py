@@ -1,6 +1,6 @@
 """The HTTP API that the viewer's page calls."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
@@ -12,12 +12,12 @@ from braincad.errors import Finding, InputError, ScanError, by_severity
 from braincad.io.labels import MAX_LABEL, label_colour
 from braincad.segmentation.anatomy_structures import STRUCTURES, TOTALS, title_of
 from braincad.segmentation.prompts import METHODS
+from braincad.web import finding
 from braincad.web.names import short_name
 from braincad.web.workspace import DroppedMask, OpenScan, Workspace
 
 router = APIRouter(prefix="/api")
 _BINARY = "application/octet-stream"
-_TIE = 0.05  # Probabilities that differ by less are not presented as a finding.
 
 
 async def _workspace(request: Request) -> Workspace:
@@ -146,15 +146,11 @@ def segment_slice(
 
 @router.get("/scans/{id}/finding")
 def predict(workspace: Current, id: str) -> Json:
-    """Give the model's prediction. Probabilities are pairs, as JavaScript sorts numeric keys."""
+    """Give the model's prediction, and its outline if it draws one."""
     result = workspace.examination(id)
-    return {
-        "probabilities": list(result.probabilities.items()),
-        "predicted": result.predicted,
-        "rivals": _rivals(result.probabilities),
-        "unfamiliar": result.unfamiliar,
-        "outline": workspace.display(id).to_runs(result.mask) if result.mask else None,
-    }
+    assert workspace.model
+    outline = workspace.display(id).to_runs(result.mask) if result.mask else None
+    return finding.describe(workspace.model, result, workspace.row(id)) | {"outline": outline}
 
 
 @router.get("/scans/{id}/map")
@@ -211,13 +207,6 @@ def download_mask(workspace: Current, id: str, seg: bool = False) -> Response:
     if not (path and path.is_file()):
         raise InputError("This scan has no saved mask. Save one first.")
     return FileResponse(path, filename=path.name, media_type=_BINARY)
-
-
-def _rivals(probabilities: Mapping[str, float]) -> list[str]:
-    """List the likeliest classes, if there are several with nearly the same probability."""
-    ranked = sorted(probabilities, key=probabilities.__getitem__, reverse=True)
-    close = [name for name in ranked if probabilities[ranked[0]] - probabilities[name] < _TIE]
-    return close if len(close) > 1 else []
 
 
 def _scan_list(workspace: Workspace, scans: list[OpenScan], findings: Iterable[Finding]) -> Json:

@@ -9,6 +9,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.loading import load_scans
 from braincad.errors import Finding, InputError, ScanError
@@ -17,7 +19,7 @@ from braincad.io.source import MaskSource
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.runtime.output import OutputFolder
 from braincad.segmentation.anatomy import Anatomy, find_anatomy
-from braincad.web import names
+from braincad.web import finding, names
 from braincad.web.display import Display
 from braincad.web.drops import Drop, Item, is_viewable
 from braincad.web.mask_folder import MaskFolder, Record
@@ -99,6 +101,13 @@ class Workspace:
                 "--scans, and this page can still save your outline."
             )
         return self.scans[id]
+
+    def row(self, id: str) -> Cohort | None:
+        """Give the cohort of one scan, with its columns, or None for a scan that was dropped."""
+        scan = self.scan(id)
+        if scan.temporary or not self.cohort:
+            return None
+        return self.cohort.take(np.array([self.cohort.entries.index(scan.entry)]))
 
     def mask_of(self, scan: OpenScan) -> MaskSource | None:
         """Give a scan's newest saved mask, or else the one that came with it."""
@@ -215,5 +224,4 @@ class Workspace:
         """Apply the model to an open scan."""
         if self.model is None:
             raise InputError("No model is loaded. Start the viewer with a model's file.")
-        entry = self.scan(id).entry
-        return self.model.examine(entry.source, entry.box)
+        return finding.examine(self.model, self.scan(id).entry, self.row(id))

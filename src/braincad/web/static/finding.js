@@ -49,6 +49,10 @@ const show = onChange((model, finding, hasScan) => {
   const waiting = hasScan && !finding ? "Examining the scan…" : "";
   setText(byId("unexamined"), finding?.problem ?? waiting);
   byId("unfamiliar").hidden = !finding?.unfamiliar;
+  setText(byId("finding-warnings"), finding?.warnings?.join("\n") ?? "");
+  setText(byId("remarks"), finding?.remarks?.join("\n") ?? "");
+  setText(byId("legend-low"), finding?.legend?.[0] ?? "");
+  setText(byId("legend-high"), finding?.legend?.[1] ?? "");
   const ranked = (finding?.probabilities ?? []).toSorted((a, b) => b[1] - a[1]);
   const chosen = rivals.length ? null : finding?.predicted;
   byId("probabilities").replaceChildren(...ranked.map((pair) => probabilityRow(pair, chosen)));
