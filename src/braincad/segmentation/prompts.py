@@ -1,14 +1,15 @@
 """What a user gives to segment a lesion without a model: a box or a point, and a method's name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from braincad.errors import InputError, ScanError, listing
 from braincad.io.formats import shape_text
-from braincad.io.scan import BOX_FORMS, Box, Scan, whole_numbers
+from braincad.io.labels import MAX_LABEL
+from braincad.io.scan import BOX_FORMS, Box, Grid, Scan, whole_numbers
 
 METHODS = {
     "auto": "edges and grey levels along rays in a slice, and histograms in a volume",
@@ -85,6 +86,16 @@ class Prompt:
         """
         return cls("point", whole_numbers(numbers, "point", _POINT_FORMS))
 
+    @classmethod
+    def several(cls, kind: Literal["box", "point"], given: Any) -> tuple[Self, ...]:
+        """Make prompts from one box or point, or from a sequence with one for each lesion."""
+        items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else None
+        is_one = not items or not all(map(_is_whole_prompt, items))
+        each = [given] if items is None else [items] if is_one else items
+        if len(each) >= MAX_LABEL:
+            raise InputError(f"A mask holds up to {MAX_LABEL - 1} lesions. Give fewer prompts.")
+        return tuple(map(cls.box if kind == "box" else cls.point, each))
+
     def __str__(self) -> str:
         return f"{self.kind} {','.join(map(str, self.numbers))}"
 
@@ -95,9 +106,9 @@ class Prompt:
             return tuple(slice(number, number + 1) for number in self.numbers)
         return Box(*self.numbers).slices
 
-    def paint(self, scan: Scan) -> np.ndarray:
+    def paint(self, scan: Scan | Grid) -> np.ndarray:
         """Mask the voxels of `scan` that it covers, or raise ScanError if it does not fit."""
-        sides = self.sides
+        sides, grid = self.sides, scan.grid if isinstance(scan, Scan) else scan
         has_depth = len(sides) == 3
         forms = BOX_FORMS if self.kind == "box" else _POINT_FORMS
         if not has_depth and not scan.is_picture:
@@ -105,7 +116,7 @@ class Prompt:
                 f"The {self} has no z, but the scan is a volume of {shape_text(scan.shape)}. "
                 f"Give {forms[1]}."
             )
-        shape = scan.grid.as_stored().shape if has_depth else scan.shape
+        shape = grid.as_stored().shape if has_depth else scan.shape
         for axis, side, length in zip("xyz", sides, shape, strict=False):
             if side.start < 0 or side.stop > length:
                 limit = length if self.kind == "box" else length - 1
@@ -115,4 +126,9 @@ class Prompt:
                 )
         covered = np.zeros(shape, bool)
         covered[sides] = True
-        return scan.grid.from_stored(covered) if has_depth else covered
+        return grid.from_stored(covered) if has_depth else covered
+
+
+def _is_whole_prompt(item: object) -> bool:
+    """Tell a box or a point from one of its numbers."""
+    return "," in item if isinstance(item, str) else isinstance(item, Iterable)
