@@ -31,6 +31,7 @@ def test_two_patients_files_of_one_name_get_masks_that_say_whose_they_are(visit,
     drop(page, first)
     code = page.inner_text("#scans .owner")
     assert dab_and_save(page).name == f"{code}_flair_mask.nii.gz"
+    press(page, "PageUp")
     newest, size = dab_and_save(page), page.inner_text("#count")
     assert newest.name == f"{code}_flair_mask_2.nii.gz"
     drop(page, second)

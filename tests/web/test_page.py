@@ -325,8 +325,8 @@ def test_labels_are_shown_edited_one_by_one_and_saved(visit, tmp_path):
     page = visit(scans)
     sizes = page.locator("#labels span")
     expect(sizes).to_have_text(["300 pixels", "100 pixels"])
-    shown = colours(page).tolist()
-    assert all(list(label_colour(label)) in shown for label in (2, 4))
+    for label in (2, 4):
+        assert np.abs(colours(page) - label_colour(label)).max(axis=1).min() < 10
 
     page.get_by_label("Brush size").fill("1")
     press(page, "e")

@@ -86,7 +86,8 @@ function useTool(event) {
   if (event.repeat) return;
   update({ byKeyboard: true });
   const pane = activePane();
-  const begun = !gesture.isUnderWay() && gesture.begin(state.tool, pane, pane.pixelOf(state.cursor));
+  const pixel = pane.pixelOf(state.cursor);
+  const begun = !gesture.isUnderWay() && gesture.begin(state.tool, pane, pixel);
   if (!begun || begun.instant || begun.relative) gesture.end(event.shiftKey);
 }
 

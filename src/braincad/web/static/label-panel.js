@@ -21,7 +21,8 @@ function choice(label) {
   input.onchange = () => update({ label });
   const chip = element("i", { className: "chip" });
   chip.style.background = cssColour(state.colours[label]);
-  return element("label", {}, input, chip, `Label ${label}`, element("span", { className: "soft" }));
+  const size = element("span", { className: "soft" });
+  return element("label", {}, input, chip, `Label ${label}`, size);
 }
 
 const showChoices = onChange((text) => {

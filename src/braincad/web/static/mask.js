@@ -1,6 +1,6 @@
 // Labels over the flattened scan, with 0 for background. An edit is the spans that it changed.
 // A span is the [start, stop, before, after] of some voxels that are all alike.
-// An outline is the server's { runs, labels }: [start, length, start, length, ...] and their labels.
+// An outline is the server's { runs, labels }: [start, length, ...] and the label of each run.
 
 export class Mask {
   counts = new Uint32Array(256); // the voxels of each label

@@ -3,8 +3,12 @@
 import { byId, element, number, setText } from "./dom.js";
 import { onChange, state, watch } from "./state.js";
 
+const MOST_ITEMS = 5000;
+
+const listItem = (text) => element("li", {}, text);
+
 function section({ warning, text, items }) {
-  const list = element("ul", {}, ...items.slice(0, 5000).map((item) => element("li", {}, item)));
+  const list = element("ul", {}, ...items.slice(0, MOST_ITEMS).map(listItem));
   return element("section", { className: warning ? "warning" : "" }, element("p", {}, text), list);
 }
 
@@ -12,7 +16,8 @@ const show = onChange((notes) => {
   const button = byId("show-notes");
   button.hidden = !notes.length;
   button.classList.toggle("warning", notes.some(({ warning }) => warning));
-  setText(button, `${number(notes.length)} ${notes.length === 1 ? "note" : "notes"} on these scans`);
+  const noun = notes.length === 1 ? "note" : "notes";
+  setText(button, `${number(notes.length)} ${noun} on these scans`);
 });
 
 watch(() => show(state.notes));

@@ -31,15 +31,17 @@ function edge(path, x, y, right, down) {
   path.lineTo(x + right, y + down);
 }
 
-export function drawMask(context, place, { inside, border }, colour, fill) {
-  const line = placed(border, place);
-  context.fillStyle = colour;
-  context.globalAlpha = fill;
-  context.fill(placed(inside, place));
+/** An `inset` border keeps to its own side, so that both show where two labels meet. */
+export function drawMask(context, place, { inside, border }, colour, fill, inset = false) {
+  const [area, line, width] = [placed(inside, place), placed(border, place), inset ? 3 : 1.5];
+  context.save();
+  Object.assign(context, { fillStyle: colour, globalAlpha: fill }).fill(area);
   context.globalAlpha = 1;
+  if (inset) context.clip(area);
   // A dark rim keeps a bare line apart from the colours beneath it.
-  if (!fill) stroke(context, line, "#000", 3);
-  stroke(context, line, colour, 1.5);
+  if (!fill) stroke(context, line, "#000", width + 1.5);
+  stroke(context, line, colour, width);
+  context.restore();
 }
 
 export function drawBox(context, place, [x0, y0], [x1, y1]) {

@@ -206,11 +206,9 @@ class Pane {
     }
     // A tint would pass for evidence, or for a structure.
     const fill = this.#map || this.#anatomy ? 0 : 0.16;
-    // Where two labels meet, the border is the chosen one's.
-    const isChosen = ([label]) => label === state.label;
-    const chosenLast = [...this.#outline].sort((a, b) => isChosen(a) - isChosen(b));
-    for (const [label, paths] of state.showOutline ? chosenLast : []) {
-      overlays.drawMask(context, place, paths, cssColour(state.colours[label]), fill);
+    for (const [label, paths] of state.showOutline ? this.#outline : []) {
+      const colour = cssColour(state.colours[label]);
+      overlays.drawMask(context, place, paths, colour, fill, this.#outline.size > 1);
     }
     this.#drawGuides(context, place);
   }

@@ -34,7 +34,8 @@ function box(pane, pixel) {
       const stop = from.map((at, axis) => Math.max(at, to[axis]) + 1);
       const middle = start.map((at, axis) => (at + stop[axis] - 1) >> 1);
       const sides = [across, down].map((axis) => stop[axis] - start[axis]);
-      if (Math.min(...sides) >= LEAST_SIDE) return outline({ start, stop }, pane.plane, middle, add);
+      const isWideEnough = Math.min(...sides) >= LEAST_SIDE;
+      if (isWideEnough) return outline({ start, stop }, pane.plane, middle, add);
       update({ box: null, cursor: middle });
       // A click that was meant to focus the pane needs no answer.
       if (Math.max(...sides) < LEAST_SIDE) return;
