@@ -236,7 +236,7 @@ def refuse_other_file(path: Path) -> None:
         raise InputError(f"{path} is an archive. Unpack it, and give the folder or table in it.")
 
 
-def _decoded(path: Path) -> str:
+def decoded_text(path: Path) -> str:
     """Read a text file in any of the encodings in which Excel saves a table."""
     from charset_normalizer import from_bytes
 
@@ -254,7 +254,7 @@ def _decoded(path: Path) -> str:
 
 def _text_rows(path: Path, wanted: Collection[str]) -> list[Sequence[str]]:
     """Read a text file with the delimiter that gives the widest header."""
-    text = _decoded(path).replace("\r\n", "\n").replace("\r", "\n")
+    text = decoded_text(path).replace("\r\n", "\n").replace("\r", "\n")
 
     def header_width(delimiter: str) -> tuple[int, int]:
         # Without a header, the widest row gives the most useful list of columns for the error.

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from braincad.cohort.columns import to_number
-from braincad.cohort.tables import _decoded, heading_key
+from braincad.cohort.tables import decoded_text, heading_key
 from braincad.errors import Finding, InputError
 from braincad.runtime.output import write_file, writing_to
 
@@ -91,7 +91,7 @@ class OutlinedTable:
 
     def _read(self) -> None:
         try:
-            text, start = _decoded(self.path), self.path.read_bytes()[:3]
+            text, start = decoded_text(self.path), self.path.read_bytes()[:3]
             grids = {
                 separator: list(csv.reader(io.StringIO(text, newline=""), delimiter=separator))
                 for separator in _SEPARATORS
