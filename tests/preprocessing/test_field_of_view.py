@@ -69,3 +69,14 @@ def test_a_cut_shows_whether_or_not_it_is_padded(head, axis, kept):
 def test_an_oblique_slab_in_a_larger_grid_shows(head):
     _, rows, levels = np.indices(head.shape)
     assert may_be_cut(replace(head, voxels=head.voxels * (abs(levels - rows / 2 - 16) < 9)))
+
+
+def test_a_stripped_brain_that_is_cut_obliquely_shows_by_its_volume(monkeypatch):
+    stripped = whole_head(pose(scale=0.92), scalp=False)[0]
+    columns, rows, levels = np.indices(stripped.shape)
+    front = rows + (columns + levels) / 4 > np.median(rows + (columns + levels) / 4)
+    cut = replace(stripped, voxels=stripped.voxels * front)
+    failed = Registration(RegistrationStatus.NO_MATCH, np.eye(4))
+    monkeypatch.setattr(template_search, "_register", lambda *_: failed)
+    assert may_be_cut(cut)
+    assert PreprocessedScan(cut).registration.coverage < 0.8

@@ -24,6 +24,7 @@ _CUT_AREA_MM2 = 8000  # About half of a section through the middle of a brain.
 # A slab's standard deviation along its shortest axis, in millimetres and relative to its longest.
 # A small brain is below the first, and a head with shoulders below the second.
 _SLAB_SPREAD_MM, _SLAB_SPREAD_RATIO = 26, 0.57
+_SMALL_BRAIN_ML = 1000  # Few adult brains have less tissue.
 
 
 def neck_slices(stack: np.ndarray, gap_mm: float | None) -> int:
@@ -63,7 +64,7 @@ def may_be_cut(scan: Scan) -> bool:
     steps = np.maximum(1, _STEP_MM // spacing).astype(int)
     stack = darken_backdrop(slices[:: steps[0], 0, :: steps[1], :: steps[2]])
     head, spacing = find_head(stack), spacing * steps
-    if next(cut_faces((stack, head), spacing), None):
+    if next(cut_faces((stack, head), spacing), None) or tissue_share((stack, head), spacing) < 1:
         return True
     # An oblique slab in a larger grid has no face along an axis, but it is thin.
     points = np.argwhere(stack[::2, ::2, ::2] > head.threshold) * 2 * spacing
@@ -71,6 +72,12 @@ def may_be_cut(scan: Scan) -> bool:
         return True
     least, _, most = np.linalg.eigvalsh(np.cov(points.T))
     return bool(least <= min(_SLAB_SPREAD_MM**2, _SLAB_SPREAD_RATIO**2 * most))
+
+
+def tissue_share(contrast: Contrast, spacing: np.ndarray) -> float:
+    """Measure the tissue against a small brain. It bounds the coverage, however the cut runs."""
+    stack, head = contrast
+    return float(np.count_nonzero(stack > head.threshold) * spacing.prod() / 1000 / _SMALL_BRAIN_ML)
 
 
 def guess_spacing(extent: np.ndarray) -> np.ndarray:

@@ -16,7 +16,13 @@ from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from braincad.preprocessing.field_of_view import cut_faces, guess_spacing, max_coverage, neck_slices
+from braincad.preprocessing.field_of_view import (
+    cut_faces,
+    guess_spacing,
+    max_coverage,
+    neck_slices,
+    tissue_share,
+)
 from braincad.preprocessing.head import Contrast, Head, find_head
 from braincad.preprocessing.registration import (
     CENTRE,
@@ -110,7 +116,10 @@ def find_template(
     is_weak = not found.failed and found.match < _DOUBTFUL_MATCH
     if found.status is RegistrationStatus.NO_MATCH or (is_weak and _shows_body(found, extent)):
         found = _retry(found, contrasts, affine, in_mm=in_mm)
-    return replace(found, coverage=max_coverage(size_mm[::-1])) if found.failed else found
+    if not found.failed:
+        return found
+    by_volume = tissue_share(contrasts[0], spacing) if in_mm else 1.0
+    return replace(found, coverage=min(max_coverage(size_mm[::-1]), by_volume))
 
 
 def separation(first: np.ndarray, second: np.ndarray) -> float:
