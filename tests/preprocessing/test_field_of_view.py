@@ -71,7 +71,7 @@ def test_an_oblique_slab_in_a_larger_grid_shows(head):
     assert may_be_cut(replace(head, voxels=head.voxels * (abs(levels - rows / 2 - 16) < 9)))
 
 
-def test_a_stripped_brain_that_is_cut_obliquely_shows_by_its_volume(monkeypatch):
+def test_a_stripped_brain_that_is_cut_obliquely_shows(monkeypatch):
     stripped = whole_head(pose(scale=0.92), scalp=False)[0]
     columns, rows, levels = np.indices(stripped.shape)
     front = rows + (columns + levels) / 4 > np.median(rows + (columns + levels) / 4)

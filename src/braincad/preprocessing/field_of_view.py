@@ -21,10 +21,11 @@ _MAX_GUESSED_GAP_MM = 6  # Clinical slices are seldom further apart.
 _STEP_MM = 3  # Samples this far apart show a head's outline.
 _BRAIN_BASE_MM = 130  # Below the top of the head. A cut above it takes much of the brain.
 _CUT_AREA_MM2 = 8000  # About half of a section through the middle of a brain.
+_FACETS_TRIED = 8  # A cut is among this many of the largest facets of the head's convex hull.
+_ALONG_AXIS = 0.9999  # A direction with this cosine to an axis is that axis.
 # A slab's standard deviation along its shortest axis, in millimetres and relative to its longest.
 # A small brain is below the first, and a head with shoulders below the second.
 _SLAB_SPREAD_MM, _SLAB_SPREAD_RATIO = 26, 0.57
-_SMALL_BRAIN_ML = 1000  # Few adult brains have less tissue.
 
 
 def neck_slices(stack: np.ndarray, gap_mm: float | None) -> int:
@@ -57,6 +58,33 @@ def cut_faces(contrast: Contrast, spacing: np.ndarray) -> Iterator[tuple[np.ndar
                 yield centre, sign * np.eye(3)[axis]
 
 
+def depth_below_cut(contrast: Contrast, spacing: np.ndarray) -> tuple[int, float] | None:
+    """Find a flat face that lies askew, as one does in a partial scan that was resampled.
+
+    Give the axis nearest its direction, and how far the head reaches behind it in millimetres. A
+    face that looks down is taken for the neck's.
+    """
+    from scipy.spatial import ConvexHull
+
+    stack, head = contrast
+    steps = np.maximum(1, _STEP_MM // spacing).astype(int)
+    spacing = spacing * steps
+    points = np.argwhere(stack[:: steps[0], :: steps[1], :: steps[2]] > head.threshold) * spacing
+    points = points[points[:, 0] > points[:, 0].max(initial=0) - _BRAIN_BASE_MM]
+    if len(points) < 4 or np.linalg.matrix_rank(points - points[0]) < 3:
+        return None
+    hull = ConvexHull(points)
+    first, second, third = points[hull.simplices].swapaxes(0, 1)
+    areas = np.linalg.norm(np.cross(second - first, third - first), axis=1)
+    for *normal, offset in hull.equations[np.argsort(-areas)[:_FACETS_TRIED]]:
+        depths, axis = -(points @ normal + offset), int(np.abs(normal).argmax())
+        is_askew = abs(normal[axis]) < _ALONG_AXIS and not (axis == 0 and normal[0] < 0)
+        layer = 2 * spacing[axis]
+        if is_askew and np.sum(depths < layer) * spacing.prod() / layer > _CUT_AREA_MM2:
+            return axis, float(depths.max())
+    return None
+
+
 def may_be_cut(scan: Scan) -> bool:
     """Tell in milliseconds whether a volume of known spacing might lack much of the brain."""
     slices, pixel_size = scan.slices()
@@ -64,7 +92,7 @@ def may_be_cut(scan: Scan) -> bool:
     steps = np.maximum(1, _STEP_MM // spacing).astype(int)
     stack = darken_backdrop(slices[:: steps[0], 0, :: steps[1], :: steps[2]])
     head, spacing = find_head(stack), spacing * steps
-    if next(cut_faces((stack, head), spacing), None) or tissue_share((stack, head), spacing) < 1:
+    if next(cut_faces((stack, head), spacing), None) or depth_below_cut((stack, head), spacing):
         return True
     # An oblique slab in a larger grid has no face along an axis, but it is thin.
     points = np.argwhere(stack[::2, ::2, ::2] > head.threshold) * 2 * spacing
@@ -72,12 +100,6 @@ def may_be_cut(scan: Scan) -> bool:
         return True
     least, _, most = np.linalg.eigvalsh(np.cov(points.T))
     return bool(least <= min(_SLAB_SPREAD_MM**2, _SLAB_SPREAD_RATIO**2 * most))
-
-
-def tissue_share(contrast: Contrast, spacing: np.ndarray) -> float:
-    """Measure the tissue against a small brain. It bounds the coverage, however the cut runs."""
-    stack, head = contrast
-    return float(np.count_nonzero(stack > head.threshold) * spacing.prod() / 1000 / _SMALL_BRAIN_ML)
 
 
 def guess_spacing(extent: np.ndarray) -> np.ndarray:
@@ -88,11 +110,18 @@ def guess_spacing(extent: np.ndarray) -> np.ndarray:
     return spacing
 
 
-def max_coverage(extent_mm: np.ndarray) -> float:
-    """Give the largest share of the brain that a box with sides this long could hold."""
+def max_coverage(extent_mm: np.ndarray, cut: tuple[int, float] | None = None) -> float:
+    """Give the largest share of the brain that a box with sides this long could hold.
+
+    A `cut`, as from `depth_below_cut`, leaves only so much of one end of the brain.
+    """
     brain = template().outside.T < 0
     shares = []
     for axis, length in enumerate(extent_mm):
         sections = np.sort(np.moveaxis(brain, axis, 0).sum(axis=(1, 2)))[::-1]
         shares.append(sections[: int(np.ceil(1.15 * length / VOXEL_MM))].sum())  # MNI is larger.
+    if cut:
+        sections = np.moveaxis(brain, cut[0], 0).sum(axis=(1, 2))
+        sections, count = np.trim_zeros(sections), int(np.ceil(cut[1] / VOXEL_MM))
+        shares.append(max(sections[:count].sum(), sections[-count:].sum()))
     return float(min(shares) / brain.sum())

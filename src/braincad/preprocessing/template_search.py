@@ -18,10 +18,10 @@ from scipy.spatial.transform import Rotation
 
 from braincad.preprocessing.field_of_view import (
     cut_faces,
+    depth_below_cut,
     guess_spacing,
     max_coverage,
     neck_slices,
-    tissue_share,
 )
 from braincad.preprocessing.head import Contrast, Head, find_head
 from braincad.preprocessing.registration import (
@@ -118,8 +118,8 @@ def find_template(
         found = _retry(found, contrasts, affine, in_mm=in_mm)
     if not found.failed:
         return found
-    by_volume = tissue_share(contrasts[0], spacing) if in_mm else 1.0
-    return replace(found, coverage=min(max_coverage(size_mm[::-1]), by_volume))
+    cut = depth_below_cut(contrasts[0], spacing[::-1]) if in_mm else None
+    return replace(found, coverage=max_coverage(size_mm[::-1], cut))
 
 
 def separation(first: np.ndarray, second: np.ndarray) -> float:

@@ -152,9 +152,12 @@ class Evaluation(Results):
         if isinstance(result.per_scan, Scores):
             for name, own in result.per_scan.classes.items():
                 row[f"recall_of_{name}"] = own.recall.value
-        for other in result.other_splits:
+        groupings = {other.split_by: other for other in result.other_splits}
+        if groupings.keys() & {"estimated", "merged"} and result.valid_for_new_patients:
+            groupings = {"estimated": result, "merged": result} | groupings  # One is the headline.
+        for grouping, other in groupings.items():
             for name in ("balanced_accuracy", "accuracy") if self.record.classes else ("mae",):
-                row[f"{name}_by_{other.split_by}"] = getattr(other.per_scan, name).value
+                row[f"{name}_by_{grouping}"] = getattr(other.per_scan, name).value
         if result.permutation_p is not None:
             row["permutation_p"] = result.permutation_p
         estimated = ["patients estimated"] if self.record.patients_estimated else []
