@@ -7,6 +7,7 @@ from typer import Option
 
 from braincad.cli.cohorts import check, demo, evaluate, rerun, train
 from braincad.cli.console import command_context, print_paragraph, print_table
+from braincad.cli.measure import measure
 from braincad.cli.options import Running, spread_groups
 from braincad.cli.scans import features, predict
 from braincad.cli.segment import segment
@@ -68,6 +69,7 @@ for command in (
     train,
     predict,
     segment,
+    measure,
     features,
     rerun,
     methods,
