@@ -27,7 +27,23 @@ def test_follows_each_stack_from_end_to_end():
     groups, coarser = estimate(DESCRIPTORS)
     assert_recovers(PATIENTS, groups)
     assert homogeneity_score(coarser, groups) == pytest.approx(1)
-    assert 0.5 <= len(set(coarser)) / len(set(groups)) <= 0.7
+
+
+def test_coarser_groups_mend_stacks_that_were_cut_in_two_unless_both_halves_have_ids():
+    resemblance, halves = Resemblance(DESCRIPTORS), np.arange(120) // 5
+    np.testing.assert_array_equal(resemblance.coarsen(halves, np.zeros(120, bool)), PATIENTS)
+    np.testing.assert_array_equal(resemblance.coarsen(halves, np.ones(120, bool)), halves)
+
+
+def test_a_coarser_group_holds_at_most_two_groups():
+    coarser = Resemblance(DESCRIPTORS).coarsen(np.arange(120), np.zeros(120, bool))
+    assert np.bincount(coarser).max() == 2
+
+
+def test_threads_change_no_match():
+    one, several = (Resemblance(DESCRIPTORS, threads=n).strong_pairs() for n in (1, 3))
+    assert one.size
+    np.testing.assert_array_equal(one, several)
 
 
 def test_pictures_padded_and_resized_one_by_one():
@@ -39,7 +55,9 @@ def test_pictures_padded_and_resized_one_by_one():
 
 def test_strangers_stay_apart():
     strangers = [head(seed, slices=3)[1] for seed in range(30)]
-    assert len(set(estimate(described(of_scan(descriptor), strangers))[0])) >= 28
+    groups, coarser = estimate(described(of_scan(descriptor), strangers))
+    assert len(set(groups)) >= 28
+    assert len(set(coarser)) >= 24
 
 
 def test_variants_of_a_slice_are_certain_and_strangers_are_not():

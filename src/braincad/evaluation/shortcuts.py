@@ -43,6 +43,7 @@ _CIRCUMSTANCE = re.compile(
     re.IGNORECASE,
 )
 _AGE = re.compile(r"(?<![a-z])age(?![a-z])", re.IGNORECASE)
+_MIN_REPORTED_R2 = 0.1
 _MAX_GRADES = 10  # A column with more values than this is a measurement, not a diagnosis.
 _FULL_COVERAGE = 0.95  # Above this share of the brain, coverage follows the size of the head.
 _MEASUREMENT_RISK = (
@@ -202,7 +203,8 @@ def _cross_validate(
 def _difference(study: Study, shortcut: Shortcut) -> str:
     """Say which class stands out most from the others, in which regressor, and in which way."""
     cohort = study.cohort
-    ranks = pd.DataFrame([each.values for each in shortcut.regressors]).T.rank().to_numpy()
+    values = np.column_stack([each.values for each in shortcut.regressors])
+    ranks = pd.DataFrame(values).rank().to_numpy()
     if not cohort.classes:
         trends = (study.targets - study.targets.mean()) @ ranks
         low, high = shortcut.phrases[np.abs(trends).argmax()]
@@ -255,6 +257,8 @@ def _judge(baseline: Baseline) -> Iterator[Finding]:
         return
     text = f"{capitalised(baseline.subject)} alone reaches "
     if isinstance(scores, RegressionScores):
+        if scores.r2.value < _MIN_REPORTED_R2:
+            return
         text += f"a mean error of {amount(scores.mae.value)} (a constant's is "
         text += f"{amount(scores.constant_mae)})"
         ranking, meaning = f"an R² of {scores.r2.value:.2f}", "it goes with the label"

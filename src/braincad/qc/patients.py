@@ -52,6 +52,7 @@ _NEAR_DUPLICATE_COSINE = 0.5
 _CHAIN_MARGIN, _STRONG_MARGIN = 1.5, 3.5
 _DENSE_RATIO, _VERY_STRONG_RATIO = 0.65, 1.5  # Times the lowest score of a strong link.
 _MAX_SMALL_GROUPS = 40  # Scans in two groups together, for both to count as small.
+_WEAK_RATIO = 0.65  # Times the lowest score of a strong link. It is a little above chance.
 _HEAD_WEIGHT = 0.7  # Of the scores of the heads alone, where whole images tell more.
 
 
@@ -113,10 +114,10 @@ class Resemblance:
     grouping, whether taken or returned, has an integer for each scan, numbered from 0.
     """
 
-    def __init__(self, descriptors: np.ndarray) -> None:
+    def __init__(self, descriptors: np.ndarray, *, threads: int = 1) -> None:
         self._descriptors = descriptors
         self._scans = np.arange(len(descriptors))
-        self._matcher = Matcher(descriptors[:, 0])
+        self._matcher = Matcher(descriptors[:, 0], threads=threads)
 
     def confirms(self, groups: np.ndarray) -> bool:
         """Tell quickly whether `groups` are patients: most scans best match a slice of their own.
@@ -174,9 +175,15 @@ class Resemblance:
         return _merge(groups, _match_greedily(small, max_links=2), identified)
 
     def coarsen(self, groups: np.ndarray, identified: np.ndarray) -> np.ndarray:
-        """Merge each group with the most similar one that is free, up to a third of all scans."""
-        between = _pool(self._links[0], groups).up_to_size(groups, len(groups) / 3)
-        free = _free_links(between, groups, identified)
+        """Merge groups in pairs, along links too weak for `estimate`, up to a third of all scans.
+
+        A group with no such link is left alone, since a stranger would close no leak. Larger merges
+        would gather the look-alikes of one disease, and so lower an honest score.
+        """
+        links, _, strong = self._links
+        weak = links.above(_WEAK_RATIO * strong)
+        between = _unique_links(groups[weak.first], groups[weak.second], weak.scores, np.maximum)
+        free = _free_links(between.up_to_size(groups, len(groups) / 3), groups, identified)
         return _merge(groups, _match_greedily(free, max_links=1))
 
     def _best_candidates(
