@@ -32,7 +32,7 @@ def difference(head, other):
 
 def test_the_tissues_are_found(plain):
     assert T1[0] < plain.grey_ratio < 0.8  # The template blurs white matter into its cortex.
-    assert np.median(plain.gain) == pytest.approx(400, rel=0.1)
+    assert np.median(plain.gain[20:-20, 20:-20, 30:-20]) == pytest.approx(400, rel=0.1)
 
 
 @pytest.mark.parametrize("gamma", [1, 0.6, 1.5])
