@@ -4,6 +4,7 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK
+from heads import head
 from phantoms import box_around, head_with_lesion
 from PIL import Image
 from scan_files import picture, volume
@@ -172,3 +173,14 @@ def test_rows_without_a_source_are_known_by_their_image(tmp_path, monkeypatch):
         ("masks/b.png", "0.25"),
         ("masks/a.png", ""),
     ]
+
+
+def test_a_second_run_leaves_no_mask_that_its_table_does_not_list(tmp_path):
+    Image.fromarray(head(0, slices=8, side=64)[3]).save(tmp_path / "a.png")
+    rows = "image,x0,y0,x1,y1\na.png,10,20,25,35\na.png,35,20,50,35\n"
+    (tmp_path / "rows.csv").write_text(rows)
+    for scans, box in ((tmp_path / "rows.csv", None), (tmp_path / "a.png", (10, 20, 25, 35))):
+        braincad.segment(scans, box=box, method="otsu", pictures=False, jobs=1).save(
+            tmp_path / "out"
+        )
+    assert [path.name for path in tmp_path.glob("out/masks/*")] == ["a.png"]

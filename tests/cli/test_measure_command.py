@@ -42,7 +42,14 @@ def canonical(path):
 
 def test_the_table_has_volumes_or_a_reason(folder):
     table = pd.read_csv(folder / "out/volumes.csv")
-    assert list(table.columns) == ["image", "labels", "quality", *VOLUME_NAMES, "confidence"]
+    assert list(table.columns) == [
+        "image",
+        "labels",
+        "quality",
+        *VOLUME_NAMES,
+        "confidence",
+        "source",
+    ]
     assert table.loc[0, ["labels", "quality"]].tolist() == ["labels/head.nii.gz", "ok"]
     assert 1400 < table["brain"][0] < 2000  # The template is larger than most brains.
     assert table["quality"][1].startswith("a slice")
@@ -122,3 +129,23 @@ def test_t1_is_taken_even_where_flair_is_commoner(tmp_path):
         voxels = np.random.default_rng(0).random((8, 8, 8))
         nibabel.Nifti1Image(voxels, np.eye(4)).to_filename(tmp_path / f"{name}.nii")
     assert list(load_heads(tmp_path)["image"]) == ["sub-1_T1w.nii", "sub-3_T1w.nii"]
+
+
+def test_a_second_run_adds_to_the_folder_and_replaces_only_its_own_scans(folder, tmp_path):
+    first = braincad.measure(folder / "head.nii", brain_masks=True, jobs=1)
+    [head] = first.heads
+    other = replace(first, heads=[replace(head, source="another scan of that name")])
+    for result in (first, other, replace(first, brain_masks=False)):
+        result.save(tmp_path)
+    table = pd.read_csv(tmp_path / "volumes.csv")
+    assert len(table) == 2 and list(table["brain"]) == [first.volumes["brain"][0]] * 2
+    assert {f"labels/{path.name}" for path in tmp_path.glob("labels/*")} == set(table["labels"])
+    assert [f"labels/{path.name}" for path in tmp_path.glob("brain_masks/*")] == [
+        table["labels"][0]
+    ]
+
+
+def test_a_header_with_a_wrong_voxel_size_gives_no_volumes(folder):
+    image = nibabel.load(folder / "head.nii")
+    shrunk = nibabel.Nifti1Image(image.get_fdata(), np.diag([0.7, 0.7, 0.7, 1]) @ image.affine)
+    assert braincad.measure(shrunk, jobs=1).volumes["quality"][0].startswith("impossible size")

@@ -113,3 +113,9 @@ def test_too_few_measured_controls_give_no_scores():
 def test_a_mistake_gets_its_remedy(condition, adjust, message):
     with pytest.raises(braincad.InputError, match=message):
         compare(*people(), condition, adjust)
+
+
+def test_a_blank_is_never_a_control():
+    images = [np.eye(4) * (number + 1) for number in range(14)]
+    cohort = braincad.load_scans(pd.DataFrame({"image": images, "CDR": [0] * 12 + [1, np.nan]}))
+    assert list(Controls.select(cohort, "CDR!=1", None).is_control) == [True] * 12 + [False] * 2

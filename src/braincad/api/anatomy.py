@@ -127,7 +127,10 @@ def _measure_one(corrected: bool, entry: Entry) -> MeasuredHead | ScanError:
         return error
     found = find_anatomy(scan)
     picture = draw_anatomy(scan, found)
-    head = MeasuredHead(entry.image, entry.source.stem, found.quality, found.grid, picture)
+    source = entry.source.digest() if entry.source.in_memory else entry.source
+    head = MeasuredHead(
+        entry.image, entry.source.stem, found.quality, found.grid, picture, source=source
+    )
     if found.labels is None:
         return head
     return replace(
@@ -135,6 +138,7 @@ def _measure_one(corrected: bool, entry: Entry) -> MeasuredHead | ScanError:
         volumes=found.volumes,
         confidence=found.confidence,
         stripped=found.stripped,
+        tells_sides=scan.scan.tells_sides,
         to_mni=_file_to_mni(scan),
         label_file=encode_mask(found.labels)[1],
         shading=_shading(entry, scan, found.contrast) if corrected else None,
@@ -172,6 +176,12 @@ def _doubts(heads: Sequence[MeasuredHead]) -> Iterator[Finding]:
             "volumes of the cortex and of small structures are rough."
         )
         yield Finding("warning", text, coarse)
+    if unsure := tuple(each.image for each in measured if not each.tells_sides):
+        text = (
+            f"{len(unsure)} scan(s) do not tell left from right, and no picture can. Their left "
+            "and right volumes may be swapped, but their sums hold. Pass --orientation."
+        )
+        yield Finding("warning", text, unsure)
     if stripped := tuple(each.image for each in measured if each.stripped):
         text = (
             f"{len(stripped)} scan(s) are skull-stripped. Their CSF and intracranial volumes lack "

@@ -358,11 +358,17 @@ def _box(cells: Sequence[float | None], table: Table, row: int) -> Box | None:
     )
 
 
-def rows_where(table: Table, conditions: Sequence[str], findings: list[Finding]) -> list[int]:
+def rows_where(
+    table: Table, conditions: Sequence[str], findings: list[Finding], *, blanks_differ: bool = True
+) -> list[int]:
     """List the rows that meet every condition, such as Age>=60, site=CS,DU or sex!=M."""
     rows = list(range(len(table)))
     for condition in conditions:
         heading, meets = _evaluate(table, condition, findings)
+        if not blanks_differ and "!=" in condition:  # An unknown value may be the one named.
+            meets = [
+                met and bool(cell) for met, cell in zip(meets, table.columns[heading], strict=True)
+            ]
         kept = [row for row in rows if meets[row]]
         if not kept:
             values = listing(sorted({table.columns[heading][row] or "blank" for row in rows}))

@@ -45,7 +45,7 @@ class Controls:
         table, findings = _as_table(cohort), list[Finding]()
         conditions = [conditions] if isinstance(conditions, str) else conditions
         try:
-            rows = rows_where(table, conditions, findings)
+            rows = rows_where(table, conditions, findings, blanks_differ=False)
         except InputError as error:
             raise InputError(str(error).replace("--where", "--controls")) from None
         findings = [

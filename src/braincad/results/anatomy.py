@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from braincad.errors import ScanError
+from braincad.cohort.cells import source_cell
+from braincad.errors import InputError, ScanError
+from braincad.io.formats import split_name
 from braincad.io.scan import Grid, Mask
 from braincad.io.source import ScanSource
 from braincad.io.writing import encode_values, file_stems
@@ -21,6 +23,10 @@ from braincad.runtime.output import Content, csv_text
 from braincad.segmentation.anatomy import OK
 from braincad.segmentation.anatomy_structures import STRUCTURES, VOLUME_NAMES, title_of
 
+_FILES_OF_A_HEAD = (
+    *("labels/{}.nii.gz", "brain_masks/{}.nii.gz", "corrected/{}.nii.gz"),
+    *("transforms/{}.txt", "transforms/{}.tfm"),
+)
 _MAX_SHOWN = 60  # Scans in the report's gallery.
 _NOTABLE_Z = 3.0  # Of 43 scores, chance puts two beyond 2, and seldom one beyond this.
 _RAS_TO_LPS = np.diag([-1.0, -1, 1, 1])
@@ -74,6 +80,10 @@ class MeasuredHead:
         The content of its label map's .nii.gz file, which takes a tenth of the labels' memory.
     shading
         Its bias field, if the corrected head is to be saved.
+    source
+        Which scan it is: its files, or for a scan in memory a digest of its voxels.
+    tells_sides
+        Whether its left and right are known, and not merely assumed.
     """
 
     image: str
@@ -87,6 +97,8 @@ class MeasuredHead:
     to_mni: np.ndarray | None = None
     label_file: bytes | None = None
     shading: Shading | None = None
+    source: ScanSource | str = ""
+    tells_sides: bool = True
 
     def __repr__(self) -> str:
         return f"{self.image}: {self.quality}"
@@ -137,6 +149,10 @@ class Measurements(Results):
     @property
     def volumes(self) -> pd.DataFrame:
         """A row for each scan, as in volumes.csv. Volumes are in mL, and NaN where withheld."""
+        images = [head.image for head in self.heads]
+        return self._table(file_stems(images, [head.stem for head in self.heads]))
+
+    def _table(self, stems: Sequence[str]) -> pd.DataFrame:
         rows = [
             {
                 "image": head.image,
@@ -145,7 +161,7 @@ class Measurements(Results):
                 **{name: round(head.volumes.get(name, np.nan), 3) for name in VOLUME_NAMES},
                 "confidence": round(head.confidence, 3),
             }
-            for head, stem in zip(self.heads, self._stems, strict=True)
+            for head, stem in zip(self.heads, stems, strict=True)
         ]
         return pd.DataFrame(rows)
 
@@ -168,9 +184,24 @@ class Measurements(Results):
             title_of=title_of,
         )
 
-    @property
-    def _stems(self) -> list[str]:
-        return file_stems([each.image for each in self.heads], [each.stem for each in self.heads])
+    def _sources(self, folder: Path) -> list[str]:
+        sources, base = (head.source for head in self.heads), folder.resolve()
+        return [each if isinstance(each, str) else source_cell(each, base) for each in sources]
+
+    def _earlier_rows(self, folder: Path) -> list[dict[str, str]]:
+        """Give the saved rows of other scans, since users measure head after head into a folder."""
+        sources = set(self._sources(folder))
+        rows = [r for r in self._saved_rows(folder / "volumes.csv") if r["source"] not in sources]
+        if rows and (self.z_scores is not None or (folder / "z_scores.csv").exists()):
+            raise InputError(
+                f"{folder} holds the volumes of other scans, and z-scores cannot span two runs. "
+                "Choose another --out, or measure them all together."
+            )
+        return rows
+
+    def _kept_files(self, folder: Path) -> list[str]:
+        stems = _label_stems(self._earlier_rows(folder))
+        return [pattern.format(stem) for stem in stems for pattern in _FILES_OF_A_HEAD]
 
     def _notable(self, index: int) -> list[tuple[str, float]]:
         """List a scan's notable z-scores by the names of their structures, the furthest first."""
@@ -186,11 +217,16 @@ class Measurements(Results):
         return sorted((row for row in rows if row[1]), key=lambda row: -abs(row[1][0][1]))
 
     def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
-        yield "volumes.csv", csv_text(self.volumes)
+        earlier = self._earlier_rows(folder)
+        taken, images = _label_stems(earlier), [head.image for head in self.heads]
+        wanted = taken + [head.stem for head in self.heads]
+        stems = file_stems([""] * len(taken) + images, wanted)[len(taken) :]
+        table = self._table(stems).assign(source=self._sources(folder))
+        yield "volumes.csv", csv_text([*earlier, *table.to_dict("records")])
         if self.z_scores is not None:
             yield "z_scores.csv", csv_text(self.z_scores)
         yield from _colour_tables()
-        for head, stem in zip(self.heads, self._stems, strict=True):
+        for head, stem in zip(self.heads, stems, strict=True):
             if head.label_file:
                 yield f"labels/{stem}.nii.gz", head.label_file
             if self.brain_masks and (labels := head.labels):
@@ -201,6 +237,10 @@ class Measurements(Results):
             if self.transforms and head.to_mni is not None:
                 yield f"transforms/{stem}.txt", "".join(f"{_spaced(row)}\n" for row in head.to_mni)
                 yield f"transforms/{stem}.tfm", _itk_transform(head.to_mni)
+
+
+def _label_stems(rows: Sequence[Mapping[str, str]]) -> list[str]:
+    return [split_name(Path(row["labels"]).name)[0] for row in rows if row["labels"]]
 
 
 def _spaced(numbers: Any) -> str:

@@ -11,6 +11,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import pandas as pd
 
+from braincad.cohort.tables import read_table
 from braincad.errors import Finding
 from braincad.io.formats import split_name
 from braincad.io.scan import Grid, Mask
@@ -69,8 +70,6 @@ class Results:
 
     command: ClassVar[str]
     main_files: ClassVar[tuple[str, ...]]
-    # Whether saving removes the files that an earlier run wrote and this one does not.
-    replaces_earlier_run: ClassVar[bool] = True
 
     findings: tuple[Finding, ...]
     pictures: Pictures
@@ -105,7 +104,7 @@ class Results:
         ----------
         folder : path
             Where to write. It is made if need be. Earlier results of the same command are
-            replaced, but `segment` adds to them and replaces only those of the same scans.
+            replaced, but `segment` and `measure` replace only those of the same scans.
         jobs : int, optional
             The number of threads that compress masks and maps. By default, one for each core.
 
@@ -121,12 +120,24 @@ class Results:
             way that is not braincad's.
         """
         files = self._files(Path(folder), cores(jobs))
-        OutputFolder(folder).write(self.command, files, tidy=self.replaces_earlier_run)
+        OutputFolder(folder).write(self.command, files, keep=self._kept_files(Path(folder)))
         return Path(folder, REPORT)
 
     def _repr_html_(self) -> str:
         page = html.escape(self.report())
         return f'<iframe srcdoc="{page}" style="width:100%;height:44rem;border:0"></iframe>'
+
+    def _kept_files(self, folder: Path) -> Collection[str]:
+        """Name the files of an earlier run that are to stay."""
+        return ()
+
+    def _saved_rows(self, path: Path) -> list[dict[str, str]]:
+        """Read the rows of a table that an earlier run saved, if there is one."""
+        self.check_folder(path.parent)  # Only a table that nobody has edited is trusted.
+        if not path.exists():
+            return []
+        columns = read_table(path, ["image"], remedy="Choose another --out.").columns
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
         """Yield the name and content of each file that only this kind of result has."""

@@ -7,13 +7,11 @@ from pathlib import Path
 import pandas as pd
 
 from braincad.cohort.cells import source_cell
-from braincad.cohort.tables import read_table
 from braincad.io.formats import split_name
 from braincad.io.source import ScanSource
 from braincad.io.writing import file_stems, mask_suffix
 from braincad.report.masks import mask_verdict
 from braincad.results.base import Results
-from braincad.runtime.output import REPORT, OutputFolder
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -28,7 +26,6 @@ class Segmentation(Results):
 
     command = "segment"
     main_files = ("outlines.csv", "lesions.csv")
-    replaces_earlier_run = False  # Users segment scan after scan into one folder.
 
     sources: Sequence[ScanSource | str]
 
@@ -40,6 +37,11 @@ class Segmentation(Results):
         """A row for each of `masks`, as in outlines.csv."""
         return self._mask_table()
 
+    def _kept_files(self, folder: Path) -> list[str]:
+        """Keep other scans' masks, since users segment scan after scan into one folder."""
+        earlier, _ = self._mask_rows(folder)
+        return [row.get(column, "") for row in earlier for column in ("mask", "seg")]
+
     def _mask_rows(self, folder: Path) -> tuple[list[dict[str, str]], pd.DataFrame]:
         """Keep the rows of other scans, and name the masks so that none of theirs is replaced."""
         table, base = self._mask_table(), folder.resolve()
@@ -48,7 +50,7 @@ class Segmentation(Results):
         by_image = dict(zip(table["image"], table["source"], strict=True))
         own_files: dict[str, list[str]] = {source: [] for source in table["source"]}
         earlier = []
-        for row in _saved_rows(folder / "outlines.csv"):
+        for row in self._saved_rows(folder / "outlines.csv"):
             source = row.get("source") or by_image.get(row["image"])
             if source in own_files:
                 own_files[source].append(row["mask"])
@@ -63,13 +65,3 @@ class Segmentation(Results):
             for source, stem, mask in zip(table["source"], free, self.masks, strict=True)
         ]
         return earlier, self._mask_table(files).assign(source=table["source"])
-
-
-def _saved_rows(path: Path) -> list[dict[str, str]]:
-    """Read the rows of a table that an earlier run saved, if there is one."""
-    names = [REPORT, *Segmentation.main_files]
-    OutputFolder(path.parent).check(names, Segmentation.command)  # They are trusted.
-    if not path.exists():
-        return []
-    columns = read_table(path, ["image"], remedy="Choose another --out.").columns
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -125,10 +125,11 @@ class OutputFolder:
         files: Mapping[str, Content] | Iterable[tuple[str, Content]],
         *,
         tidy: bool = True,
+        keep: Collection[str] = (),
     ) -> None:
         """Write all of `files`, by relative name, or none of them.
 
-        With `tidy`, also remove the other files that `command` wrote here before.
+        With `tidy`, also remove the other files that `command` wrote here before, except `keep`.
         """
         with writing_to(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
@@ -143,7 +144,7 @@ class OutputFolder:
                     staged.write_bytes(content.encode() if isinstance(content, str) else content)
                     new[name] = _WrittenFile(name, _digest(staged), command)
                 with _uninterrupted():
-                    self._commit(command, staging, new, tidy)
+                    self._commit(command, staging, new, set(keep) if tidy else None)
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
 
@@ -160,14 +161,18 @@ class OutputFolder:
         return {self.path / file.name for file in self._manifest() if file.command in commands}
 
     def _commit(
-        self, command: str, staging: Path, new: dict[str, _WrittenFile], tidy: bool
+        self, command: str, staging: Path, new: dict[str, _WrittenFile], keep: set[str] | None
     ) -> None:
-        """Move the staged files into place, and bring the manifest up to date."""
+        """Move the staged files into place, and bring the manifest up to date.
+
+        The command's other files are removed, but for those to `keep`. None keeps them all.
+        """
         own = self._own_files()
         self._refuse_other_results(command, new, own)
         self._refuse_foreign(new, own)
         others = [file for file in own.values() if file.name not in new]
-        stale = {file for file in others if tidy and file.command == command}
+        earlier = [] if keep is None else [file for file in others if file.name not in keep]
+        stale = {file for file in earlier if file.command == command}
         # With old and new both listed, a kill between two renames disowns nothing.
         self._save_manifest([*own.values(), *new.values()])
         for name in new:

@@ -17,6 +17,7 @@ from braincad.segmentation.anatomy_atlas import ATLAS_AFFINE, ATLAS_SHAPE, atlas
 from braincad.segmentation.anatomy_structures import KINDS, TOTALS, VENTRICLES
 
 _MIN_COVERAGE = 0.8  # A registration that covers less needs no closer look.
+_MIN_HEAD_SIZE, _MAX_HEAD_SIZE = 0.45, 1.4  # In volumes of the template, which is a large head.
 _MAX_MISSING = 0.004  # Of the brain. So much is a twentieth of the cerebellum.
 
 # Grey matter's brightness over white matter's. Between these two lie T1 heads with a low gamma
@@ -48,7 +49,12 @@ def unusable_scan(scan: PreprocessedScan) -> str | None:
     if found.coverage < _MIN_COVERAGE:
         bound = "at least" if found.failed else "about"
         return f"partial brain: {bound} {1 - found.coverage:.0%} is missing"
-    return f"failed registration: {found.status.problem}" if found.failed else None
+    if found.failed:
+        return f"failed registration: {found.status.problem}"
+    size = abs(np.linalg.det(found.affine[:3, :3])) * scan.scan.grid.voxel_size
+    if not _MIN_HEAD_SIZE < size < _MAX_HEAD_SIZE:
+        return f"impossible size: {size:.0%} of the template's; correct the header's voxel size"
+    return None
 
 
 def unusable_head(head: StandardHead) -> str | None:
