@@ -119,6 +119,8 @@ def main(wanted):
         sep="\n",
     )
     for name, stage in chosen(EXTRACTORS).items():
+        if stage.parts:  # These describe whole heads, which benchmarks/anatomy.py times.
+            continue
         time_features(name, stage)
     rows = simulated_rows()
     print("\n| Learner | Seconds, 200 rows | 4,000 rows | Faster at 200 | At 4,000 |")

@@ -131,4 +131,4 @@ def load_samples(scans: Any) -> Cohort:
 
 def feature_names(extractor: Extractor, count: int) -> list[str]:
     """Name the columns of an extractor's features."""
-    return [f"{extractor.name}_{number}" for number in range(count)]
+    return list(extractor.columns) or [f"{extractor.name}_{number}" for number in range(count)]

@@ -102,7 +102,7 @@ def test_python_gives_the_same_and_reports_z_scores(folder):
         braincad.measure(paths, jobs=1)
     result = pickle.loads(pickle.dumps(braincad.measure(paths, skip_bad=True, jobs=1)))
     saved = pd.read_csv(folder / "out/volumes.csv").iloc[:1]
-    pd.testing.assert_frame_equal(result.volumes, saved)
+    pd.testing.assert_frame_equal(result.volumes, saved.drop(columns="source"))
     [head] = result.heads
     stored = nibabel.load(folder / "out/labels/head.nii.gz").dataobj
     np.testing.assert_array_equal(head.grid.to_stored(head.labels.labels), stored)

@@ -32,10 +32,8 @@ def depths(cohort):
 def test_without_a_pattern_the_commonest_series_is_used_and_reported(root):
     cohort = load(root)
     assert depths(cohort) == [4, 3, 3] and cohort.schema.series == "FLAIR"
-    assert reported(cohort, "--series picks another")[:2] == (
-        "FLAIR: 3 of 3 patients",
-        "T1: 2 of 3 patients (0506, 0507)",
-    )
+    flair, t1, *_ = reported(cohort, "--series picks another")
+    assert flair == "FLAIR: 3 of 3 patients" and t1.startswith("T1: 2 of 3 patients (a/T1, b?")
     assert len(reported(cohort, "Localisers")) == 3
     assert_loads_back(cohort, root.parent / "out")
     assert PATIENT_NAME.split("^")[0] not in repr([cohort, cohort_rows(cohort, root)])
@@ -51,7 +49,8 @@ def test_pattern_picks_series(root, pattern, expected):
 
 def test_a_patient_lacking_the_series_never_gets_a_similar_one(root):
     cohort = load(root, series="T1")
-    assert reported(cohort, "lack of the series") == ("0508",)
+    [lacking] = reported(cohort, "lack of the series")
+    assert lacking.startswith("c?series=")  # The header's id, 0508, stays out of reports.
     assert depths(load_scans([root / "b"], series=cohort.schema.series)) == [2]
     with pytest.raises(InputError, match=r"No DICOM series matches.*T1 post"):
         load_scans([root / "c"], series=cohort.schema.series)
