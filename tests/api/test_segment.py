@@ -180,7 +180,5 @@ def test_a_second_run_leaves_no_mask_that_its_table_does_not_list(tmp_path):
     rows = "image,x0,y0,x1,y1\na.png,10,20,25,35\na.png,35,20,50,35\n"
     (tmp_path / "rows.csv").write_text(rows)
     for scans, box in ((tmp_path / "rows.csv", None), (tmp_path / "a.png", (10, 20, 25, 35))):
-        segment(scans, box=box, method="otsu", pictures=False, jobs=1).save(
-            tmp_path / "out"
-        )
+        segment(scans, box=box, method="otsu", pictures=False, jobs=1).save(tmp_path / "out")
     assert [path.name for path in tmp_path.glob("out/masks/*")] == ["a.png"]

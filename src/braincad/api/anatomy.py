@@ -16,7 +16,7 @@ from braincad.errors import Finding, InputError, ScanError, by_severity
 from braincad.io.writing import encode_mask
 from braincad.models.recording import record_run
 from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
-from braincad.preprocessing.resampling import grid
+from braincad.preprocessing.resampling import grid, one_thread
 from braincad.preprocessing.standard_head import StandardHead
 from braincad.qc.controls import Controls
 from braincad.qc.reading import report_bad_scans
@@ -90,7 +90,12 @@ def measure(
         raise InputError("--adjust is about z-scores. Add --controls, or leave it out.")
     Cache().bound()
     work = partial(_measure_one, corrected)
-    outcomes = list(map_tasks(work, cohort.entries, jobs=jobs, title="Measuring"))
+    import scipy.linalg  # noqa: F401  (A limit on threads reaches only a BLAS that is loaded.)
+
+    with one_thread():  # Set once for all threads, none of which can then undo it for another.
+        outcomes = list(
+            map_tasks(work, cohort.entries, jobs=jobs, title="Measuring", frees_gil=True)
+        )
     causes = [str(each) for each in outcomes if isinstance(each, ScanError)]
     findings = [*cohort.findings, *report_bad_scans(causes, len(cohort), skip_bad)]
     heads = [each for each in outcomes if isinstance(each, MeasuredHead)]

@@ -34,6 +34,7 @@ Result = TypeVar("Result")
 # Less work than this is done here before workers would have imported what it needs.
 _MIN_PARALLEL_SECONDS = 2.0
 _MAX_BATCH_SIZE = 8  # For slow tasks, so that the workers finish at about the same time.
+_MAX_THREADS = 2  # More would wait for each other's turns in Python.
 _MIN_SHARED_BYTES = 2**20  # Arrays of this size reach a cluster as files, once for all tasks.
 
 _dask_client: ContextVar[Any] = ContextVar("dask_client", default=None)
@@ -50,11 +51,13 @@ def map_tasks(
     *,
     jobs: int | None,
     title: str | None = None,
+    frees_gil: bool = False,
 ) -> Iterator[Result]:
     """Yield `work(task)` for each task in order, from `jobs` processes (None: one for each core).
 
     Inside `use_scheduler`, the cluster takes their place. Each task gets one BLAS thread, so that
-    its sums do not depend on the number of processes.
+    its sums do not depend on the number of processes. Work that `frees_gil` for most of its time
+    runs on threads if the cores are few, which spares each a copy of the libraries.
     """
     if len(tasks) < 2:
         jobs, title = 1, None
@@ -62,7 +65,11 @@ def map_tasks(
         yield from track(_map_on_cluster(client, work, tasks), title, len(tasks))
         return
     with threadpool_limits(1), _ignoring_worker_restarts():
-        yield from track(_start(work, tasks, jobs), title, len(tasks))
+        if frees_gil and cores(jobs) <= _MAX_THREADS:
+            results = map_threads(work, tasks, threads=cores(jobs))
+        else:
+            results = _start(work, tasks, jobs)
+        yield from track(results, title, len(tasks))
 
 
 def _start(
