@@ -129,7 +129,7 @@ def test_an_external_set_unlike_the_training_set(tmp_path):
     assert said(result, "no scan of 'c'")
     assert "On estimated patients" in repr(result)
     assert "patients estimated" in result.comparison["note"][0]
-    with pytest.raises(InputError, match="one class gives no score"):
+    with pytest.raises(InputError, match="one alone gives no score"):
         against(list("aaa"))
     with pytest.raises(InputError, match="'age' holds numbers in one set and text"):
         against(list("abc"), age=["old", "young", "old"])

@@ -69,7 +69,7 @@ def test_features_writes_the_table_that_python_gives_and_keeps_earlier_ones(tmp_
     for name, features in ("pixels", "pixels:size=8"), ("texture", "texture"):
         ran = run("features", "easy/scans.csv", "--features", features, "--out", f"out/{name}.csv")
         assert ran.exit_code == 0
-        assert "16 rows" in ran.stdout
+        assert "16 row(s)" in ran.stdout
     expected = braincad.extract_features("easy/scans.csv", "pixels:size=8", jobs=1)
     pd.testing.assert_frame_equal(pd.read_csv("out/pixels.csv"), expected, check_dtype=False)
     assert (tmp_path / "out/texture.csv").exists()

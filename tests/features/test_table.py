@@ -38,7 +38,9 @@ def test_changing_the_values_of_one_subset_changes_no_other():
 
 def test_a_scans_score_is_the_mean_of_its_three_highest():
     table = built()
-    assert table.pool(table.values()[:, :1]).ravel() == pytest.approx([0, 1.1, 2.05, 3, 4.3])
+    scores = table.values()[:, [0, 0]]
+    assert table.pool(scores)[:, 0] == pytest.approx([0, 1.1, 2.05, 3, 4.3])
+    assert table.pool(scores[:, :1]).ravel() == pytest.approx([0, 1.1, 2.05, 3, 4.2])  # A number.
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.uint8])

@@ -37,7 +37,7 @@ def test_the_released_models_give_every_kind_of_theirs_with_all_its_required_fie
             seen.add(node["kind"])
     assert set(KINDS) - seen == {
         *("regression", "thresholded", "harmonised", "combat"),
-        *("with-clinical", "linear-model", "covariate"),
+        *("with-clinical", "linear-model", "covariate", "auto-with-anatomy"),
         "segmentation",
         "output",
         "mask",

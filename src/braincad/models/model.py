@@ -1,7 +1,7 @@
 """The trained model, as users hold it: applying it to new scans, saving it and opening it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from braincad.cohort.cohort import Cohort, Entry
-from braincad.cohort.loading import CohortLike, ScansLike, load_scans
+from braincad.cohort.loading import CohortLike, ScansLike, load_any, load_scans
 from braincad.errors import Finding, InputError, listing
 from braincad.features.whole_brain import anatomy_rows
 from braincad.io.scan import Box, Mask
@@ -168,10 +168,15 @@ class Model(ModelParts):
 
     def load_scans(self, scans: ScansLike, **options: Any) -> Cohort:
         """Load scans as `braincad.load_scans` does, with the model's series and contrasts."""
+        return self._load(load_scans, scans, options)
+
+    def _load(
+        self, loader: Callable[..., Cohort], scans: ScansLike, options: dict[str, Any]
+    ) -> Cohort:
         if not isinstance(scans, Cohort):
             defaults = {k: v for k, v in options.pop("defaults", {}).items() if v is not None}
             given = list(scans) if isinstance(scans, Iterator) else scans
-            load, own = partial(load_scans, given, **options), "|".join(self.contrasts)
+            load, own = partial(loader, given, **options), "|".join(self.contrasts)
             scans = load(defaults={"series": self.series} | defaults)
             is_asked = self.series or defaults.get("series") or options.get("series")
             if own and not is_asked and scans.schema.series not in (None, own):
@@ -182,8 +187,8 @@ class Model(ModelParts):
         return match_contrasts(scans, self.contrasts, "the model takes")[0]
 
     def load_cohort(self, data: CohortLike, **options: Any) -> Cohort:
-        """Load labelled scans as `load_scans` does, and refuse them if none has a label."""
-        cohort = self.load_scans(data, **options)
+        """Load a cohort with the model's series and contrasts, and refuse it if it has no labels."""
+        cohort = self._load(load_any, data, options)
         if not self._with_target(cohort).labelled:
             raise InputError(
                 f"The scans of {cohort.name} have no labels to score against. Give a table with a "
