@@ -22,7 +22,9 @@ def as_slices(voxels: np.ndarray, scan: Scan) -> np.ndarray:
 
 def from_slices(stack: np.ndarray, scan: Scan) -> np.ndarray:
     """Copy a stack to the grid of `scan`, which undoes `as_slices`."""
-    voxels = np.empty(scan.shape, stack.dtype, order="F")  # Usually the stack's order in memory.
+    voxels = np.empty(scan.shape, stack.dtype)
+    if not as_slices(voxels, scan).flags.c_contiguous:  # A copy that transposes is far slower.
+        voxels = np.empty(scan.shape, stack.dtype, order="F")
     as_slices(voxels, scan)[...] = stack
     return voxels
 
