@@ -187,7 +187,7 @@ class Model(ModelParts):
         return match_contrasts(scans, self.contrasts, "the model takes")[0]
 
     def load_cohort(self, data: CohortLike, **options: Any) -> Cohort:
-        """Load a cohort with the model's series and contrasts, and refuse it if it has no labels."""
+        """Load a cohort with the model's series and contrasts. It must have labels."""
         cohort = self._load(load_any, data, options)
         if not self._with_target(cohort).labelled:
             raise InputError(
