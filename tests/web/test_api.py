@@ -270,7 +270,7 @@ def test_a_model_opens_the_patients_who_lack_its_series_but_the_option_does_not(
     assert [scan["name"] for scan in scans] == ["in/a: FLAIR", "in/b: T1"]
     answer = drop(connect(reading={"series": "flair"}), tmp_path / "in")
     assert [scan["name"] for scan in answer["scans"]] == ["in/a: FLAIR"]
-    assert ["p2"] in [note["items"] for note in answer["notes"]]
+    assert ["in/b"] in [note["items"] for note in answer["notes"]]
 
 
 def test_series_of_one_description_are_told_apart(connect, tmp_path):

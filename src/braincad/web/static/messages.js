@@ -30,8 +30,11 @@ export async function ask(dialog) {
   if (dialog.open) return "";
   dialog.returnValue = "";
   dialog.showModal();
-  // The event of an earlier closing may arrive while it is open again.
-  await new Promise((resolve) => (dialog.onclose = () => dialog.open || resolve()));
+  // The close event comes a frame late, and a key pressed meanwhile would find the question open.
+  await new Promise((resolve) => {
+    const observer = new MutationObserver(() => resolve(observer.disconnect()));
+    observer.observe(dialog, { attributeFilter: ["open"] });
+  });
   return dialog.returnValue;
 }
 
