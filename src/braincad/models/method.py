@@ -75,6 +75,9 @@ class Output:
 
     values: np.ndarray  # The task's outputs, such as probabilities, shaped (scans, outputs).
     masks: tuple[Mask, ...] = ()  # One for each scan, if the method segments.
+    # For each scan, whether the answer is "no lesion found", if the method can give that answer.
+    # The scan's mask is then empty, and its values say what a lesion would be if there were one.
+    no_lesion: tuple[bool, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,11 @@ class FittedMethod(ABC):
     def costly(self) -> bool:
         """Whether an evidence map takes seconds, so that a report should show only a few."""
         return self.extractor is not None and self.extractor.costly
+
+    @property
+    def can_find_none(self) -> bool:
+        """Whether it can answer "no lesion found", and so fills in `Output.no_lesion`."""
+        return False
 
     @property
     def covariates(self) -> tuple[Covariate, ...]:

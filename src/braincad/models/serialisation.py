@@ -128,7 +128,7 @@ KINDS = {
         "darker_than",
     ),
     # The results of a fold. Only the cache holds these, and only for the code that wrote them.
-    "output": Kind(Output, "values masks"),
+    "output": Kind(Output, "values masks no_lesion"),
     "mask": Kind(Mask, "crop offset grid"),
     "grid": Kind(Grid, "shape affine in_mm stored_axes nifti_fields in_mni"),
     "stored-axes": Kind(StoredAxes, "affine orientation"),
