@@ -20,8 +20,9 @@ from braincad.runtime.cache import Arrays, Cache
 from braincad.runtime.output import writing_to
 from braincad.runtime.progress import track
 from braincad.segmentation import networks
-from braincad.segmentation.networks import Decoder, NormalisedSlices, Window
+from braincad.segmentation.networks import Decoder
 from braincad.segmentation.regions import as_slices, main_component
+from braincad.segmentation.windows import NormalisedSlices, Window
 
 _MAX_SLICES = 24  # Of a volume with a lesion, and as many without. Neighbours add little.
 # Lesions are single if, in more than this share of masks, one component is more than this share.
