@@ -20,6 +20,8 @@ from .models.catalogue import make_method as make_method
 from .models.method import Method as Method
 from .models.model import Model as Model
 from .models.model import load_model as load_model
+from .models.ready import ReadyModel as ReadyModel
+from .models.ready import ready_models as ready_models
 from .results.anatomy import Measurements as Measurements
 from .results.base import Results as Results
 from .results.scores import Check as Check

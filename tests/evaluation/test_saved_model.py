@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cohorts import QUICK, changed, easy_cohort, predict, said, write_cohort
+from PIL import Image
 from sklearn.metrics import balanced_accuracy_score
 
 import braincad
@@ -82,6 +83,27 @@ def test_training_patients_are_never_scored(model, training, elsewhere):
     mixed = score(model, pd.DataFrame(rows, columns=["image", "label", "patient"]))
     assert mixed.metrics["saved_model"]["trained_on"] == 6
     assert len(mixed.predictions) == len(elsewhere)
+
+
+def test_copies_are_excluded_with_their_patients_and_counted(simulated, tmp_path):
+    seen = simulated.take(np.arange(len(simulated)) % 3 == 0)  # One slice of each patient.
+    model = braincad.train(seen.take(np.arange(30)), QUICK, jobs=1)
+    rows = []
+    for number, entry in enumerate(
+        simulated.entries[84:96]
+    ):  # Two of its patients, and two others.
+        image = Image.open(entry.source.files[0]).resize((200, 200))
+        image.transpose(Image.Transpose.ROTATE_90).save(path := tmp_path / f"{number}.jpg")
+        rows.append({"image": str(path), "label": entry.label, "patient": f"new {number // 3}"})
+    result = score(model, pd.DataFrame(rows))
+    account = result.metrics["saved_model"]
+    assert account["trained_on"] == 6 and 2 <= account["copies"] <= 6
+    assert set(result.predictions["patient"]) == {"new 2", "new 3"}
+
+    with pytest.raises(InputError, match=r"All 6 scans .* are excluded: \d training scan"):
+        score(model, pd.DataFrame(rows[:6]))
+    prediction = model.predict(pd.DataFrame(rows[:6]), pictures=False, jobs=1)
+    assert prediction.verdict is None and said(prediction, "All 6 scans are excluded")
 
 
 def test_one_class_gives_its_recall_and_no_evidence(model, elsewhere):

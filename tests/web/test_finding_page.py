@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect
 from simulated_volumes import whole_head
+from spot_finder import spotted_cohort
 from viewer_page import (
     colours,
     drop,
@@ -76,6 +77,28 @@ def test_a_models_finding_map_and_outline(visit, model, simulated, tmp_path, mon
     page.set_input_files("#files", tmp_path / "noise.png")
     expect(page.get_by_text("outlines no lesion")).to_be_visible()
     expect(page.locator("#unfamiliar")).to_be_visible()
+    expect(page.locator("#predicted")).to_have_text("Unfamiliar scan")
+    expect(page.locator("#probabilities .chosen")).to_have_count(0)
+    expect(page.locator("#choice")).to_contain_text("chooses among atrophy, healthy and tumour")
+    expect(page.locator("#offer")).to_be_hidden()
+
+
+def test_without_a_model_it_offers_tumours_and_switches_to_it(
+    visit, stand_in_tumours, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Model, "_unfamiliar", lambda self, cohort: np.zeros(len(cohort), bool))
+    page = visit(spotted_cohort(tmp_path, [("glioma", "glioma", None)], first_seed=100))
+    wait_for_scan(page)
+    expect(page.locator("#finding")).to_be_hidden()
+    page.get_by_role("button", name="Use the ready-trained model tumours").click()
+    expect(page.locator("#predicted")).to_have_text("glioma")
+    expect(page.locator("#offer")).to_be_hidden()
+    expect(page.locator("#choice")).to_contain_text("None of these is named healthy")
+    go(page, "n", 2)
+    expect(page.locator("#predicted")).to_have_text("no lesion found")
+    expect(page.locator("#no-lesion")).to_be_visible()
+    expect(page.locator("#probabilities li")).to_have_count(0)
+    expect(page.locator("#map-row")).to_be_hidden()
 
 
 def test_saving_with_the_models_outline_showing_asks_and_saves_that_outline(examined, tmp_path):

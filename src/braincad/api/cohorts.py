@@ -31,6 +31,7 @@ from braincad.models.parts import Provenance
 from braincad.models.recording import record_run
 from braincad.models.tasks import ClassificationTask, LabelTask, Task
 from braincad.qc import pictures as drawing
+from braincad.qc.fingerprints import cohort_fingerprints
 from braincad.qc.measurements import APPEARANCE
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
 from braincad.qc.reading import unlabelled_scans, unusable_masks
@@ -160,9 +161,10 @@ def evaluate(
     methods : str, Method or a list of these
         The methods to compare on the same folds, such as ``"dwt+pca+svm"`` or a result of
         `make_method`. By default, ``"auto"``.
-    model : Model or path, optional
-        A trained model to score on `cohort`, with no refit, in place of any method and folds. Scans
-        whose label it lacks, and patients whom it was trained on, are counted apart.
+    model : Model, path or str, optional
+        A trained model, or the name of one of the `ready_models`, to score on `cohort` with no
+        refit, in place of any method and folds. Scans whose label it lacks, copies of its training
+        scans and other scans of those patients are counted apart.
     suite : str, optional
         The name of a paper's comparison table, whose methods are added.
     folds : int, optional
@@ -442,10 +444,12 @@ def train(
             verdict_level=level,
             patient_hashes=patient_hashes(study.cohort),
             scan_hashes=short_hashes(study.cohort),
+            fingerprints=cohort_fingerprints(study.cohort),
             seed=seed,
             chosen=dict(diagnostics.chosen),
             per_scan=own.per_scan.headline if own else None,
             per_patient=own.per_patient.headline if own else None,
+            detection=own.detection if own else None,
             threshold=_threshold(study.task, held_out),
         ),
         findings=by_severity(findings),

@@ -13,7 +13,7 @@ from braincad.api.segmentation import segment
 from braincad.cohort.cohort import Cohort
 from braincad.cohort.loading import load_cohort, load_scans
 from braincad.errors import Finding, InputError, by_severity, listing
-from braincad.models.model import Model, load_model
+from braincad.models.model import Model, load_model, load_ready_model
 from braincad.results.base import Results
 from braincad.runtime.run_record import RunRecord, file_hash
 
@@ -74,7 +74,9 @@ def _restored(value: Any) -> Any:
     """Load again the cohort or model for which a recorded argument stands."""
     match value:
         case {"model": str(path)}:
-            return load_model(path)
+            return load_model(Path(path))
+        case {"ready_model": str(name)}:
+            return load_ready_model(name)
         case {"cohort": dict(origin)}:
             return _loaded(origin)
     return value

@@ -62,8 +62,9 @@ def segment(
         lesions, which get the labels 1, 2 and so on in one mask.
     point : sequence of int, or a list of these, optional
         A point in the lesion of every scan: x, y, and in a volume z. Or one for each lesion.
-    model : Model or path, optional
-        A model that learned from masks. It takes the place of any prompt and method.
+    model : Model, path or str, optional
+        A model that learned from masks, such as ``"tumours"``. It takes the place of any prompt and
+        method.
     method : {"auto", "lgdf", "otsu", "fcm"}
         The algorithm.
     contrast : int, optional

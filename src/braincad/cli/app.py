@@ -1,4 +1,4 @@
-"""The program: its list of commands, and the two that describe the installation."""
+"""The program: its list of commands, and those that describe the installation."""
 
 from typing import Annotated
 
@@ -47,6 +47,21 @@ def methods() -> None:
     print_table(["Suite (and paper)", "What it compares", "Methods"], suites)
 
 
+def models() -> None:
+    """List the ready-trained models, with what each is for."""
+    from braincad.models.ready import ready_models
+
+    for each in ready_models():
+        facts = {
+            "Takes": each.takes,
+            "Answers": each.answers,
+            "Use": each.usage,
+            "Terms": f"{each.terms} In full: {each.notice}",
+            "Model card": f"{each.card}, in braincad's manual",
+        }
+        print_table([each.name, each.purpose], facts.items())
+
+
 def cache(clear: Annotated[bool, Option("--clear", help="Empty it first.")] = False) -> None:
     """Show where the cache lies and how large it is."""
     with command_context(Running()):
@@ -73,6 +88,7 @@ for command in (
     features,
     rerun,
     methods,
+    models,
     serve,
     cache,
 ):

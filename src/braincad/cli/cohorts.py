@@ -18,6 +18,7 @@ from braincad.cli.console import (
     tell_findings,
 )
 from braincad.cli.options import (
+    MODEL_HELP,
     Clinical,
     Data,
     Harmonise,
@@ -38,6 +39,7 @@ from braincad.runtime.progress import say
 
 if TYPE_CHECKING:
     from braincad.models.model import Model
+    from braincad.report.records import EvaluationRecord
     from braincad.results.scores import Check, Evaluation
 
 # Workers import this while the main process imports the rest and loads the table.
@@ -91,7 +93,7 @@ def evaluate(
         Option(metavar="M", help="Such as dwt+pca:components=20+rf. Repeat it to compare methods."),
     ] = None,
     model: Annotated[
-        Path | None, Option(metavar="FILE", help="Score this saved model, with no refit.")
+        str | None, Option("--model", metavar="MODEL", help=f"{MODEL_HELP} It is not refitted.")
     ] = None,
     suite: Annotated[str | None, Option(metavar="S", help="A paper's comparison table.")] = None,
     folds: Annotated[int | None, Option(help="New outer folds; 5 by default.")] = None,
@@ -260,6 +262,28 @@ def rerun(
                 print(finding.text, *finding.items, sep="\n    ")
 
 
+def _print_detection(record: "EvaluationRecord") -> None:
+    """Tabulate how well lesions were found, by the methods that can find none."""
+    from braincad.report.wording import with_interval
+
+    rows = [
+        [result.method]
+        + [
+            with_interval(each) if each else ""
+            for each in (own.found, own.right_overall, own.cleared)
+        ]
+        for result in record.methods
+        if (own := result.detection)
+    ]
+    if rows:
+        titles = [
+            "Found, of those\nwith a lesion",
+            "Right overall:\nfound and classed",
+            "None found, of\nthose without",
+        ]
+        print_table(["Method", *titles], rows)
+
+
 def _save_and_summarise(result: "Evaluation", out: Path, running: Running) -> None:
     from braincad.report.wording import headline
 
@@ -281,6 +305,8 @@ def _save_and_summarise(result: "Evaluation", out: Path, running: Running) -> No
             row("\n".join([each.method, *(f"({caveat})" for caveat in each.caveats)]), each)
         )
         rows += [row(f"  at {site.name}", site) for site in each.sites]
-    print_table(["Method", f"{metric}\nper {person}", f"{metric}\nper {unit}", last], rows)
+    if not record.detection_only:
+        print_table(["Method", f"{metric}\nper {person}", f"{metric}\nper {unit}", last], rows)
+    _print_detection(record)
     print_paragraph(repr(result))
     print(f"Report: {report}")

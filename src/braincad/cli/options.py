@@ -15,6 +15,7 @@ Data = Annotated[
     Path, Argument(metavar="DATA", help="A table (CSV, TSV, XLSX) or a folder of class folders.")
 ]
 Scans = Annotated[list[Path], Argument(metavar="SCANS...", help="Files, folders or a table.")]
+MODEL_HELP = "A file saved by `braincad train`, or a name from `braincad models`."
 Out = Annotated[Path, Option(metavar="DIR", help="The folder for the results.")]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Go on without scans that cannot be read.")]
 Test = Annotated[

@@ -3,7 +3,6 @@
 They import the rest of braincad only once they run, so that --help is quick.
 """
 
-from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -12,15 +11,13 @@ from typer import Argument, Option
 
 import braincad
 from braincad.cli.console import command_context, print_paragraph, print_table, tell_findings
-from braincad.cli.options import Out, Reading, Running, Scans, SkipBad
+from braincad.cli.options import MODEL_HELP, Out, Reading, Running, Scans, SkipBad
 from braincad.errors import InputError
 from braincad.runtime.progress import say
 
-_MAX_LISTED = 20  # More scans than this are only summed up.
-
 
 def predict(
-    file: Annotated[Path, Argument(metavar="FILE", help="A model saved by `braincad train`.")],
+    file: Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)],
     scans: Scans,
     *,
     out: Out,
@@ -31,7 +28,7 @@ def predict(
     reading: Reading,
     running: Running,
 ) -> None:
-    """Apply a saved model to new scans."""
+    """Apply a saved or ready-trained model to new scans."""
     with command_context(running):
         braincad.Prediction.check_folder(out)
         model = braincad.load_model(file)
@@ -40,36 +37,14 @@ def predict(
         report = result.save(out, jobs=running.jobs)
 
         tell_findings(result.findings)
-        if result.verdict:
-            print_paragraph(f"{result.verdict}\n")
-        rows = result.predictions.to_dict("records")
-        flagged = Counter(row["predicted"] for row in rows if row["unfamiliar"])
-        if model.target:
-            titles = ["Scan", f"Predicted {model.target}", "90% interval", ""]
-            print_table(titles, map(_prediction_line, rows[:_MAX_LISTED]))
-            if len(rows) > _MAX_LISTED:
-                print(f"These are {_MAX_LISTED} of {len(rows):,}; predictions.csv has them all.")
-        elif len(rows) > _MAX_LISTED:
-            counts = Counter(row["predicted"] for row in rows)
-            summary = [(name, counts[name], flagged[name]) for name in model.classes]
-            print_table(["Predicted", "Scans", "Unfamiliar"], summary)
-        else:
-            print_table(["Scan", "Predicted", "Probability", ""], map(_prediction_line, rows))
-        if flagged:
-            print(f"{flagged.total()} scan(s) are unlike the training scans: do not trust these.")
+        for paragraph in filter(None, (result.warning, result.verdict)):
+            print_paragraph(str(paragraph))
+            print()
+        print_table(*result.listing())
+        if result.caveat:
+            print_paragraph(result.caveat)
         print_paragraph(repr(model))
         print(f"Report: {report}")
-
-
-def _prediction_line(row: dict) -> list[str]:
-    from braincad.report.wording import amount
-
-    flag = "unfamiliar" if row["unfamiliar"] else ""
-    if "lower" in row:
-        interval = f"{amount(row['lower'])} to {amount(row['upper'])}"
-        return [row["image"], amount(row["predicted"]), interval, flag]
-    probability = row[f"p_{row['predicted']}"]
-    return [row["image"], row["predicted"], f"{probability:.0%}", flag]
 
 
 def features(

@@ -1,7 +1,6 @@
 """The command `segment`. It imports the rest of braincad only once it runs."""
 
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -28,7 +27,12 @@ def segment(
         Option(metavar="x,y", help="A point in the lesion. In a volume add z. Repeat for several."),
     ] = None,
     model: Annotated[
-        Path | None, Option(metavar="FILE", help="A model trained with --method lesion-guided.")
+        str | None,
+        Option(
+            "--model",
+            metavar="MODEL",
+            help="tumours, or a file trained with --method lesion-guided.",
+        ),
     ] = None,
     method: Annotated[str, Option(metavar="M", help="auto, lgdf, otsu or fcm.")] = "auto",
     contrast: Annotated[

@@ -11,15 +11,13 @@ from typer import Argument, Option
 
 import braincad
 from braincad.cli.console import command_context, tell_findings
-from braincad.cli.options import Reading, Running
+from braincad.cli.options import MODEL_HELP, Reading, Running
 from braincad.errors import InputError
 from braincad.runtime.progress import say
 
 
 def serve(
-    file: Annotated[
-        Path | None, Argument(metavar="[FILE]", help="A model saved by `braincad train`.")
-    ] = None,
+    file: Annotated[str | None, Argument(metavar="[MODEL]", help=MODEL_HELP)] = None,
     *,
     scans: Annotated[
         list[Path] | None,

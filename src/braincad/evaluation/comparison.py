@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from braincad.evaluation.summary import level_name
 from braincad.models.clinical import CLINICAL
 from braincad.models.method import Method
 from braincad.models.tasks import ClassificationTask
+from braincad.qc.reading import holds_lesion
 from braincad.report.records import (
     AnyScores,
     Baseline,
@@ -26,6 +27,7 @@ from braincad.report.records import (
     Performance,
     Subgroup,
 )
+from braincad.stats.detection import Detection
 from braincad.stats.intervals import Estimate, Tested, paired_difference, t_interval
 from braincad.stats.regression import correlation
 from braincad.stats.splits import in_mixed_group, permute_labels
@@ -46,6 +48,7 @@ class MethodSummary(NamedTuple):
     given_location: bool
     permutation_p: float | None = None
     inputs: Inputs = "scans"
+    detection: Detection | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +64,7 @@ class Comparison:
     beside: dict[str, tuple[Plan, list[CVResult]]] = field(default_factory=dict)
     confounds: Sequence[str] = ()  # The covariates that were regressed out.
     permutations: int = 0
+    has_probabilities: bool = True  # If not, the outputs are bare decisions, and no risks.
 
     @cached_property
     def results(self) -> list[MethodResult]:
@@ -106,9 +110,7 @@ class Comparison:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        # Even if folds part a patient's images, those are not independent of each other.
-        groups = self.study.groups if self.protocol.split_by == "image" else self.plan.groups
-        return Scorer(self.study, self.study.label_task, groups, self.plan.retrained)
+        return _scorer(self.study, self.protocol, self.plan)
 
     def _difference(self, first: Sequence[Tested], second: Sequence[Tested]) -> Estimate:
         task = self.study.label_task
@@ -134,7 +136,8 @@ class Comparison:
             beside.append(Performance(name, True, *scorer.score_both(runs[number].repeats)))
         risks, thresholds = {}, []
         if isinstance(task, ClassificationTask):
-            risks = task.risks(patients, retrained=self.plan.retrained)
+            if self.has_probabilities:
+                risks = task.risks(patients, retrained=self.plan.retrained)
             if task.operating_point:
                 thresholds = sorted({value for each in scans for value in each.outputs[:, -1]})
         return MethodResult(
@@ -146,6 +149,7 @@ class Comparison:
             given_location=method.given_location,
             merit=float(np.mean([task.merit(each) for each in scans])),
             optimistic=False,
+            detection=method.detection,
             per_scan=self._scorer.score(scans),
             per_patient=self._scorer.score(patients),
             without_rare_classes=self._without_rare_classes(scans),
@@ -252,12 +256,16 @@ def compare(
 
     plan, own_runs = runs.pop(min(candidates, key=best_score))
     beside = {"estimated" if name == "asked" else name: other for name, other in runs.items()}
-    summaries = []
+    summaries, scorer = [], _scorer(study, protocol, plan)
+    has_lesion = cache(partial(holds_lesion, study.cohort, jobs=jobs))
     for method, run in zip(methods, own_runs, strict=True):
         test = Run(method, plan, confounds=confounds)
         p = _permutation_p(study, protocol, test, run, permutations, jobs) if permutations else None
         given = study.is_given_boxes(method)
-        summaries.append(MethodSummary(method.name, method.describe(), given, p, method.inputs))
+        found = scorer.detection(run.repeats, has_lesion()) if run.can_find_none else None
+        summaries.append(
+            MethodSummary(method.name, method.describe(), given, p, method.inputs, found)
+        )
     return Comparison(study, protocol, plan, summaries, own_runs, beside, confounds, permutations)
 
 
@@ -277,6 +285,12 @@ def audit(study: Study, *, learning: bool = True) -> tuple[tuple[Baseline, ...],
         else:
             return baselines, findings + shortcut_findings
     return (), findings
+
+
+def _scorer(study: Study, protocol: Protocol, plan: Plan) -> Scorer:
+    # Even if folds part a patient's images, those are not independent of each other.
+    groups = study.groups if protocol.split_by == "image" else plan.groups
+    return Scorer(study, study.label_task, groups, plan.retrained)
 
 
 def _headline(study: Study, repeat: OutOfFold, targets: np.ndarray | None = None) -> float:

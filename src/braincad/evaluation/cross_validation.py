@@ -18,7 +18,7 @@ from braincad.evaluation.protocol import Plan
 from braincad.io.scan import Mask
 from braincad.models.catalogue import parse_method
 from braincad.models.covariates import covariate_values
-from braincad.models.method import FittedMethod, Method, TrainingSet
+from braincad.models.method import FittedMethod, Method, Output, TrainingSet
 from braincad.models.predictions import average_by_patient, patient_codes
 from braincad.models.tasks import LabelTask
 from braincad.preprocessing.preprocessor import Preprocessor
@@ -26,6 +26,7 @@ from braincad.qc.reading import fit_preprocessor
 from braincad.report.records import AnyScores
 from braincad.runtime.run_record import versions
 from braincad.runtime.workers import cores, map_tasks
+from braincad.stats.detection import Detection, Searched, score_detection
 from braincad.stats.diagnostics import Diagnostics
 from braincad.stats.intervals import Tested
 from braincad.stats.splits import Split
@@ -48,19 +49,21 @@ class OutOfFold(NamedTuple):
     scans: np.ndarray
     folds: np.ndarray
     outputs: np.ndarray
+    no_lesion: np.ndarray  # Whether the answer was "no lesion found".
 
     @classmethod
-    def gather(cls, splits: Sequence[Split], outputs: Sequence[np.ndarray]) -> Self:
+    def gather(cls, splits: Sequence[Split], outputs: Sequence[Output]) -> Self:
         """Join the `outputs` for the test sides of `splits`."""
         return cls(
             np.concatenate([split.test for split in splits]),
             np.repeat([split.name for split in splits], [len(split.test) for split in splits]),
-            np.concatenate(outputs),
+            np.concatenate([each.values for each in outputs]),
+            np.concatenate([each.found_none for each in outputs]),
         )
 
     def take(self, selected: np.ndarray) -> Self:
         """Keep some of the predictions, or put them in another order."""
-        return type(self)(self.scans[selected], self.folds[selected], self.outputs[selected])
+        return type(self)(*(column[selected] for column in self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +76,7 @@ class CVResult:
     diagnostics: list[Diagnostics]
     training_seconds: float  # For one fold.
     prediction_seconds: float  # For one scan.
+    can_find_none: bool = False  # Whether any of its fits could answer "no lesion found".
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +97,8 @@ class Scorer:
         """Put each patient's target beside the mean of their scans' outputs."""
         tested = []
         for repeat in repeats:
-            first, means = average_by_patient(self._patients[repeat.scans], repeat.outputs)
+            patients = self._patients[repeat.scans]
+            first, means = average_by_patient(patients, repeat.outputs, repeat.no_lesion)
             scans = repeat.scans[first]
             tested.append(Tested(self.study.targets[scans], means, self.groups[scans]))
         return tested
@@ -105,6 +110,17 @@ class Scorer:
     def score_both(self, repeats: Sequence[OutOfFold]) -> tuple[AnyScores, AnyScores]:
         """Compute every metric per scan, and per patient."""
         return self.score(self.scans(repeats)), self.score(self.patients(repeats))
+
+    def detection(self, repeats: Sequence[OutOfFold], has_lesion: np.ndarray) -> Detection:
+        """Measure how well lesions were found, given which of the study's scans have one."""
+        searched = []
+        for each in repeats:
+            is_right = self.task.decide(each.outputs) == self.study.targets[each.scans]
+            own, classed = has_lesion[each.scans], np.ones(len(each.scans), bool)
+            searched.append(
+                Searched(own, each.no_lesion, classed, is_right, self.groups[each.scans])
+            )
+        return score_detection(searched, retrained=self.retrained)
 
     @cached_property
     def _patients(self) -> np.ndarray:
@@ -163,7 +179,7 @@ def _folds(study: Study, run: Run) -> Iterator[tuple[Preprocessor, Fold]]:
 
 
 def _gather(plan: Plan, preprocessors: list[Preprocessor], results: list[FoldResult]) -> CVResult:
-    outputs = (result.output.values for result in results)
+    outputs = (result.output for result in results)
     repeats = [OutOfFold.gather(splits, [next(outputs) for _ in splits]) for splits in plan.repeats]
     masks: dict[int, Mask] = {}
     fitted = {}
@@ -179,6 +195,7 @@ def _gather(plan: Plan, preprocessors: list[Preprocessor], results: list[FoldRes
         # These are medians, since a worker's first fold also pays for its imports.
         float(np.median([result.training_seconds for result in results])),
         float(np.median([result.prediction_seconds for result in results])),
+        any(result.output.no_lesion for result in results),
     )
 
 

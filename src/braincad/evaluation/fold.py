@@ -81,12 +81,13 @@ class Fold:
             raise InputError(
                 "There are too few patients to regress anything out. Leave out --regress."
             )
-        held_out_scores, test_scores = [], []
+        held_out_scores, test_outputs = [], []
         for split in splits:
             fitted, diagnostics, _ = self.method.fit(training.take(split.train))
             held_out = training.features.take(split.test)
             held_out_scores.append(task.link(fitted.predict(held_out).values))
-            test_scores.append(task.link(fitted.predict(self.test).values))
+            test_outputs.append(fitted.predict(self.test))
+        test_scores = [task.link(each.values) for each in test_outputs]
         scans = np.concatenate([split.test for split in splits])
         scores = np.concatenate(held_out_scores)
         targets, groups = training.targets[scans], training.groups[scans]
@@ -111,4 +112,6 @@ class Fold:
         # no evidence either way. A test side of new sites alone is a fair test as it stands.
         if not (unseen := model.unseen[tested]).all():
             adjusted[unseen] = 0
-        return Output(calibration(adjusted)), diagnostics
+        votes = zip(*(each.no_lesion for each in test_outputs), strict=False)
+        no_lesion = tuple(bool(np.mean(own) > 0.5) for own in votes)
+        return Output(calibration(adjusted), no_lesion=no_lesion), diagnostics

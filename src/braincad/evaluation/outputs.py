@@ -16,7 +16,7 @@ from braincad.evaluation.summary import participant_flow, summarise
 from braincad.models.catalogue import SUITES
 from braincad.models.evidence import COSTLY_MAPS, EvidenceMap, MapRequest, evidence_maps
 from braincad.models.harmonised import site_column
-from braincad.models.predictions import measure_masks, prediction_tables
+from braincad.models.predictions import answer_columns, measure_masks, prediction_tables
 from braincad.models.tasks import ClassificationTask
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc import pictures
@@ -50,6 +50,7 @@ def assemble(
     suite: str | None = None,
     test_name: str | None = None,
     saved_model: ExternalTest | None = None,
+    listed: tuple[Study, Sequence[CVResult]] | None = None,
     feature_seconds: float,
     draw: bool,
     jobs: int | None,
@@ -57,9 +58,11 @@ def assemble(
     """Make the plain results, so that the fitted methods can be dropped.
 
     `test_name` is that of an external test set. Unless `draw` is set, the results have no pictures
-    and no maps.
+    and no maps. The tables, counts and masks are those of `listed`, if a saved model was tested on
+    more scans than have one of its classes.
     """
-    study, runs, task = comparison.study, comparison.runs, comparison.study.task
+    study, runs = listed or (comparison.study, comparison.runs)
+    task = comparison.study.task
     classes = task.classes if isinstance(task, ClassificationTask) else ()
     masks = [_measured_masks(study, run, jobs) for run in runs]
     in_test = study.in_external_test
@@ -71,7 +74,7 @@ def assemble(
         saved_model=saved_model,
         classes=list(classes),
         flow=participant_flow(study),
-        rare_classes=[classes[code] for code in study.rare_strata],
+        rare_classes=[classes[code] for code in comparison.study.rare_strata],
         findings=by_severity([*findings, *_unseen_sites(comparison)]),
         design=_design(comparison, external=bool(test_name or saved_model)),
         preprocessing=preprocessor.space,
@@ -102,9 +105,11 @@ def assemble(
         return evaluation
 
     explanations, maps = {}, {}
-    for result, run in zip(record.methods, runs, strict=True):
+    # A model's maps speak for its classes, and so say nothing where none of those was scored.
+    explained = [] if record.detection_only else comparison.runs
+    for result, run in zip(record.methods, explained, strict=False):
         if result is record.best or (result in record.detailed and result.inputs == "scans"):
-            explanations[result.method], means = _explain(study, run, preprocessor, jobs)
+            explanations[result.method], means = _explain(comparison.study, run, preprocessor, jobs)
         if result is record.best:
             for number, (name, mean) in enumerate(means.items(), start=1):
                 if volume := mean.in_mni():
@@ -197,9 +202,11 @@ def _long_tables(
                     tested,
                     study.label_task,
                     repeat.outputs,
+                    repeat.no_lesion,
                     method=result.method,
                     repeat=number,
                     folds=repeat.folds,
+                    unfamiliar=tested["unfamiliar"] if "unfamiliar" in tested.table else None,
                     note=None if result.valid_for_new_patients else NOT_VALID,
                 )
             )
@@ -213,11 +220,12 @@ def _explain(
     """Picture a method's worst mistakes, and average its evidence for each class.
 
     Each scan is explained by the fit of the fold that tested it. A mistake whose fit was not kept
-    is shown without a map. The mean maps are returned as arrays too, by class.
+    is shown without a map, and so is a scan in which no lesion was found. The mean maps are
+    returned as arrays too, by class.
     """
-    tested, (scans, folds, outputs) = _in_table_order(study, run.repeats[0])
+    tested, (scans, folds, outputs, no_lesion) = _in_table_order(study, run.repeats[0])
     task, targets = study.label_task, study.targets[scans]
-    explainable = np.isin(folds, list(run.fitted))
+    explainable = np.isin(folds, list(run.fitted)) & ~no_lesion
     costly = any(fitted.costly for _, fitted in run.fitted.values())
 
     errors, decided = task.errors(targets, outputs), task.decide(outputs)
@@ -243,7 +251,8 @@ def _explain(
     next(maps, None)  # This lets the workers' queue end.
 
     labels = task.labels(tested["label"])
-    table = pd.DataFrame({"image": tested["image"], "label": labels, **task.columns(outputs)})
+    table = tested.table.filter(["image", "unfamiliar"])
+    table = table.assign(label=labels, **answer_columns(task, outputs, no_lesion))
     cards = [
         Card(
             row | named.get(at, {}),

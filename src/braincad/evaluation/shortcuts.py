@@ -18,6 +18,7 @@ from braincad.errors import Finding
 from braincad.evaluation.cross_validation import OutOfFold, Scorer
 from braincad.evaluation.preparation import Study
 from braincad.evaluation.protocol import Plan
+from braincad.models.method import Output
 from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.preprocessing.registration import RegistrationStatus
 from braincad.qc.acquisition import MEASURES
@@ -197,7 +198,10 @@ def _cross_validate(
         return task.uncalibrated(model.fit_predict(coded)[split.test].round(9))
 
     with threadpool_limits(1):  # Threads only slow down matrices this small.
-        return [OutOfFold.gather(splits, list(map(predict, splits))) for splits in plan.repeats]
+        return [
+            OutOfFold.gather(splits, [Output(predict(each)) for each in splits])
+            for splits in plan.repeats
+        ]
 
 
 def _difference(study: Study, shortcut: Shortcut) -> str:

@@ -1,7 +1,7 @@
 """What the commands need of any method, before and after it is fitted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar, NamedTuple, Self
@@ -78,6 +78,28 @@ class Output:
     # For each scan, whether the answer is "no lesion found", if the method can give that answer.
     # The scan's mask is then empty, and its values say what a lesion would be if there were one.
     no_lesion: tuple[bool, ...] = ()
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Put the outputs for several batches of scans end to end."""
+        return cls(
+            np.concatenate([part.values for part in parts]),
+            tuple(mask for part in parts for mask in part.masks),
+            tuple(bool(each) for part in parts for each in part.no_lesion),
+        )
+
+    @property
+    def found_none(self) -> np.ndarray:
+        """`no_lesion` as an array, which is all False if the method cannot give that answer."""
+        return np.array(self.no_lesion or [False] * len(self.values), bool)
+
+    def take(self, indices: np.ndarray) -> Self:
+        """Keep the outputs for the scans at `indices`."""
+        return type(self)(
+            self.values[indices],
+            tuple(self.masks[index] for index in indices) if self.masks else (),
+            tuple(self.no_lesion[index] for index in indices) if self.no_lesion else (),
+        )
 
 
 @dataclass(frozen=True)
@@ -268,6 +290,10 @@ class FittedWrapper(FittedMethod):
     @property
     def costly(self) -> bool:
         return self.inner.costly
+
+    @property
+    def can_find_none(self) -> bool:
+        return self.inner.can_find_none
 
     def explain(self, scan: PreprocessedScan, output: int) -> np.ndarray:
         return self.inner.explain(scan, output)

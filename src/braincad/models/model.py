@@ -18,23 +18,32 @@ from braincad.features.whole_brain import anatomy_rows
 from braincad.io.scan import Box, Mask
 from braincad.io.source import ScanSource
 from braincad.io.writing import file_stems
+from braincad.models import description
 from braincad.models.auto_anatomy import unmeasured_scans
 from braincad.models.covariates import match_covariates
 from braincad.models.evidence import COSTLY_MAPS, MapRequest, evidence_maps
-from braincad.models.external_score import match_labels, select_scorable, with_model_target
+from braincad.models.external_score import (
+    can_score,
+    no_score_remedy,
+    select_scorable,
+    with_model_target,
+)
 from braincad.models.method import Output
 from braincad.models.model_file import read_model, write_model
 from braincad.models.parts import ModelParts
 from braincad.models.predictions import measure_masks, prediction_tables
+from braincad.models.ready import READY, ReadyModel, find_model, ready_file
 from braincad.models.recording import record_run
 from braincad.models.tasks import ClassificationTask, LabelTask, RegressionTask
 from braincad.qc.contrasts import ScanKind, match_contrasts
+from braincad.qc.fingerprints import VIEWS, find_copies
 from braincad.qc.measurements import APPEARANCE, SCREENING
-from braincad.qc.pictures import mask_gallery, registration_gallery
+from braincad.qc.pictures import mask_gallery, registration_gallery, thumbnail
 from braincad.qc.reading import read_cohort
-from braincad.report.records import GIVEN_LOCATION, Card, Pictures
-from braincad.report.verdicts import Verdict, saved_model_verdict
-from braincad.report.wording import amount_with_interval, and_list, percent, with_interval
+from braincad.report.answers import NO_LESION, unfamiliar_warning
+from braincad.report.records import Card, Pictures
+from braincad.report.verdicts import Verdict
+from braincad.report.wording import count_scans
 from braincad.results.base import VolumeMap
 from braincad.results.scores import Evaluation, Prediction
 from braincad.runtime.run_record import RunRecord
@@ -51,7 +60,7 @@ class Examination(NamedTuple):
     """All that a model says about one scan. One that was trained on masks alone gives no class."""
 
     probabilities: dict[str, float]
-    predicted: str
+    predicted: str  # A class, or "no lesion found": the map and the mask are then empty.
     unfamiliar: bool
     map: np.ndarray  # The evidence for the predicted class, on the scan's own grid.
     mask: Mask | None
@@ -91,34 +100,28 @@ class Model(ModelParts):
         The options, versions and input files of `train`. They are not saved with the model.
     file : Path or None
         The file that it was opened from.
+    ready : ReadyModel or None
+        Its entry in `ready_models`, if it was opened by name.
     """
 
     findings: tuple[Finding, ...] = ()
     evaluation: Evaluation | None = None
     run: RunRecord | None = None
     file: Path | None = None
+    ready: ReadyModel | None = None
 
     def __repr__(self) -> str:
-        return " ".join([*self._purpose(), *self._record(), *self.doubts])
+        return description.describe(self)
 
     @property
     def doubts(self) -> list[str]:
         """Every doubt from training, each in a sentence that says what to do about it."""
-        origin, doubts = self.provenance, []
-        if origin.verdict_level == "no evidence":
-            doubts.append("That is no evidence that it does better than guessing: do not use it.")
-        if origin.shortcuts:
-            did = "told the classes apart" if self.classes else "predicted the label"
-            doubts.append(
-                f"In training, {and_list(origin.shortcuts)} alone {did}, so it "
-                "may have learned that and not the disease. Before you rely on it, score it on "
-                "your own labelled scans with `braincad evaluate --model`."
-            )
-        if origin.patients_estimated and origin.per_scan:
-            doubts.append("As its patients were estimated, its score may be too high.")
-        if origin.simulated:
-            doubts.append("It has seen no real scan, so do not use it on patients.")
-        return [*doubts, *origin.doubts]
+        return list(description.doubts(self))
+
+    @property
+    def can_find_none(self) -> bool:
+        """Whether it can answer "no lesion found", which does not rule out disease."""
+        return self.fitted.can_find_none
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -240,14 +243,19 @@ class Model(ModelParts):
         run = record_run(Model.predict, locals())
         cohort, output = self.apply(scans, skip_bad, jobs)
         by_scan, by_patient = prediction_tables(
-            cohort, self.task, output.values, method=self.method, unfamiliar=cohort["unfamiliar"]
+            cohort,
+            self.task,
+            output.values,
+            output.found_none,
+            method=self.method,
+            unfamiliar=cohort["unfamiliar"],
         )
-        verdict, cohort = self._verdict(cohort, output.values)
+        verdict, cohort = self._verdict(cohort, output, jobs)
         masks = measure_masks(cohort, output.masks, jobs=jobs)
         drawn = Pictures()
         map_files: dict[str, VolumeMap | bytes] = {}
         if pictures:
-            cards, map_files = self._draw_maps(cohort, output.values, by_scan, maps, jobs)
+            cards, map_files = self._draw_maps(cohort, output, by_scan, maps, jobs)
             drawn = Pictures(
                 cards,
                 registrations=registration_gallery(cohort, jobs=jobs),
@@ -262,6 +270,7 @@ class Model(ModelParts):
             method=self.method,
             about_model=" ".join([repr(self), *self.task.assumptions()]),
             classes=self.classes,
+            can_find_none=self.can_find_none,
             target=self.target,
             verdict=verdict,
             predictions=by_scan,
@@ -279,7 +288,7 @@ class Model(ModelParts):
             )
         cohort, output = self.apply(scans, skip_bad, jobs, masks_only=True)
         if unfamiliar := tuple(cohort["image"][cohort["unfamiliar"]]):
-            text = f"{len(unfamiliar)} scan(s) are unlike the training scans: do not trust these."
+            text = unfamiliar_warning(cohort["unfamiliar"])
             cohort = cohort.with_findings(Finding("warning", text, unfamiliar))
         return cohort, measure_masks(cohort, output.masks, jobs=jobs)
 
@@ -296,11 +305,16 @@ class Model(ModelParts):
         [values] = output.values.tolist()
         best = int(self.task.decide(output.values)[0]) if isinstance(self.task, LabelTask) else 0
         preprocessed = self.preprocessor.read(*cohort.boxed_sources[0])
+        if output.found_none[0]:
+            predicted, evidence = NO_LESION, np.zeros(preprocessed.scan.grid.shape, np.float32)
+        else:
+            predicted = self.classes[best] if self.classes else ""
+            evidence = preprocessed.on_scan_grid(self.fitted.explain(preprocessed, best))
         return Examination(
             dict(zip(self.classes, values, strict=False)),
-            self.classes[best] if self.classes else "",
+            predicted,
             bool(cohort["unfamiliar"][0]),
-            preprocessed.on_scan_grid(self.fitted.explain(preprocessed, best)),
+            evidence,
             output.masks[0] if output.masks else None,
             Estimate(*values) if self.target else None,
             tuple(each for each in cohort.findings if each not in one.findings),
@@ -311,18 +325,21 @@ class Model(ModelParts):
     ) -> tuple[Cohort, Output]:
         """Give the usable scans, with a column ``unfamiliar``, and the bare outputs for them.
 
-        If any has one of the model's classes as its label, they are also measured for grouping.
+        If any has a label that can score the model, they are also measured for grouping.
         """
         cohort = self._with_target(self._with_boxes_as_trained(self.load_scans(scans)))
         fitted = self.fitted.core if masks_only else self.fitted  # Masks need no covariates.
         match_covariates(cohort, fitted.covariates)  # This refuses before any scan is read.
         extractor = self.fitted.extractor
-        scored = not masks_only and self._can_score(cohort)
+        scored = not masks_only and can_score(self, cohort)
+        # Users cannot know what a ready-trained model has seen, so it always tells them.
+        tells_copies = self.ready is not None and not scored
+        measurements = [SCREENING, VIEWS] if scored else [VIEWS] if tells_copies else []
         # Masks are drawn slice by slice, so a scan of the other kind is only flagged as unfamiliar.
         kind = replace(self._kind, pictures=True, volumes=True) if masks_only else self._kind
         cohort, store = read_cohort(
             cohort,
-            [APPEARANCE, SCREENING] if scored else [APPEARANCE],
+            [APPEARANCE, *measurements],
             [extractor] if extractor else [],
             preprocessor=self.preprocessor,
             kind=kind,
@@ -340,85 +357,47 @@ class Model(ModelParts):
         else:
             batch = _BATCH_SLICES // int(cohort["n_slices"].max())
         batches = features.batches(max(1, batch))
-        parts = list(map_tasks(fitted.predict, batches, jobs=jobs, title="Scoring"))
-        values = np.concatenate([part.values for part in parts])
-        if (unscored := np.isnan(values).any(axis=1)).any():
+        output = Output.join(list(map_tasks(fitted.predict, batches, jobs=jobs, title="Scoring")))
+        if (unscored := np.isnan(output.values).any(axis=1)).any():
             raise InputError(
                 f"The model gives no number for {cohort['image'][unscored][0]}, so it "
                 "is damaged. Copy it again from its source, or train it anew."
             )
-        masks = tuple(mask for part in parts for mask in part.masks)
+        if tells_copies:
+            cohort = cohort.with_findings(*self._copies(cohort))
         cohort = cohort.with_columns(unfamiliar=self._unfamiliar(cohort)).with_findings(*findings)
-        return cohort, Output(values, masks)
+        return cohort, output
 
     def _with_target(self, cohort: Cohort) -> Cohort:
         if isinstance(self.task, RegressionTask):
             return with_model_target(cohort, self.task)
         return cohort
 
-    def _can_score(self, cohort: Cohort) -> bool:
-        return cohort.labelled if self.target else any(match_labels(cohort.classes, self.classes))
+    def _copies(self, cohort: Cohort) -> Iterator[Finding]:
+        """Report the scans that it was trained on, where they have no score to be left out of."""
+        known = self.provenance.fingerprints
+        if known is not None and (copies := find_copies(cohort, known)).any():
+            text = (
+                f"The model was trained on copies of {count_scans(int(copies.sum()))} here, so "
+                "its answers for those are no test of it."
+            )
+            yield Finding("warning", text, cohort.names(copies))
 
-    def _verdict(self, cohort: Cohort, outputs: np.ndarray) -> tuple[Verdict | None, Cohort]:
+    def _verdict(
+        self, cohort: Cohort, output: Output, jobs: int | None
+    ) -> tuple[Verdict | None, Cohort]:
         """Score the outputs if the scans have labels, and add to the cohort what was left out."""
-        if not isinstance(self.task, LabelTask) or not cohort.labelled:
+        if not cohort.labelled:
             return None, cohort
-        if not self._can_score(cohort):
+        if not can_score(self, cohort):
             text = (
                 f"No label of these scans ({listing(cohort.classes)}) is a class of the model, so "
-                "they give no score. To get one, match them with --merge."
+                f"they give no score. To get one, match them with {no_score_remedy(self)}."
             )
             return None, cohort.with_findings(Finding("note", text))
-        scorable = select_scorable(self, cohort)
+        scorable = select_scorable(self, cohort, output, jobs=jobs)
         cohort = replace(cohort, findings=scorable.cohort.findings)
-        if not len(scorable.cohort):
-            return None, cohort
-        estimated = scorable.cohort.patients_estimated
-        scores = scorable.scores(self.task, outputs)
-        positive = self.task.positive if isinstance(self.task, ClassificationTask) else None
-        return saved_model_verdict(*scores, scorable.account, positive, estimated), cohort
-
-    def _purpose(self) -> Iterator[str]:
-        """Say what it gives, and for what input."""
-        location = f", {GIVEN_LOCATION}" if self.provenance.given_location else ""
-        if isinstance(task := self.task, ClassificationTask):
-            yield f"This {self.method} model chooses among {and_list(self.classes)}{location}."
-            if task.positive:
-                yield f"The positive class is '{task.positive}'."
-            if task.operating_point:
-                yield (
-                    f"It is called from a probability of {self.provenance.threshold:.3f}, which "
-                    f"gave {task.operating_point} in held-out training patients."
-                )
-        elif self.target:
-            yield f"This {self.method} model predicts {self.target}{location}."
-        else:
-            yield f"{self.method} outlines lesions."
-        beside = f", in a table with the column(s) {and_list(self.columns)}" if self.columns else ""
-        yield f"It takes {self.takes}{beside}."
-        for each in self.fitted.covariates:
-            if each.harmonises:
-                yield f"Scans of a {each.name} that it has not seen are not harmonised."
-
-    def _record(self) -> Iterator[str]:
-        """Say what it was trained on, and how it scored there."""
-        origin = self.provenance
-        scans = "simulated scans" if origin.simulated else "scans"
-        people = "estimated patients" if origin.patients_estimated else "patients"
-        yield f"It was trained on {origin.scans:,} {scans} of {origin.patients:,} {people}."
-        if origin.per_scan and origin.per_patient:
-            metric = "mean absolute error" if self.target else "balanced accuracy"
-            spell = amount_with_interval if self.target else with_interval
-            guess = (
-                f", where guessing gives {percent(1 / len(self.classes))}" if self.classes else ""
-            )
-            yield (
-                f"Its cross-validated {metric} was {spell(origin.per_patient)} per patient and "
-                f"{spell(origin.per_scan)} per scan{guess}. That was at one source, and at other "
-                "hospitals it may be far worse."
-            )
-        elif isinstance(self.task, LabelTask):
-            yield "It holds no score: train with --score to measure one."
+        return scorable.verdict() if len(scorable.cohort) else None, cohort
 
     def _with_boxes_as_trained(self, cohort: Cohort) -> Cohort:
         """Require boxes if training had them, and ignore them if training did."""
@@ -440,22 +419,29 @@ class Model(ModelParts):
     def _draw_maps(
         self,
         cohort: Cohort,
-        outputs: np.ndarray,
+        output: Output,
         table: pd.DataFrame,
         save_all: bool,
         jobs: int | None,
     ) -> tuple[list[Card], dict[str, VolumeMap | bytes]]:
-        """Draw the report's cards, for the most doubtful scans, and the maps that are saved."""
+        """Draw the report's cards, for the most doubtful scans, and the maps that are saved.
+
+        A scan in which no lesion was found has no class to give evidence for, and so no map.
+        """
         assert isinstance(self.task, LabelTask)
-        most_doubtful = np.lexsort((self.task.certainty(outputs), ~cohort["unfamiliar"]))
+        outputs, found_none, scans = output.values, output.found_none, cohort.boxed_sources
+        order = np.lexsort((self.task.certainty(outputs), found_none, ~cohort["unfamiliar"]))
         decided = self.task.decide(outputs).tolist()
-        shown = most_doubtful[: COSTLY_MAPS if self.fitted.costly else _PICTURED_SCANS].tolist()
-        saved = np.flatnonzero((cohort["n_slices"] > 1) | save_all).tolist()
-        mapped, scans = sorted({*shown, *saved}), cohort.boxed_sources
+        shown = order[: COSTLY_MAPS if self.fitted.costly else _PICTURED_SCANS].tolist()
+        saved = np.flatnonzero(((cohort["n_slices"] > 1) | save_all) & ~found_none).tolist()
+        mapped = sorted(at for at in {*shown, *saved} if not found_none[at])
         requests = [
             MapRequest(self.preprocessor, self.fitted, *scans[at], decided[at]) for at in mapped
         ]
-        heatmaps, volumes, named = {}, {}, {}
+        heatmaps = {
+            at: thumbnail(self.preprocessor, scans[at][0]) for at in shown if found_none[at]
+        }
+        volumes, named = {}, {}
         for at, evidence in zip(mapped, evidence_maps(requests, jobs=jobs), strict=True):
             heatmaps[at], volumes[at] = evidence.heatmap(), evidence.on_scan
             named[at] = {"structures": evidence.named_structures()}
@@ -463,17 +449,20 @@ class Model(ModelParts):
         stems = file_stems(list(cohort["image"][saved]), [scans[at][0].stem for at in saved])
         files = {stem: volumes[at] or heatmaps[at] for stem, at in zip(stems, saved, strict=True)}
         rows = table.iloc[shown].to_dict("records")
-        cards = [Card(row | named[at], heatmaps[at]) for row, at in zip(rows, shown, strict=True)]
+        cards = [
+            Card(row | named.get(at, {}), heatmaps[at]) for row, at in zip(rows, shown, strict=True)
+        ]
         return cards, files
 
 
 def load_model(path: str | os.PathLike[str]) -> Model:
-    """Open a model file, and check that it still gives the results that it was saved with.
+    """Open a model, and check that it still gives the results that it was saved with.
 
     Parameters
     ----------
-    path : path
-        A file that `Model.save` or ``braincad train`` wrote, with this or an earlier release.
+    path : path or str
+        A file that `Model.save` or ``braincad train`` wrote, with this or an earlier release. Or as
+        text, the name of one of the `ready_models`, such as ``"tumours"``.
 
     Returns
     -------
@@ -483,6 +472,12 @@ def load_model(path: str | os.PathLike[str]) -> Model:
     ------
     InputError
         If the file is missing, damaged or from a later release, or if it needs an extra that is
-        not installed.
+        not installed. Also if a name is that of a file in the working directory too.
     """
-    return Model(**vars(read_model(Path(path))), file=Path(path).resolve())
+    file, ready = find_model(path)
+    return Model(**vars(read_model(file)), file=file.resolve(), ready=ready)
+
+
+def load_ready_model(name: str) -> Model:
+    """Open a ready-trained model by its exact name, whatever files the working directory has."""
+    return replace(load_model(ready_file(name)), ready=READY[name])

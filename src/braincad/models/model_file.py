@@ -22,6 +22,7 @@ from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor, stack_to_voxels
 from braincad.preprocessing.registration import Registration, RegistrationStatus
 from braincad.preprocessing.resampling import grid
+from braincad.qc.fingerprints import FINGERPRINT_BYTES
 from braincad.qc.out_of_distribution import appearance_descriptor
 from braincad.runtime.cache import Arrays
 from braincad.runtime.output import check_writable, write_file, writing_to
@@ -105,7 +106,10 @@ def read_model(path: Path) -> ModelParts:
 def _read_header(path: Path) -> dict[str, Any]:
     """Read braincad's entry in the metadata of a safetensors file."""
     if not path.is_file():
-        raise InputError(f"There is no model file at {path}. Give one saved by `braincad train`.")
+        raise InputError(
+            f"There is no model file at {path}. Give one saved by `braincad train`, or a name from "
+            "`braincad models`."
+        )
     try:
         with safetensors.safe_open(path, "numpy") as file:
             return dict(json.loads(file.metadata()["braincad"]))
@@ -134,6 +138,9 @@ def _check_consistency(model: ModelParts) -> None:
         and not len(set(model.contrasts)) == len(model.contrasts) == model.n_contrasts
     ):
         raise ValueError("its contrasts do not have one name each")
+    known = model.provenance.fingerprints
+    if known is not None and (known.shape[1:], known.dtype) != ((FINGERPRINT_BYTES,), np.uint8):
+        raise ValueError("its fingerprints have the wrong size")
     if isinstance(task := model.task, ClassificationTask):
         if len(set(task.classes)) < len(task.classes):
             raise ValueError("it names a class twice")

@@ -9,6 +9,7 @@ from braincad.models.method import FittedMethod
 from braincad.models.tasks import Task
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
+from braincad.stats.detection import Detection
 from braincad.stats.intervals import Estimate
 
 
@@ -36,6 +37,11 @@ class Provenance:
     scan_hashes: np.ndarray | None = None  # Of the training scans' pixels, to recognise them.
     patient_hashes: np.ndarray | None = None  # Of each training scan's id, or 0 if it had none.
     threshold: float | None = None  # For the positive class's probability, if one was chosen.
+    fingerprints: np.ndarray | None = None  # By which it knows copies: see `qc.fingerprints`.
+    detection: Detection | None = None  # How well it found lesions in its cross-validation.
+    # For a model that is handed on, sentences on what it is for, and on its scores elsewhere.
+    purpose: str = ""
+    outside_scores: str = ""
 
 
 @dataclass(frozen=True, eq=False)

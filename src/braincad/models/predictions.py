@@ -10,6 +10,7 @@ from braincad.cohort.cohort import Cohort, Entry
 from braincad.io.scan import Mask
 from braincad.models.tasks import LabelTask
 from braincad.preprocessing.preprocessor import Preprocessor
+from braincad.report.answers import NO_LESION
 from braincad.runtime.workers import map_batches
 from braincad.segmentation.location import components, describe_lesion
 from braincad.segmentation.metrics import MeasuredMask, measure_mask
@@ -25,17 +26,41 @@ def patient_codes(cohort: Cohort) -> np.ndarray:
     return pd.factorize(pd.Series(keys))[0]
 
 
-def average_by_patient(patients: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Average `values`, shaped (scans, columns), and give each patient's first scan and means."""
+def average_by_patient(
+    patients: np.ndarray, values: np.ndarray, no_lesion: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Average `values`, shaped (scans, columns), and give each patient's first scan and means.
+
+    A scan with `no_lesion` found says nothing of the lesion's class, so it counts only for a
+    patient who has no other.
+    """
     _, first, codes = np.unique(patients, return_index=True, return_inverse=True)
-    sums = np.column_stack([np.bincount(codes, column) for column in values.T])
-    return first, sums / np.bincount(codes)[:, np.newaxis]
+    counted = np.ones(len(codes), bool)
+    if no_lesion is not None:
+        counted = ~no_lesion | _in_every_scan(codes, no_lesion)[codes]
+    sums = np.column_stack([np.bincount(codes, column * counted) for column in values.T])
+    return first, sums / np.bincount(codes, counted)[:, np.newaxis]
+
+
+def _in_every_scan(patients: np.ndarray, flags: np.ndarray) -> np.ndarray:
+    return np.bincount(patients, ~flags) == 0
+
+
+def answer_columns(
+    task: LabelTask, outputs: np.ndarray, no_lesion: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Give the task's columns, in which ``predicted`` says where no lesion was found."""
+    columns = task.columns(outputs)
+    if no_lesion.any():
+        columns["predicted"] = np.where(no_lesion, NO_LESION, columns["predicted"])
+    return columns
 
 
 def prediction_tables(
     cohort: Cohort,
     task: LabelTask,
     outputs: np.ndarray,
+    no_lesion: np.ndarray,
     *,
     method: str,
     repeat: int | None = None,
@@ -57,7 +82,7 @@ def prediction_tables(
             "patient": cohort["patient"],
             "fold": folds,
             "label": task.labels(cohort["label"]),
-            **task.columns(outputs),
+            **answer_columns(task, outputs, no_lesion),
             "unfamiliar": unfamiliar,
             "patient_source": np.where(has_patient, sources, np.array(None)),
             "note": note,
@@ -65,9 +90,10 @@ def prediction_tables(
     )
 
     codes = patient_codes(cohort)
-    first, means = average_by_patient(codes, outputs)
+    first, means = average_by_patient(codes, outputs, no_lesion)
     patients = scans.iloc[first].reset_index(drop=True)
-    patients = patients.assign(**task.columns(means), scans=np.bincount(codes))
+    answers = answer_columns(task, means, _in_every_scan(codes, no_lesion))
+    patients = patients.assign(**answers, scans=np.bincount(codes))
     patients["image"] = patients["image"].mask(has_patient[first])
     if folds is not None:
         # Under a split by image, a patient's scans lie in several folds.

@@ -15,6 +15,7 @@ from braincad.io.scan import Box
 from braincad.models.catalogue import parse_method
 from braincad.models.method import Method
 from braincad.models.parts import ModelParts
+from braincad.models.ready import ReadyModel
 from braincad.runtime.run_record import RunRecord, file_hash, versions
 from braincad.runtime.workers import cores, map_threads
 
@@ -30,7 +31,12 @@ def record_run(command: Callable[..., Any], arguments: Mapping[str, Any]) -> Run
         zip(map(writer.relative, files), (h for part in hashes for h in part), strict=True)
     )
     return RunRecord(
-        command.__name__, options, str(writer.directory), inputs, versions(), writer.unrepeatable
+        command.__name__,
+        options,
+        str(writer.directory),
+        inputs,
+        writer.versions,
+        writer.unrepeatable,
     )
 
 
@@ -48,6 +54,7 @@ class _Writer:
     def __init__(self) -> None:
         self.directory = Path.cwd()
         self.files: list[Path] = []
+        self.versions = versions()
         self.unrepeatable = ""
 
     def relative(self, path: Path) -> str:
@@ -59,7 +66,7 @@ class _Writer:
         if isinstance(value, Cohort):
             return {"cohort": self._cohort(value)}
         if isinstance(value, ModelParts):
-            return {"model": self._model(getattr(value, "file", None))}
+            return self._model(getattr(value, "file", None), getattr(value, "ready", None))
         if isinstance(value, Method):
             return self._method(value)
         if isinstance(value, Box):
@@ -90,12 +97,15 @@ class _Writer:
             "rows_sha256": rows,
         }
 
-    def _model(self, file: Path | None) -> str | None:
+    def _model(self, file: Path | None, ready: ReadyModel | None) -> dict[str, str | None]:
         if file is None:
             self.unrepeatable = "its model was not opened from a file"
-            return None
+            return {"model": None}
+        if ready:  # Its path differs between installations, so it counts among the versions.
+            self.versions[f"the model {ready.name}"] = str(file_hash(file))[:16]
+            return {"ready_model": ready.name}
         self.files.append(file)
-        return self.relative(file)
+        return {"model": self.relative(file)}
 
     def _method(self, method: Method) -> str:
         with suppress(InputError):

@@ -27,6 +27,7 @@ from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.preprocessing.views import Frame
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
 from braincad.runtime.cache import Arrays
+from braincad.stats.detection import Detection
 from braincad.stats.diagnostics import Diagnostics, Trial
 from braincad.stats.intervals import Estimate
 
@@ -75,9 +76,10 @@ KINDS = {
         Provenance,
         "scans patients patients_estimated simulated pictures volumes given_location segments "
         "shortcuts seed chosen per_scan per_patient ignores_boxes doubts verdict_level "
-        "scan_hashes patient_hashes threshold",
+        "scan_hashes patient_hashes threshold fingerprints detection purpose outside_scores",
     ),
     "estimate": Kind(Estimate, "value low high"),
+    "detection": Kind(Detection, "with_lesion found right_overall without_lesion cleared"),
     # Fitted methods.
     "pipeline": Kind(FittedPipeline, "extractor scorer calibration mean_row"),
     "auto": Kind(auto.FittedAuto, "extractor scorer calibration mean_row"),

@@ -21,6 +21,7 @@ from braincad.runtime.workers import map_threads
 Result = TypeVar("Result")
 
 SIDE = 64  # Of a thumbnail, in pixels.
+HEAD_RADIUS = 0.47 * SIDE  # Of a head that has been aligned.
 _BATCH = 48  # The arrays of this many thumbnails or pairs fit in the processor's cache.
 _MAX_THREADS = 4  # The steps are short, so more would mostly wait for the interpreter's lock.
 _BLOCK_ROWS = 1024  # Bounds the matrix of products that is in memory.
@@ -28,9 +29,9 @@ _BLOCK_ROWS = 1024  # Bounds the matrix of products that is in memory.
 # Each band of detail has two blurs, whose difference it is, and the contrast that counts as flat.
 _COARSE_BAND, _FINE_BAND = (1.3, 3.5, 0.04), (0.5, 1.6, 0.015)
 _LEVELS = 32  # Detail is stored in bytes, with this many levels to its local standard deviation.
-_N_RINGS, _N_ANGLES, _N_TERMS, _N_KEY_TERMS = 16, 96, 24, 16
+_N_RINGS, _N_ANGLES, N_TERMS, _N_KEY_TERMS = 16, 96, 24, 16
 _N_CANDIDATES = 32
-_KEY_WEIGHT = 0.5  # In ranking candidates. Keys suffer less from a crop than the rings do.
+KEY_WEIGHT = 0.5  # In ranking candidates. Keys suffer less from a crop than the rings do.
 
 # Variants of a slice correlate by about 0.97, slices 1 mm apart by 0.93, and strangers in one atlas
 # space by up to 0.76. Heads simulated from one template reach 0.9, hence the ratio.
@@ -39,19 +40,19 @@ _MAX_DISTANCE_RATIO = 0.29  # Of 1 - correlation, to that of a candidate far dow
 _MIN_DETAIL = 0.25  # The mean square of the fine band in the core. Blank slices have less.
 
 _PIXELS = np.indices((SIDE, SIDE), np.float32).reshape(2, -1)
-_GRID = np.vstack([_PIXELS - (SIDE - 1) / 2, np.ones_like(_PIXELS[0])])
-_RADII = np.hypot(_GRID[0], _GRID[1]) / (SIDE / 2)
+GRID = np.vstack([_PIXELS - (SIDE - 1) / 2, np.ones_like(_PIXELS[0])])
+_RADII = np.hypot(GRID[0], GRID[1]) / (SIDE / 2)
 _COARSE_POINTS = np.flatnonzero((_RADII < 0.9) & (_PIXELS % 3 == 0).all(axis=0))
 _FINE_POINTS = np.flatnonzero((_RADII < 0.92) & (_PIXELS.sum(axis=0) % 2 == 0))
 _IN_CORE = _RADII[_FINE_POINTS] < 0.66  # It holds no scalp, and crops seldom reach it.
 
 _ANGLES = np.arange(_N_ANGLES) * 2 * np.pi / _N_ANGLES
-_RINGS = np.linspace(0.12, 1, _N_RINGS, dtype=np.float32)[:, np.newaxis]
-_POLAR = np.array(np.broadcast_arrays(_RINGS * np.cos(_ANGLES), _RINGS * np.sin(_ANGLES), 1), "f4")
-_PHASES = np.outer(np.arange(1, _N_TERMS + 1), _ANGLES)
+RINGS = np.linspace(0.12, 1, _N_RINGS, dtype=np.float32)[:, np.newaxis]
+_POLAR = np.array(np.broadcast_arrays(RINGS * np.cos(_ANGLES), RINGS * np.sin(_ANGLES), 1), "f4")
+_PHASES = np.outer(np.arange(1, N_TERMS + 1), _ANGLES)
 # It takes a ring to the real and imaginary parts of its Fourier terms, and its transpose back.
 _FOURIER = np.stack([np.cos(_PHASES), -np.sin(_PHASES)], 1).reshape(-1, _N_ANGLES).T.astype("f4")
-_ORIENTATIONS = np.array(
+ORIENTATIONS = np.array(
     [
         [[np.cos(a), -np.sin(a) * mirror, 0], [np.sin(a), np.cos(a) * mirror, 0], [0, 0, 1]]
         for mirror in (1, -1)
@@ -88,19 +89,17 @@ class Matcher:
         count = len(thumbnails)
         self._thumbnails = thumbnails
         self._threads = min(threads, _MAX_THREADS)
-        parts = self._map(lambda batch: _describe(thumbnails[batch]), count)
+        parts = self._map(lambda batch: describe_heads(thumbnails[batch]), count)
         self._frames, self._coarse, spectra = map(np.concatenate, zip(*parts, strict=True))
         spectra /= (np.vecdot(spectra, spectra).real.mean(axis=0)[:, np.newaxis] + 1e-9) ** 0.25
         spectra /= np.linalg.norm(spectra, axis=(1, 2), keepdims=True) + 1e-9
 
-        keys = np.concatenate(self._map(lambda batch: _keys(spectra[batch]), count))
+        keys = np.concatenate(self._map(lambda batch: spectrum_keys(spectra[batch]), count))
         keys = standardise(keys - keys.mean(axis=0))
         shortlist, key_scores = largest_products(keys, np.clip(count - 1, 1, _N_CANDIDATES))
-        best = self._map(
-            lambda batch: _best_turns(spectra[batch], spectra[shortlist[batch]]), count
-        )
+        best = self._map(lambda batch: best_turns(spectra[batch], spectra[shortlist[batch]]), count)
         scores, orientations = map(np.concatenate, zip(*best, strict=True))
-        order = np.argsort(-scores - _KEY_WEIGHT * key_scores, axis=1, kind="stable")
+        order = np.argsort(-scores - KEY_WEIGHT * key_scores, axis=1, kind="stable")
         self.candidates = np.take_along_axis(shortlist, order, axis=1)
         self._orientations = np.take_along_axis(orientations, order, axis=1)
         self._background = -np.sort(-scores)[:, min(count // 10, _N_CANDIDATES // 2)]
@@ -108,22 +107,24 @@ class Matcher:
     def register(self, first: np.ndarray, ranks: np.ndarray) -> Matches:
         """Register each of the thumbnails `first` with its candidate of the given rank."""
         second = self.candidates[first, ranks]
-        turns = _ORIENTATIONS[self._orientations[first, ranks]]
+        turns = ORIENTATIONS[self._orientations[first, ranks]]
         transforms = self._frames[second] @ turns @ np.linalg.inv(self._frames[first])
         used, places = np.unique([first, second], return_inverse=True)
         fine = np.empty((len(used), SIDE, SIDE), np.int8)
         correlations, detail = np.empty((2, len(first)))
 
         def filter_batch(batch: slice) -> None:
-            fine[batch] = _detail(_compress(self._thumbnails[used[batch]]), *_FINE_BAND)
+            fine[batch] = fine_detail(self._thumbnails[used[batch]])
 
         def register_batch(batch: slice) -> None:
             coarse_pair = self._coarse[first[batch]], self._coarse[second[batch]]
             fixed, moving = fine[places[:, batch]]
-            found = _refine(*coarse_pair, transforms[batch], _COARSE_POINTS, n_steps=6)
-            transforms[batch] = found = _refine(fixed, moving, found, _FINE_POINTS, n_steps=2)
+            found = refine_transforms(*coarse_pair, transforms[batch], _COARSE_POINTS, n_steps=6)
+            transforms[batch] = found = refine_transforms(
+                fixed, moving, found, _FINE_POINTS, n_steps=2
+            )
             ours = fixed.reshape(len(fixed), -1)[:, _FINE_POINTS]
-            theirs = _sample(moving, found, _GRID[:, _FINE_POINTS])
+            theirs = sample_at(moving, found, GRID[:, _FINE_POINTS])
             whole, core = (_correlate(ours[:, at], theirs[:, at]) for at in (slice(None), _IN_CORE))
             correlations[batch] = (whole + core) / 2
             detail[batch] = np.mean((theirs[:, _IN_CORE] / _LEVELS) ** 2, axis=1)
@@ -164,9 +165,9 @@ class Matcher:
                 turns[index] = turn
                 waiting += [(other, step @ turn) for other, step in steps[index]]
         poses = self._frames.copy()
-        poses[:, :2, :2] @= np.array([turns[index] for index in range(count)]) / (0.47 * SIDE)
+        poses[:, :2, :2] @= np.array([turns[index] for index in range(count)]) / HEAD_RADIUS
         for batch in batches(count):
-            yield _sample(self._thumbnails[batch], poses[batch], _GRID).reshape(-1, SIDE, SIDE)
+            yield sample_at(self._thumbnails[batch], poses[batch], GRID).reshape(-1, SIDE, SIDE)
 
     def _map(self, work: Callable[[slice], Result], count: int) -> list[Result]:
         """Do `work` on the `batches` of `count` items, each with one BLAS thread."""
@@ -195,6 +196,11 @@ def batches(count: int) -> list[slice]:
     return [slice(start, start + _BATCH) for start in range(0, count, _BATCH)]
 
 
+def fine_detail(thumbnails: np.ndarray) -> np.ndarray:
+    """Keep the finest band of detail, in which two people differ most."""
+    return _detail(_compress(thumbnails), *_FINE_BAND)
+
+
 def _correlate(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.vecdot(standardise(first), standardise(second))
 
@@ -210,11 +216,11 @@ def _detail(images: np.ndarray, narrow: float, wide: float, flat: float) -> np.n
     return band.clip(-127, 127).astype(np.int8)
 
 
-def _describe(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def describe_heads(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Compute each head's frame, its coarse detail, and its spectrum, shaped (terms, rings)."""
     images = _compress(thumbnails)
     silhouettes = (4 * images.reshape(len(images), -1) - 1.4).clip(1e-6, 1)
-    moments = (silhouettes @ (_GRID[:, np.newaxis] * _GRID).reshape(9, -1).T).reshape(-1, 3, 3)
+    moments = (silhouettes @ (GRID[:, np.newaxis] * GRID).reshape(9, -1).T).reshape(-1, 3, 3)
     moments /= moments[:, 2:, 2:]
     centres = moments[:, :2, 2:]
     variances, axes = np.linalg.eigh(moments[:, :2, :2] - centres @ centres.mT)
@@ -223,11 +229,11 @@ def _describe(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarra
     frames[:, :2, 2:] = centres
 
     coarse = _detail(images, *_COARSE_BAND)
-    rings = _sample(coarse, frames, _POLAR.reshape(3, -1)).reshape(-1, _N_RINGS, _N_ANGLES)
-    return frames, coarse, (rings * np.sqrt(_RINGS) @ _FOURIER).view(np.complex64).mT.copy()
+    rings = sample_at(coarse, frames, _POLAR.reshape(3, -1)).reshape(-1, _N_RINGS, _N_ANGLES)
+    return frames, coarse, (rings * np.sqrt(RINGS) @ _FOURIER).view(np.complex64).mT.copy()
 
 
-def _keys(spectra: np.ndarray) -> np.ndarray:
+def spectrum_keys(spectra: np.ndarray) -> np.ndarray:
     """Multiply each term by its conjugate in nearby rings, which cancels any turn or reflection."""
     terms = spectra[:, :_N_KEY_TERMS]
     terms = terms / np.sqrt(np.abs(terms) + 1e-9)
@@ -235,16 +241,16 @@ def _keys(spectra: np.ndarray) -> np.ndarray:
     return np.concatenate(products, axis=2).real.reshape(len(terms), -1)
 
 
-def _best_turns(spectra: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def best_turns(spectra: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Find the best correlation of each spectrum with each of its `others`, and its orientation."""
     products = others.swapaxes(1, 2) @ np.stack([spectra.conj(), spectra], axis=-1)
     terms = np.ascontiguousarray(np.moveaxis(products, 1, -1)).view(np.float32)
-    correlations = (terms.reshape(-1, 2 * _N_TERMS) @ _FOURIER.T).reshape(*others.shape[:2], -1)
+    correlations = (terms.reshape(-1, 2 * N_TERMS) @ _FOURIER.T).reshape(*others.shape[:2], -1)
     best = correlations.argmax(axis=-1, keepdims=True)
     return np.take_along_axis(correlations, best, axis=-1)[..., 0], best[..., 0]
 
 
-def _sample(images: np.ndarray, transforms: np.ndarray, points: np.ndarray) -> np.ndarray:
+def sample_at(images: np.ndarray, transforms: np.ndarray, points: np.ndarray) -> np.ndarray:
     """Interpolate each image bilinearly at the `points`, moved by its own affine transform."""
     places = (transforms[:, :2] @ points + np.float32((SIDE - 1) / 2)).clip(0, SIDE - 1.001)
     corners = np.floor(places)
@@ -258,11 +264,11 @@ def _sample(images: np.ndarray, transforms: np.ndarray, points: np.ndarray) -> n
     return top + (low - top) * places[:, 0]
 
 
-def _refine(
+def refine_transforms(
     fixed: np.ndarray, moving: np.ndarray, transforms: np.ndarray, at: np.ndarray, *, n_steps: int
 ) -> np.ndarray:
     """Improve affine `transforms` by Gauss-Newton steps on the pixels `at` of the fixed images."""
-    rows, points = fixed.reshape(len(fixed), 1, -1), _GRID[:, at]
+    rows, points = fixed.reshape(len(fixed), 1, -1), GRID[:, at]
     ahead, behind = (
         [rows.take(at + sign * step, axis=2).astype(np.float32) for step in (SIDE, 1)]
         for sign in (1, -1)
@@ -271,7 +277,7 @@ def _refine(
     inverses = np.linalg.inv(jacobians @ jacobians.mT + 10 * np.eye(6))
     target = rows[:, 0].take(at, axis=1).astype(np.float32)
     for _ in range(n_steps):
-        warped = _sample(moving, transforms, points)
+        warped = sample_at(moving, transforms, points)
         # Only the part that the two images share pulls, so the step is scaled up by its share.
         shared = _correlate(warped, target)[:, np.newaxis]
         steps = inverses @ (jacobians @ ((warped - shared * target) / shared.clip(0.4))[..., None])

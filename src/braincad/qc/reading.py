@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from braincad.cohort.cohort import Cohort
+from braincad.cohort.label_meanings import says_no_lesion
 from braincad.errors import Finding, InputError, ScanError, listing
 from braincad.features.extraction import Measurement, ScanOutputs, extract_table, process_scans
 from braincad.features.extractor import Extractor
@@ -19,7 +20,7 @@ from braincad.qc.geometry import Geometry, geometry_findings
 from braincad.qc.measurements import MARGIN_COLUMNS, REGISTRATION_COLUMNS, SHAPE_COLUMNS
 from braincad.report.records import RegistrationSummary
 from braincad.runtime.cache import Cache
-from braincad.runtime.workers import map_batches
+from braincad.runtime.workers import map_batches, map_if_slow
 
 _PILOT_SCANS = 16  # This many are enough to guess whether a cohort lies in a common frame.
 
@@ -160,6 +161,16 @@ def unusable_masks(cohort: Cohort, *, jobs: int | None) -> list[Finding]:
     return []
 
 
+def holds_lesion(cohort: Cohort, *, jobs: int | None) -> np.ndarray:
+    """Tell for each scan whether it has a lesion: by its reference mask, or else by its label."""
+    holds = np.array([not (label and says_no_lesion(label)) for label in cohort["label"]], bool)
+    masked = cohort.take(cohort.has("mask"))[["source", "mask"]].tolist()
+    holds[cohort.has("mask")] = list(
+        map_if_slow(_is_filled, masked, jobs=jobs, title="Reading masks")
+    )
+    return holds
+
+
 def unlabelled_scans(cohort: Cohort) -> list[Finding]:
     """Report the scans without a label, which can be checked but not learned from."""
     blank = cohort.names(~cohort.has("label"))
@@ -207,6 +218,11 @@ def _mask_problem(sources: tuple[ScanSource, MaskSource]) -> str | None:
     except ScanError as error:
         return str(error)
     return None
+
+
+def _is_filled(sources: tuple[ScanSource, MaskSource]) -> bool:
+    source, mask = sources
+    return mask.read(source.read()).count > 0
 
 
 def _guess_preprocessor(cohort: Cohort) -> Preprocessor:

@@ -26,15 +26,16 @@ def mask_verdict(masks: Sequence[MeasuredMask], method: str) -> Verdict:
         lesions = f", with {n_lesions:,} lesions" if n_lesions > n_found else ""
         headline = f"Outlined {n_found:,} of {count_scans(n_scans)}{lesions}."
     else:
-        headline = "No lesion found."
+        headline = "No lesion found, which does not rule out disease."
     return Verdict("note", headline, tuple(_mask_remarks(masks, method)))
 
 
 def _mask_remarks(masks: Sequence[MeasuredMask], method: str) -> Iterator[str]:
     if n_poor := sum(each.dice < POOR_DICE for each in masks if each.dice is not None):
         yield f"Dice is below {POOR_DICE} in {count_scans(n_poor)}."
-    if n_empty := sum(each.mask.count == 0 for each in masks):
-        yield f"No lesion was found in {count_scans(n_empty)}, which does not rule one out."
+    n_empty = sum(each.mask.count == 0 for each in masks)
+    if n_empty and (n_empty < len(masks) or averages(masks)):  # Or else the headline says it.
+        yield f"No lesion was found in {count_scans(n_empty)}, which does not rule out disease."
     if lesion_free := [each for each in masks if each.lesion_free]:
         n_false = sum(each.mask.count > 0 for each in lesion_free)
         yield (

@@ -131,6 +131,12 @@ def _statistics(record: EvaluationRecord) -> Iterator[str]:
     is_number = design.task == "regression"
     outputs = "predictions" if is_number else "probabilities"
     yield f"A patient's prediction was the mean of their {record.tested.unit}s' {outputs}."
+    if record.best.detection:
+        yield (
+            "Those in which no lesion was found were left out of that mean, unless the patient had "
+            "no other. The shares of scans in which a lesion was or was not found were scored "
+            "apart from the class, which was that of the probabilities."
+        )
     if is_number:
         yield "The 90% prediction intervals are conformal, from held-out training patients."
     retrained = design.folds * design.repeats > 1

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from braincad.io.labels import label_colour
-from braincad.report import masks, verdicts, wording
+from braincad.report import answers, masks, verdicts, wording
 from braincad.report.methods_paragraph import methods_paragraph
 from braincad.report.records import COLOURS_OVER_LABELS, MASK_COLOURS, MethodResult
 from braincad.segmentation.metrics import averages, reference_labels
@@ -34,6 +34,9 @@ def _environment() -> jinja2.Environment:
     )
     environment.globals.update(
         version=VERSION,
+        no_lesion=answers.NO_LESION,
+        not_ruled_out=answers.NOT_RULED_OUT,
+        answer=answers.answer,
         metric_titles=wording.METRIC_TITLES,
         regression_titles=wording.REGRESSION_TITLES,
         mask_colours=MASK_COLOURS,

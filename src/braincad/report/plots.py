@@ -53,6 +53,8 @@ def evaluation_figures(
 def _method_plots(
     record: EvaluationRecord, result: MethodResult, mean_image: np.ndarray | None
 ) -> Iterator[tuple[str, Plot]]:
+    if record.detection_only:
+        return  # Bare decisions have no curves.
     if result in record.detailed and isinstance(result.per_patient, Scores):
         yield "confusion", partial(_confusion, result.per_patient, record.classes)
         yield "roc", partial(_roc, result, result.per_patient, record.design.positive)

@@ -15,6 +15,7 @@ from braincad.report.wording import slug
 from braincad.segmentation.location import Lesion
 from braincad.segmentation.metrics import MeasuredMask
 from braincad.stats.classification import Scores
+from braincad.stats.detection import Detection
 from braincad.stats.diagnostics import Diagnostics
 from braincad.stats.intervals import Estimate
 from braincad.stats.regression import RegressionScores
@@ -200,6 +201,8 @@ class MethodResult(Performance):
     given_location: bool  # Whether boxes around the lesions were an input.
     merit: float  # What picks the best method. No prevalence or threshold moves it.
     optimistic: bool  # Whether it was picked as the best of several, on these same folds.
+    # If it can answer "no lesion found". Other scores are then of the class, given a lesion.
+    detection: Detection | None
     without_rare_classes: AnyScores | None
     other_splits: list[Performance]
     subgroups: list[Subgroup]
@@ -249,6 +252,19 @@ class ExternalTest:
     unknown_labels: dict[str, int]  # The scans of each label that the model lacks.
     trained_on: int  # The scans of patients whom it was trained on.
     own_score: Estimate | None  # Its cross-validated balanced accuracy or mean error per scan.
+    copies: int = 0  # Of `trained_on`, the scans that are training scans, or copies of them.
+    classes: tuple[str, ...] = ()  # The model's own.
+    # Whether no scan had one of those, so that the scores are of a lesion against none.
+    detection_only: bool = False
+
+    @property
+    def exclusions(self) -> str:
+        """The scans that are `trained_on`, counted by the reason."""
+        counts = {
+            "training scan(s) or copies of them": self.copies,
+            "other scan(s) of its training patients": self.trained_on - self.copies,
+        }
+        return " and ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
 @dataclass(frozen=True)
@@ -287,6 +303,11 @@ class EvaluationRecord:
         """Of the methods that see the scans alone, the one with the best score per scan."""
         alone = [result for result in self.methods if result.inputs == "scans"]
         return max(alone, key=lambda result: result.merit)
+
+    @property
+    def detection_only(self) -> bool:
+        """Whether the scores are of finding lesions, as no scan had one of a model's classes."""
+        return bool(self.saved_model and self.saved_model.detection_only)
 
     @property
     def tested(self) -> CohortSummary:

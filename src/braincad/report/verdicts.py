@@ -1,10 +1,11 @@
 """Verdicts: what the figures amount to, in plain words."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from braincad.errors import Finding
+from braincad.report.answers import choice, detection_summary
 from braincad.report.records import (
     GIVEN_LOCATION,
     AnyScores,
@@ -24,6 +25,8 @@ from braincad.report.wording import (
     with_interval,
 )
 from braincad.stats.classification import Scores
+from braincad.stats.detection import Detection
+from braincad.stats.intervals import Estimate
 from braincad.stats.regression import RegressionScores
 
 Level = Literal["supported", "doubtful", "no evidence", "invalid"]
@@ -31,6 +34,7 @@ Tone = Literal["good", "note", "warning", "serious"]
 
 _MIN_PATIENTS = 4  # A saved model's score on fewer has no interval worth giving.
 _WEAK_LEAD = 0.2  # An AUC of 0.7, or an R² of 0.2.
+_GIVEN_A_LESION = "for the class, given a lesion"
 _PLACES = {
     "one source": "at one source",
     "held-out sites": "at held-out sites",
@@ -74,9 +78,18 @@ def evaluation_verdict(record: EvaluationRecord) -> Verdict:
     """
     best, design = record.best, record.design
     doubts = list(_doubts(record))
+    classes = record.saved_model.classes if record.saved_model else record.classes
+    subject = "The model" if record.saved_model else "The method"
+    forced = [choice(subject, classes, best.detection is not None)] if classes else []
     if record.saved_model:
-        estimated, scores = record.patients_estimated, (best.per_scan, best.per_patient)
-        return saved_model_verdict(*scores, record.saved_model, design.positive, estimated, doubts)
+        scores, estimated = (
+            (best.per_scan, best.per_patient, best.detection),
+            record.patients_estimated,
+        )
+        verdict = saved_model_verdict(
+            *scores, record.saved_model, design.positive, estimated, doubts
+        )
+        return replace(verdict, sentences=(*verdict.sentences, *forced))
     groupings = [best.per_scan, *(other.per_scan for other in best.other_splits)]
     level = _level(groupings, doubts) if best.valid_for_new_patients else "invalid"
     if best.within_sites and best.within_sites.low <= 0:
@@ -92,7 +105,7 @@ def evaluation_verdict(record: EvaluationRecord) -> Verdict:
         "supported": f"The scans {do} in new patients {where}{weakly}.",
     }[level]
     sentences = (*_figures(record), *_added_value(record), *doubts, *_qualifications(record))
-    return Verdict(_TONES[level], opening, sentences, level)
+    return Verdict(_tone(level, best.detection), opening, (*sentences, *forced), level)
 
 
 def model_verdict(record: EvaluationRecord, method: str) -> tuple[Level | None, list[str]]:
@@ -111,14 +124,49 @@ def model_verdict(record: EvaluationRecord, method: str) -> tuple[Level | None, 
 def saved_model_verdict(
     per_scan: AnyScores,
     per_patient: AnyScores,
+    detection: Detection | None,
     test: ExternalTest,
     positive: str | None,
     estimated: bool,
     doubts: Sequence[str] = (),
 ) -> Verdict:
     """State a saved model's score on labelled scans, before the score that it came with."""
-    level, score, own = _level([per_scan], doubts), per_scan.headline, test.own_score
-    people = "estimated patients" if estimated else "patients"
+    level, fell = _level([per_scan], doubts), False
+    if per_patient.count < _MIN_PATIENTS:
+        level = "no evidence"
+    if detection and test.detection_only:
+        opening = detection_summary(detection)
+        sentences = ["No scored scan is labelled with one of its classes, so those are untested."]
+        if not (detection.found and detection.cleared):
+            sentences.append("Scans of one kind alone are no evidence that it tells them apart.")
+        elif level == "no evidence":
+            sentences.append("That is no evidence that it beats guessing.")
+    else:
+        people = "estimated patients" if estimated else "patients"
+        opening, sentences, fell = _external_scores(
+            per_scan, per_patient, detection, test.own_score, level, positive, people
+        )
+    if unknown := test.unknown_labels:
+        counts = and_list([f"{count:,} labelled '{name}'" for name, count in unknown.items()])
+        sentences.append(f"Not scored, since the model lacks their class: {counts}.")
+    if test.trained_on:
+        sentences.append(f"Not scored, since it was trained on them: {test.exclusions}.")
+    sentences += [*doubts, "This holds only if it was trained on none of these patients."]
+    tone = "warning" if fell and level == "supported" else _tone(level, detection)
+    return Verdict(tone, f"On this external set, {opening}.", tuple(sentences), level)
+
+
+def _external_scores(
+    per_scan: AnyScores,
+    per_patient: AnyScores,
+    detection: Detection | None,
+    own: Estimate | None,
+    level: Level,
+    positive: str | None,
+    people: str,
+) -> tuple[str, list[str], bool]:
+    """Give the headline's clause, the sentences after it, and whether the score fell from `own`."""
+    score = per_scan.headline
     tested = f"On {count_scans(per_scan.count)} of {per_patient.count:,} {people}, it reached"
     sentences = [*_scores(tested, per_scan, per_patient, "scan"), *_recalls(per_patient, positive)]
     if isinstance(per_scan, RegressionScores):
@@ -127,31 +175,35 @@ def saved_model_verdict(
     else:
         opening = f"the model's balanced accuracy is {percent(score.value)}"
         spell, fell = with_interval, own is not None and score.high < own.low
+    if detection:
+        opening += f" {_GIVEN_A_LESION}"
     opening += {
         "no evidence": ": no evidence that it beats guessing",
         "doubtful": ", but that may not come from the disease",
     }.get(level, "")
     if isinstance(per_scan, Scores) and len(per_scan.classes) == 1:
         opening = f"it recognised {percent(score.value)} of '{next(iter(per_scan.classes))}'"
+        opening += ", given a lesion" if detection else ""
         sentences = ["One class alone is no evidence that it tells the classes apart."]
     elif per_patient.count < _MIN_PATIENTS:
-        level, fell = "no evidence", False
+        fell = False
         sentences = [f"With {per_patient.count} patient(s), that says little."]
     if own:
         at_home = f"the {spell(own)} per scan of its own cross-validation"
         sentences.append(
             f"That is clearly worse than {at_home}." if fell else f"Compare {at_home}."
         )
-    if unknown := test.unknown_labels:
-        counts = and_list([f"{count:,} labelled '{name}'" for name, count in unknown.items()])
-        sentences.append(f"Not scored, since the model lacks their class: {counts}.")
-    if test.trained_on:
-        sentences.append(
-            f"Not scored, since it was trained on their patients: {test.trained_on:,}."
-        )
-    sentences += [*doubts, "This holds only if it was trained on none of these patients."]
-    tone = "warning" if fell and level == "supported" else _TONES[level]
-    return Verdict(tone, f"On this external set, {opening}.", tuple(sentences), level)
+    if detection:
+        opening += f"; {detection_summary(detection)}"
+    return opening, sentences, fell
+
+
+def _tone(level: Level, detection: Detection | None) -> Tone:
+    """Colour a verdict by its level, but never as good if most lesions are missed or made up."""
+    shares = (
+        [each.value for each in (detection.found, detection.cleared) if each] if detection else []
+    )
+    return "warning" if level == "supported" and min(shares, default=1) < 0.5 else _TONES[level]
 
 
 def _level(groupings: Sequence[AnyScores], doubts: Sequence[str]) -> Level:
@@ -161,7 +213,13 @@ def _level(groupings: Sequence[AnyScores], doubts: Sequence[str]) -> Level:
     return "doubtful" if doubts else "supported"
 
 
-def _scores(opening: str, per_scan: AnyScores, per_patient: AnyScores, unit: str) -> Iterator[str]:
+def _scores(
+    opening: str,
+    per_scan: AnyScores,
+    per_patient: AnyScores,
+    unit: str,
+    detection: Detection | None = None,
+) -> Iterator[str]:
     """State the main figures, by patient first, after an `opening` such as "It reached"."""
     spell = percent if isinstance(per_patient, Scores) else amount
     metric = "a balanced accuracy" if isinstance(per_patient, Scores) else "a mean absolute error"
@@ -171,6 +229,8 @@ def _scores(opening: str, per_scan: AnyScores, per_patient: AnyScores, unit: str
         if per_scan.count == per_patient.count
         else f" and {spell(per_scan.headline.value)} per {unit}"
     )
+    if detection:
+        each += f" {_GIVEN_A_LESION}; {detection_summary(detection)}"
     yield (
         f"{opening} {metric} of {spell(score.value)} per patient (95% interval "
         f"{spell(score.low)} to {spell(score.high)}){each}."
@@ -213,7 +273,7 @@ def _figures(record: EvaluationRecord) -> Iterator[str]:
         tested = "With scans of the same patients in training and test"
     location = f", {GIVEN_LOCATION}," if best.given_location else ""
     opening = f"{tested}, {best.method}{location} reached"
-    yield from _scores(opening, best.per_scan, best.per_patient, unit)
+    yield from _scores(opening, best.per_scan, best.per_patient, unit, best.detection)
     yield from _recalls(best.per_patient, record.design.positive)
     if point := record.design.operating_point:
         yield f"The threshold was chosen for {point} in held-out training patients."

@@ -11,13 +11,16 @@ import pandas as pd
 
 from braincad.cohort.cohort import Cohort
 from braincad.cohort.loading import cohort_rows
-from braincad.report import verdicts
+from braincad.report import answers, verdicts
 from braincad.report.inferences import Inference, inferences
 from braincad.report.records import CheckRecord, EvaluationRecord, MethodResult, Suite
-from braincad.report.wording import METRIC_TITLES, REGRESSION_TITLES
+from braincad.report.wording import METRIC_TITLES, REGRESSION_TITLES, count_scans
 from braincad.results.base import Results
 from braincad.runtime.output import Content, OutputFolder, csv_text
 from braincad.stats.classification import Scores
+from braincad.stats.intervals import Estimate
+
+_MAX_LISTED = 20  # More scans than this are only summed up.
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -144,9 +147,10 @@ class Evaluation(Results):
         for prefix, scores in (("", result.per_scan), ("patient_", result.per_patient)):
             for name in METRIC_TITLES if self.record.classes else REGRESSION_TITLES:
                 if estimate := getattr(scores, name):
-                    row[f"{prefix}{name}"] = estimate.value
-                    row[f"{prefix}{name}_low"] = estimate.low
-                    row[f"{prefix}{name}_high"] = estimate.high
+                    row |= _with_ends(f"{prefix}{name}", estimate)
+        for name in ("found", "right_overall", "cleared"):
+            if estimate := getattr(result.detection, name, None):
+                row |= _with_ends(name, estimate)
         if positive := self.record.design.positive:
             row["positive"] = positive
         if isinstance(result.per_scan, Scores):
@@ -168,9 +172,13 @@ class Evaluation(Results):
         }
 
 
+def _with_ends(name: str, estimate: Estimate) -> dict[str, float]:
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Prediction(Results):
-    """What `Model.predict` returns. Printing it gives the table of predictions.
+    """What `Model.predict` returns. Printing it gives the results, with what they cannot tell.
 
     Attributes
     ----------
@@ -178,12 +186,16 @@ class Prediction(Results):
         A row for each scan: the ``predicted`` class, a column ``p_<class>`` for each probability,
         and whether the scan is ``unfamiliar``, which means unlike those of training. In regression,
         ``predicted`` is a number, with a 90% prediction interval from ``lower`` to ``upper``.
+        Where it is ``no lesion found``, which does not rule out disease, the probabilities say only
+        what a lesion would be if there were one.
     patients : pandas.DataFrame
         The same with a row for each patient, from the mean of their scans' probabilities.
     about_model : str
         The model's description of itself, and of what its probabilities assume.
     classes : tuple of str
         The classes among which it chose.
+    can_find_none : bool
+        Whether it could also answer ``no lesion found``.
     target : str or None
         The name of the number that it predicted, in regression.
     verdict : Verdict or None
@@ -197,11 +209,49 @@ class Prediction(Results):
     patients: pd.DataFrame
     about_model: str
     classes: tuple[str, ...]
+    can_find_none: bool = False
     target: str | None = None
     verdict: verdicts.Verdict | None
 
     def __repr__(self) -> str:
-        return f"{self.verdict}\n{self.predictions!r}" if self.verdict else repr(self.predictions)
+        header, lines = self.listing()
+        table = pd.DataFrame(lines, columns=header).to_string(index=False)
+        forced = answers.choice("The model", self.classes, self.can_find_none)
+        parts = [self.warning, self.verdict, table, self.classes and forced]
+        return "\n".join(str(part) for part in parts if part)
+
+    @property
+    def warning(self) -> str:
+        """A warning of unfamiliar scans, which covers the whole batch if they are many, or ""."""
+        return answers.unfamiliar_warning(self.predictions["unfamiliar"].to_numpy())
+
+    @property
+    def batch_in_doubt(self) -> bool:
+        """Whether so many scans are unfamiliar that the others cannot be trusted either."""
+        return answers.is_unfamiliar_batch(self.predictions["unfamiliar"].to_numpy())
+
+    @property
+    def caveat(self) -> str:
+        """What must be said if no lesion was found in some scans, or else ""."""
+        count = sum(each == answers.NO_LESION for each in self.predictions["predicted"])
+        where = "" if len(self.predictions) == 1 else f" in {count_scans(count)}"
+        return f"No lesion was found{where}. That does not rule out disease." if count else ""
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of scans with each answer. The unfamiliar ones are counted apart."""
+        rows = self.predictions.to_dict("records")
+        return answers.answer_counts(rows, self.classes, self.can_find_none)
+
+    def listing(self) -> tuple[list[str], list[tuple[str, ...]]]:
+        """Give the headings and the lines of a short table of the results, for the screen."""
+        if self.classes and len(self.predictions) > _MAX_LISTED:
+            return ["Predicted", "Scans"], [(name, f"{n:,}") for name, n in self.counts.items()]
+        lines = answers.answer_lines(self.predictions.to_dict("records"))
+        if len(lines) > _MAX_LISTED:
+            lines[_MAX_LISTED:] = [(f"and {len(lines) - _MAX_LISTED:,} more", "", "")]
+        title = f"Predicted {self.target} (90% interval)" if self.target else "Predicted"
+        return ["Scan", title, ""], list(lines)
 
     def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
         yield "predictions.csv", csv_text(self.predictions)

@@ -8,13 +8,28 @@ import pandas as pd
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.tables import cell_text, heading_key
 from braincad.errors import InputError
+from braincad.models.ready import ready_models
 from braincad.models.tasks import ClassificationTask
+from braincad.report.answers import NO_LESION, choice
 from braincad.report.wording import amount, and_list, percent
 
 if TYPE_CHECKING:
     from braincad.models.model import Examination, Model
 
 _TIE = 0.05  # Probabilities that differ by less are not presented as a finding.
+
+
+def introduce(model: "Model | None") -> dict[str, Any]:
+    """Describe the model for the page or, without one, the ready-trained models that it offers."""
+    if model is None:
+        offers = [
+            {"name": each.name, "about": f"{each.purpose} It takes {each.takes}."}
+            for each in ready_models()
+            if each.file
+        ]
+        return {"model": None, "choice": "", "offers": offers}
+    forced = choice("The model", model.classes, model.can_find_none) if model.classes else ""
+    return {"model": repr(model), "choice": forced, "offers": []}
 
 
 def examine(model: "Model", entry: Entry, row: Cohort | None) -> "Examination":
@@ -37,7 +52,13 @@ def describe(model: "Model", result: "Examination", row: Cohort | None) -> dict[
         remarks.append(f"90% interval: {amount(estimate.low)} to {amount(estimate.high)}.")
         if known := _cell(row, model.target):
             remarks.append(f"The table gives {known}.")
-    if threshold is not None and isinstance(task := model.task, ClassificationTask):
+    # Without a lesion, the probabilities say only what one would be, and would read as a finding.
+    probabilities = {} if predicted == NO_LESION else result.probabilities
+    if (
+        probabilities
+        and threshold is not None
+        and isinstance(task := model.task, ClassificationTask)
+    ):
         remarks.append(
             f"The model calls {task.positive} from a probability of {percent(threshold)}, for "
             f"{task.operating_point}."
@@ -46,9 +67,10 @@ def describe(model: "Model", result: "Examination", row: Cohort | None) -> dict[
         remarks.append(f"It uses the table's {and_list(values)}.")
     return {
         "predicted": predicted,
-        "probabilities": list(result.probabilities.items()),
+        "no_lesion": predicted == NO_LESION,
+        "probabilities": list(probabilities.items()),
         # With a threshold, the decision is no contest between the probabilities.
-        "rivals": _rivals(result.probabilities) if threshold is None else [],
+        "rivals": _rivals(probabilities) if threshold is None else [],
         "remarks": remarks,
         "warnings": [found.text for found in result.findings if found.severity != "note"],
         "unfamiliar": result.unfamiliar,

@@ -52,12 +52,19 @@ class SaveRequest:
 def describe_session(workspace: Current) -> Json:
     """List the model, the segmentation methods and the open scans, and say where work stopped."""
     return {
-        "model": repr(workspace.model) if workspace.model else None,
+        **finding.introduce(workspace.model),
         "methods": METHODS,
         "colours": [label_colour(label) for label in range(MAX_LABEL + 1)],
         "place": workspace.place,
         **_scan_list(workspace, list(workspace.scans.values()), workspace.findings),
     }
+
+
+@router.post("/models/{name}")
+def use_ready_model(workspace: Current, name: str) -> Json:
+    """Switch to a ready-trained model. The page can name no file."""
+    workspace.use_ready_model(name)
+    return finding.introduce(workspace.model)
 
 
 @router.put("/place/{id}", status_code=204)

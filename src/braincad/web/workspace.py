@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from braincad.cohort.loading import load_scans
 from braincad.errors import Finding, InputError, ScanError
 from braincad.io.scan import Mask
 from braincad.io.source import MaskSource
+from braincad.models.model import Examination, Model, load_ready_model
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.runtime.output import OutputFolder
 from braincad.segmentation.anatomy import Anatomy, find_anatomy
@@ -24,9 +25,6 @@ from braincad.web.display import Display
 from braincad.web.drops import Drop, Item, is_viewable
 from braincad.web.mask_folder import MaskFolder, Record
 from braincad.web.uploads import Uploads
-
-if TYPE_CHECKING:
-    from braincad.models.model import Examination, Model
 
 _EXAMPLE_SEED = 1  # It is not the demo's, so a model trained on the demo has not seen these scans.
 
@@ -68,7 +66,7 @@ class Workspace:
         scratch: Path,
         out: Path,
         *,
-        model: "Model | None" = None,
+        model: Model | None = None,
         cohort: Cohort | None = None,
         reading: Mapping[str, Any] | None = None,
     ) -> None:
@@ -121,6 +119,11 @@ class Workspace:
         """Note the scan that the page shows."""
         with self._lock:
             self.masks.remember_place(self.scan(id).id)
+
+    def use_ready_model(self, name: str) -> None:
+        """Examine scans with a ready-trained model from now on."""
+        self.model = load_ready_model(name)
+        self.examination.cache_clear()
 
     def add_upload(
         self, batch: str, shown: str | None = None
@@ -220,8 +223,10 @@ class Workspace:
         digest = self.scan(id).entry.source.digest()
         return find_anatomy(PreprocessedScan(self.display(id).scan, digest=digest))
 
-    def _examine(self, id: str) -> "Examination":
+    def _examine(self, id: str) -> Examination:
         """Apply the model to an open scan."""
         if self.model is None:
-            raise InputError("No model is loaded. Start the viewer with a model's file.")
+            raise InputError(
+                "No model is loaded. Choose one on the page, or name one at the start."
+            )
         return finding.examine(self.model, self.scan(id).entry, self.row(id))

@@ -1,8 +1,9 @@
-// What the model says of the scan, and its panel.
+// What the model says of the scan, and its panel. Without a model, the offer of one.
 
-import { get, getBytes } from "./api.js";
+import { get, getBytes, post } from "./api.js";
 import { byId, element, setText } from "./dom.js";
 import { Mask } from "./mask.js";
+import { attempt } from "./messages.js";
 import { middleOf } from "./planes.js";
 import { onChange, state, update, watch } from "./state.js";
 
@@ -42,10 +43,15 @@ function probabilityRow([name, share], predicted) {
 const show = onChange((model, finding, hasScan) => {
   byId("finding").hidden = !model;
   setText(byId("model"), model ?? "");
+  setText(byId("choice"), state.choice);
+  setText(byId("welcome-model"), state.choice);
   const rivals = finding?.rivals ?? [];
-  const tie = `Too close to call: ${rivals.join(" or ")}`;
-  setText(byId("predicted"), rivals.length ? tie : (finding?.predicted ?? ""));
-  byId("predicted").classList.toggle("unsure", rivals.length > 0);
+  const answer = rivals.length ? `Too close to call: ${rivals.join(" or ")}` : finding?.predicted;
+  const unsure = rivals.length > 0 || Boolean(finding?.unfamiliar);
+  setText(byId("predicted"), finding?.unfamiliar ? "Unfamiliar scan" : (answer ?? ""));
+  setText(byId("guess"), rivals.join(" or ") || (answer ?? ""));
+  byId("predicted").classList.toggle("unsure", unsure && !finding.unfamiliar);
+  byId("no-lesion").hidden = !finding?.no_lesion;
   const waiting = hasScan && !finding ? "Examining the scan…" : "";
   setText(byId("unexamined"), finding?.problem ?? waiting);
   byId("unfamiliar").hidden = !finding?.unfamiliar;
@@ -54,14 +60,34 @@ const show = onChange((model, finding, hasScan) => {
   setText(byId("legend-low"), finding?.legend?.[0] ?? "");
   setText(byId("legend-high"), finding?.legend?.[1] ?? "");
   const ranked = (finding?.probabilities ?? []).toSorted((a, b) => b[1] - a[1]);
-  const chosen = rivals.length ? null : finding?.predicted;
+  const chosen = unsure ? null : finding?.predicted;
   byId("probabilities").replaceChildren(...ranked.map((pair) => probabilityRow(pair, chosen)));
   byId("map-row").hidden = !finding?.map?.some(Boolean);
   byId("proposal-row").hidden = !finding?.outline?.count;
-  byId("no-proposal").hidden = finding?.outline?.count !== 0;
+  byId("no-proposal").hidden = finding?.outline?.count !== 0 || finding.no_lesion;
 });
 
 watch(() => show(state.model, state.finding, state.scan !== null));
+
+function useModel(name) {
+  return attempt("Loading the model…", async () => {
+    update(await post(`models/${name}`));
+    if (state.scan) examine();
+  });
+}
+
+const showOffers = onChange((offers) => {
+  byId("offer").hidden = !offers.length;
+  for (const place of document.querySelectorAll(".offers")) {
+    const parts = offers.flatMap(({ name, about }) => [
+      element("button", { onclick: () => useModel(name) }, `Use the ready-trained model ${name}`),
+      element("p", { className: "soft" }, about),
+    ]);
+    place.replaceChildren(...parts);
+  }
+});
+
+watch(() => showOffers(state.offers));
 
 /** Copy the model's outline to the user's. */
 export function adopt() {

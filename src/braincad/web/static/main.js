@@ -27,7 +27,8 @@ attempt("Starting…", async () => {
   for (const [value, title] of Object.entries(session.methods)) {
     byId("method").append(element("option", { value, title }, METHOD_NAMES[value] ?? value));
   }
-  update({ model: session.model, colours: session.colours });
+  const { model, choice, offers, colours } = session;
+  update({ model, choice, offers, colours });
   const warnings = session.notes.filter(({ warning }) => warning);
   await addScans(session, warnings, session.place);
 });

@@ -2,6 +2,8 @@
 
 export const state = {
   model: null, // a sentence about it, if there is one
+  choice: "", // the classes among which it must choose, in words
+  offers: [], // without one, the ready-trained models: { name, about }
   rows: [], // the list of scans
   notes: [], // what was found on reading them: { warning, text, items }
   row: null, // the one chosen

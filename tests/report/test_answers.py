@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+from cohorts import QUICK, evaluate, write_cohort
+from PIL import Image
+from typer.testing import CliRunner
+
+import braincad
+from braincad.cli.app import app
+from braincad.cohort.label_meanings import match_classes
+from braincad.report.answers import choice, unfamiliar_warning
+
+
+@pytest.mark.parametrize("name", ["Healthy", "controls", "CN", "no_tumor", "normal"])
+def test_a_class_named_healthy_is_recognised(name):
+    assert "None of these" not in choice("It", [name, "ill"], False)
+
+
+@pytest.mark.parametrize("name", ["glioma", "benign", "non-enhancing", "0", "negative", "no"])
+def test_any_other_name_may_be_a_disease(name):
+    assert "None of these is named healthy" in choice("It", [name, "ill"], False)
+
+
+def test_labels_name_a_class_only_where_that_is_unambiguous():
+    labels = ["Glioma_Tumor", "gliomas", "pituitary-tumour", "no_tumor", "glioblastoma"]
+    assert match_classes(labels, ["glioma", "pituitary", "notumour"]) == {
+        "Glioma_Tumor": "glioma",
+        "gliomas": "glioma",
+        "pituitary-tumour": "pituitary",
+        "no_tumor": "notumour",
+    }
+    assert match_classes(["-1", "ER-", "1-2"], ["1", "ER", "12"]) == {}
+    assert match_classes(["a_tumor", "A"], ["a", "a tumour"]) == {"A": "a"}
+
+
+@pytest.mark.parametrize(("flagged", "count", "covers"), [(1, 2, 0), (3, 100, 0), (30, 100, 1)])
+def test_the_warning_covers_the_batch_when_much_of_it_is_unfamiliar(flagged, count, covers):
+    assert ("whole batch" in unfamiliar_warning(np.arange(count) < flagged)) == covers
+
+
+def test_every_result_names_the_classes_and_unfamiliar_scans_lead_with_that(tmp_path):
+    table = write_cohort(tmp_path / "old", ["glioma", "meningioma"] * 10, marked=range(1, 20, 2))
+    result = evaluate(table, repeats=1)
+    braincad.train(table, QUICK, jobs=1).save(file := tmp_path / "model.braincad")
+    scans = [tmp_path / "old/0-0.png", tmp_path / "a.png", tmp_path / "b.png"]
+    for seed, path in enumerate(scans[1:]):
+        Image.fromarray(np.random.default_rng(seed).integers(256, size=(99, 99), dtype="u1")).save(
+            path
+        )
+    prediction = braincad.load_model(file).predict(scans, jobs=1)
+    arguments = ["predict", file, *scans, "--out", tmp_path / "out", "--jobs", 1]
+    console = CliRunner().invoke(app, list(map(str, arguments))).stdout
+
+    for text in (repr(result), result.report(), repr(prediction), prediction.report(), console):
+        assert "chooses among glioma and meningioma. None of these is named healthy" in text
+    for text in (repr(prediction), console):
+        assert text.startswith("2 of 3 scans are unlike") and "whole batch" in text
+        lines = [line.split(".png")[1].split()[0] for line in text.splitlines() if ".png" in line]
+        assert lines == ["glioma", "unfamiliar", "unfamiliar"]
+    captions = [each.lstrip() for each in prediction.report().split("<figcaption>")[1:]]
+    assert captions[0].startswith('<span class="tag warning">unfamiliar')
+    assert "batch in doubt" in captions[2]
+    assert set(prediction.predictions["predicted"]) <= {"glioma", "meningioma"}
