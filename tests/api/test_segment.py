@@ -98,7 +98,8 @@ def test_no_lesion_found_is_an_answer_with_an_empty_mask(tmp_path):
     result = segment(tmp_path / "<i>.png")
     report = result.save(tmp_path / "out").read_text()
     (row,) = saved_rows(tmp_path / "out")
-    assert (repr(result), row["found"], row["size"]) == ("No lesion found.", "false", "0")
+    assert repr(result) == "No lesion found. That does not rule out disease."
+    assert (row["found"], row["size"]) == ("false", "0")
     assert not np.asarray(Image.open(tmp_path / "out" / row["mask"])).any()
     assert "<i>" not in report
 

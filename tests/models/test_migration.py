@@ -36,6 +36,7 @@ def test_the_released_models_give_every_kind_of_theirs_with_all_its_required_fie
             inspect.signature(kind.build).bind(**{kind.attributes[f]: 0 for f in node["fields"]})
             seen.add(node["kind"])
     assert set(KINDS) - seen == {
+        "detection",
         *("regression", "thresholded", "harmonised", "combat"),
         *("with-clinical", "linear-model", "covariate", "auto-with-anatomy"),
         "segmentation",

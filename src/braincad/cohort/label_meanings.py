@@ -7,15 +7,15 @@ from braincad.cohort.class_names import sounds_healthy
 from braincad.cohort.columns import name_key
 
 _LESION = r"(brain)?(tumou?r|lesion|cancer)(s|al|ous)?"
-_NO_LESION = re.compile(
+_WITHOUT_LESION = re.compile(
     rf"(no[nt]?|without){_LESION}(found)?|{_LESION}free|no(finding|abnormality)s?"
-    r"|(healthy|normal|control)s?(control|brain|subject|scan|volunteer)?s?"
-    r"|hc|none|no|neg(ative)?|false|absent"
+    r"|(healthy|normal|control)s?(control|brain|subject|scan|volunteer)?s?|hc"
 )
+_NO_LESION = re.compile(rf"{_WITHOUT_LESION.pattern}|none|no|neg(ative)?|false|absent")
 _SOME_LESION = re.compile(rf"(has|with)?{_LESION}(found)?|yes|pos(itive)?|true|present")
 _FILLER = re.compile(r"^brain|(brain)?tumou?rs?")
 # These sound like the side without the disease, but may well name another disease.
-_MERELY_MILDER = re.compile(r"benign|no[nt]|no[ _-]|neg|false|absent|[-\d]|no$", re.IGNORECASE)
+_MERELY_MILDER = re.compile(r"benign|no(?!rmal)|neg|false|absent|[-\d]", re.IGNORECASE)
 
 
 def says_no_lesion(label: str) -> bool:
@@ -30,7 +30,9 @@ def says_some_lesion(label: str) -> bool:
 
 def is_named_healthy(name: str) -> bool:
     """Tell whether a name plainly means healthy, as "control" does and "benign" does not."""
-    return sounds_healthy(name) and not _MERELY_MILDER.match(name)
+    return bool(_WITHOUT_LESION.fullmatch(_joined(name))) or (
+        sounds_healthy(name) and not _MERELY_MILDER.match(name)
+    )
 
 
 def match_classes(labels: Collection[str], classes: Sequence[str]) -> dict[str, str]:

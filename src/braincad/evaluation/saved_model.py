@@ -41,7 +41,7 @@ def evaluate_saved_model(
                 "This model's results rest on how it was trained. Leave out --positive."
             )
         task = replace(task, positive=task.of(task.classes, positive=positive).positive)
-    if not can_score(model, cohort):
+    if model.classes and not can_score(model, cohort):
         raise InputError(
             f"No label of {cohort.name} ({listing(cohort.classes)}) is a class of the model "
             f"({listing(model.classes)}). Match them with --merge, as in {no_score_remedy(model)}."

@@ -193,7 +193,7 @@ def select_scorable(
         )
         scorable = scorable.with_findings(Finding("warning", text))
     if trained_on.any():
-        some = f"{account.trained_on:,} scans are not scored"
+        some = f"{account.trained_on:,} scan(s) are not scored"
         lead = (
             some
             if len(scorable)

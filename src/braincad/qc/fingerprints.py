@@ -30,10 +30,11 @@ _POSE_BITS = 2 * _N_TERMS * len(RINGS)
 FINGERPRINT_BYTES = (_POSE_BITS + _N_PROJECTIONS) // 8
 
 _N_CANDIDATES, _N_CHECKED, _N_STEPS = 48, 3, 5
-# Copies correlate by about 0.98, and strangers in one atlas space by up to 0.75. Heads simulated
+# Copies correlate by about 0.98, and strangers in one atlas space by up to 0.77. Heads simulated
 # from one template come closer, so a copy must also stand out from a candidate far down the list.
-_MIN_CORRELATION, _MAX_DISTANCE_RATIO = 0.86, 0.29
+_MIN_CORRELATION, _MAX_DISTANCE_RATIO = 0.86, 0.14
 _TEMPLATE_GAIN = 0.8  # It brings a back-projection to about the scale of the detail.
+_MIN_GREY_AIR = 0.15  # In tissue units. Brighter air would count as part of the head.
 _FRAME_LEVEL = 0.6  # Of the corners' brightness. JPEG leaves no line of a white frame darker.
 
 _TO_DISC = np.diag(np.array([1 / HEAD_RADIUS, 1 / HEAD_RADIUS, 1], np.float32))
@@ -51,21 +52,25 @@ def find_copies(cohort: Cohort, fingerprints: np.ndarray) -> np.ndarray:
 
 
 def views(scan: PreprocessedScan) -> np.ndarray:
-    """Make the thumbnail of a scan's head, and another without any light frame around it."""
-    grey = grey_image(scan.scan)
-    whole = unframed = patients.descriptor(grey, scan.in_mni)[0]
+    """Make three thumbnails of a head: as it is, without any light frame, and without grey air."""
+    whole = unframed = darkened = patients.descriptor(grey_image(scan.scan), scan.in_mni)[0]
     if scan.scan.is_picture:
         pixels = scan.scan.slices()[0][0].mean(axis=0)
-        if (inside := _without_frame(pixels)).shape != pixels.shape:
-            unframed = patients.descriptor(tissue_units(np.ascontiguousarray(inside)))[0]
-    return np.array([whole, unframed])
+        inside = tissue_units(np.ascontiguousarray(_without_frame(pixels)))
+        if inside.shape != pixels.shape:
+            unframed = patients.descriptor(inside)[0]
+        side = min(inside.shape) // 7 + 1
+        air = np.quantile(inside[np.ix_(*[np.r_[:side, -side:0]] * 2)], 0.9)  # In the corners.
+        if _MIN_GREY_AIR < air < 1:  # As after histogram equalisation.
+            darkened = patients.descriptor(tissue_units((inside - air).clip(0)))[0]
+    return np.array([whole, unframed, darkened])
 
 
 def _measure_views(scan: PreprocessedScan) -> Arrays:
     return {"views": views(scan)}
 
 
-VIEWS = Measurement("views", (1, patients.DESCRIPTOR_VERSION), _measure_views)
+VIEWS = Measurement("views", (2, patients.DESCRIPTOR_VERSION), _measure_views)
 
 
 def make_fingerprints(thumbnails: np.ndarray) -> np.ndarray:
@@ -82,15 +87,13 @@ def make_fingerprints(thumbnails: np.ndarray) -> np.ndarray:
 
 def match_views(scans: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
     """Tell for the `views` of each of the `scans` whether they match one of the `fingerprints`."""
-    framed = np.flatnonzero((scans[:, 0] != scans[:, 1]).any(axis=(1, 2)))
-    thumbnails = np.concatenate([scans[:, 0], scans[framed, 1]])
+    is_distinct = (scans != scans[:, :1]).any(axis=(2, 3))
+    is_distinct[:, 0] = True
+    thumbnails, found = scans[is_distinct], np.zeros_like(is_distinct)
     with threadpool_limits(1):
-        index = _Index(fingerprints)
-        found = np.concatenate(
-            [index.holds(thumbnails[at]) for at in matching.batches(len(thumbnails))]
-        )
-    found[framed] |= found[len(scans) :]
-    return found[: len(scans)]
+        index, blocks = _Index(fingerprints), matching.batches(len(thumbnails))
+        found[is_distinct] = np.concatenate([index.holds(thumbnails[at]) for at in blocks])
+    return found.any(axis=1)
 
 
 class _Index:

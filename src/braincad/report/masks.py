@@ -26,7 +26,7 @@ def mask_verdict(masks: Sequence[MeasuredMask], method: str) -> Verdict:
         lesions = f", with {n_lesions:,} lesions" if n_lesions > n_found else ""
         headline = f"Outlined {n_found:,} of {count_scans(n_scans)}{lesions}."
     else:
-        headline = "No lesion found, which does not rule out disease."
+        headline = "No lesion found. That does not rule out disease."
     return Verdict("note", headline, tuple(_mask_remarks(masks, method)))
 
 

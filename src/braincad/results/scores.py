@@ -233,9 +233,12 @@ class Prediction(Results):
     @property
     def caveat(self) -> str:
         """What must be said if no lesion was found in some scans, or else ""."""
-        count = sum(each == answers.NO_LESION for each in self.predictions["predicted"])
-        where = "" if len(self.predictions) == 1 else f" in {count_scans(count)}"
-        return f"No lesion was found{where}. That does not rule out disease." if count else ""
+        table = self.predictions
+        flags = table["unfamiliar"][table["predicted"].isin([answers.NO_LESION])]
+        where = f" in {count_scans(len(flags))}" if len(table) > 1 else ""
+        if where and flags.any():
+            where += f", {flags.sum():,} of them unfamiliar"
+        return f"No lesion was found{where}. That does not rule out disease." if len(flags) else ""
 
     @property
     def counts(self) -> dict[str, int]:
