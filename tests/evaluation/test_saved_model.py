@@ -7,6 +7,7 @@ from sklearn.metrics import balanced_accuracy_score
 
 import braincad
 from braincad.errors import InputError
+from braincad.qc.patients import Resemblance
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +105,16 @@ def test_copies_are_excluded_with_their_patients_and_counted(simulated, tmp_path
         score(model, pd.DataFrame(rows[:6]))
     prediction = model.predict(pd.DataFrame(rows[:6]), pictures=False, jobs=1)
     assert prediction.verdict is None and said(prediction, "All 6 scans are excluded")
+
+
+def test_a_stranger_is_not_excluded_for_a_loose_estimate_of_patients(
+    model, training, elsewhere, monkeypatch
+):
+    monkeypatch.setattr(Resemblance, "estimate", lambda self, known, *_: np.zeros_like(known))
+    entries = (*training.entries[:2], *elsewhere.entries)
+    rows = [(str(entry.source.files[0]), entry.label) for entry in entries]
+    mixed = score(model, pd.DataFrame(rows, columns=["image", "label"]))
+    assert mixed.metrics["saved_model"]["trained_on"] == 2
 
 
 def test_one_class_gives_its_recall_and_no_evidence(model, elsewhere):

@@ -90,7 +90,7 @@ def test_without_a_model_it_offers_tumours_and_switches_to_it(
     page = visit(spotted_cohort(tmp_path, [("glioma", "glioma", None)], first_seed=100))
     wait_for_scan(page)
     expect(page.locator("#finding")).to_be_hidden()
-    page.get_by_role("button", name="Use the ready-trained model tumours").click()
+    page.get_by_role("button", name="Use the model tumours").click()
     expect(page.locator("#predicted")).to_have_text("glioma")
     expect(page.locator("#offer")).to_be_hidden()
     expect(page.locator("#choice")).to_contain_text("None of these is named healthy")

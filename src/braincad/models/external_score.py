@@ -169,7 +169,7 @@ def select_scorable(
     """
     assert isinstance(model.task, LabelTask)
     grouped, classes = group_scans(cohort), _classes(model)
-    known, groups = _has_known_label(model, grouped), grouped["fold_group"]
+    known, groups = _has_known_label(model, grouped), grouped["sure_group"]
     copies = in_training(model, grouped)
     trained_on = known & np.isin(groups, groups[copies | _same_ids(model, grouped)])
     unknown = dict(sorted(Counter(grouped["label"][grouped.has("label") & ~known]).items()))

@@ -6,6 +6,9 @@ Labels play no part in the grouping, and given ids are never rewritten. It adds 
     Equal for duplicates of one image.
 ``fold_group``
     Equal for the scans of one patient, and of ids that the pixels show to be one patient.
+``sure_group``
+    The fold groups, split wherever an estimate rests on less than a strong match. Joining strangers
+    does a fold no harm, but would cost a saved model's test set many of its scans.
 ``unreliable_id``
     Whether the scan's id is among ids that name scans rather than people.
 ``coarse_group``
@@ -89,7 +92,7 @@ def _group(cohort: Cohort, jobs: int | None) -> Cohort:
     known = _join_groupings(ids, sets)[distinct]
     identified = np.bincount(sets, has_id & ~cohort["estimated"]) > 0
 
-    unreliable = False
+    unreliable, sure = False, None
     if has_id.all() and resemblance.confirms(known):
         groups = resemblance.join_certain(known)
     else:
@@ -98,13 +101,19 @@ def _group(cohort: Cohort, jobs: int | None) -> Cohort:
         unreliable = _are_many(len(np.unique(contradicted)), identified.sum())
         identified &= not unreliable
         if unreliable or not has_id.all():
-            groups = resemblance.estimate(
-                known, identified, sets[pairs_by_name(cohort["image"].tolist())]
-            )
+            hints = sets[pairs_by_name(cohort["image"].tolist())]
+            groups = resemblance.estimate(known, identified, hints)
+            pairs = np.hstack([pairs, hints])
+            joined = pairs[:, np.equal(*groups[pairs])]
+            sure = _join_groupings(known, connected_groups(len(known), *joined))
         else:  # Ids that were estimated before stand too, as the user may have corrected them.
             groups = _join_groupings(known, resemblance.certain_groups)
 
-    cohort = cohort.with_columns(fold_group=groups[sets], unreliable_id=has_id & unreliable)
+    cohort = cohort.with_columns(
+        fold_group=groups[sets],
+        sure_group=(groups if sure is None else sure)[sets],
+        unreliable_id=has_id & unreliable,
+    )
     cohort = cohort.with_findings(*_id_findings(cohort, known[sets]))
     if not has_id.all() or cohort["estimated"].any():
         cohort = _name_estimated_patients(cohort)

@@ -136,11 +136,14 @@ def saved_model_verdict(
         level = "no evidence"
     if detection and test.detection_only:
         opening = detection_summary(detection)
-        sentences = ["No scored scan is labelled with one of its classes, so those are untested."]
+        sentences = []
         if not (detection.found and detection.cleared):
-            sentences.append("Scans of one kind alone are no evidence that it tells them apart.")
+            sentences.append("Judging it takes scans both with and without a lesion.")
         elif level == "no evidence":
             sentences.append("That is no evidence that it beats guessing.")
+        sentences.append(
+            "No scored scan is labelled with one of its classes, so those are untested."
+        )
     else:
         people = "estimated patients" if estimated else "patients"
         opening, sentences, fell = _external_scores(

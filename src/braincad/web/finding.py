@@ -23,7 +23,7 @@ def introduce(model: "Model | None") -> dict[str, Any]:
     """Describe the model for the page or, without one, the ready-trained models that it offers."""
     if model is None:
         offers = [
-            {"name": each.name, "about": f"{each.purpose} It takes {each.takes}."}
+            {"name": each.name, "about": f"{each.purpose} It is ready-trained, for {each.takes}."}
             for each in ready_models()
             if each.file
         ]

@@ -80,7 +80,7 @@ const showOffers = onChange((offers) => {
   byId("offer").hidden = !offers.length;
   for (const place of document.querySelectorAll(".offers")) {
     const parts = offers.flatMap(({ name, about }) => [
-      element("button", { onclick: () => useModel(name) }, `Use the ready-trained model ${name}`),
+      element("button", { onclick: () => useModel(name) }, `Use the model ${name}`),
       element("p", { className: "soft" }, about),
     ]);
     place.replaceChildren(...parts);
