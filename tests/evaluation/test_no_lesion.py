@@ -129,6 +129,13 @@ def test_sets_without_its_classes_score_what_they_can(model, elsewhere, tmp_path
     assert set(table["label"]) == labels and "p_glioma" in table
 
 
+def test_a_lone_folder_is_labelled_by_its_name_if_that_is_an_answer(model, tmp_path):
+    spotted_cohort(tmp_path / "no_tumor", ELSEWHERE[6:], first_seed=100).unlink()
+    assert shares(score(model, tmp_path)) == pytest.approx([None, None, 4 / 5])
+    with pytest.raises(InputError, match="no labels"):
+        score(model, (tmp_path / "no_tumor").rename(tmp_path / "scans"))
+
+
 def test_numbers_are_not_guessed_at(model, elsewhere):
     with pytest.raises(InputError, match=f"--merge '{NONE}=LABEL'"):
         score(model, changed(elsewhere, label=lambda entry: str(int(entry.label != "no tumour"))))

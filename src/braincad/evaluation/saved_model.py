@@ -12,7 +12,12 @@ from braincad.evaluation.comparison import Comparison, MethodSummary, audit
 from braincad.evaluation.cross_validation import CVResult, OutOfFold
 from braincad.evaluation.preparation import Study
 from braincad.evaluation.protocol import Plan, Protocol
-from braincad.models.external_score import can_score, no_score_remedy, select_scorable
+from braincad.models.external_score import (
+    can_score,
+    no_score_remedy,
+    select_scorable,
+    with_folder_label,
+)
 from braincad.models.method import Output
 from braincad.models.model import Model
 from braincad.models.tasks import ClassificationTask, LabelTask
@@ -41,6 +46,7 @@ def evaluate_saved_model(
                 "This model's results rest on how it was trained. Leave out --positive."
             )
         task = replace(task, positive=task.of(task.classes, positive=positive).positive)
+    cohort = with_folder_label(model, cohort)
     if model.classes and not can_score(model, cohort):
         raise InputError(
             f"No label of {cohort.name} ({listing(cohort.classes)}) is a class of the model "

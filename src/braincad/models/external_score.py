@@ -125,6 +125,20 @@ def can_score(model: ModelParts, cohort: Cohort) -> bool:
     return bool(_has_known_label(model, cohort).any())
 
 
+def with_folder_label(model: ModelParts, cohort: Cohort) -> Cohort:
+    """Label unlabelled scans by their one folder, if that is named as an answer of the model.
+
+    Loading takes folders for classes only where there are several.
+    """
+    if cohort.labelled or not _classes(model) or any(each.in_memory for each in cohort["source"]):
+        return cohort
+    name, *others = {source.files[0].parent.name for source in cohort["source"]}
+    named = cohort.with_columns(label=[name] * len(cohort))
+    if others or not can_score(model, named.with_columns(mask=None)):
+        return cohort
+    return named.with_findings(Finding("note", f"Every scan was labelled '{name}', by its folder."))
+
+
 def no_score_remedy(model: ModelParts) -> str:
     """Say how labels that mean nothing to a classifier can be matched with its answers."""
     remedy = "--merge 'CLASS=LABEL'"

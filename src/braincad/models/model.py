@@ -26,6 +26,7 @@ from braincad.models.external_score import (
     can_score,
     no_score_remedy,
     select_scorable,
+    with_folder_label,
     with_model_target,
 )
 from braincad.models.method import Output
@@ -192,7 +193,7 @@ class Model(ModelParts):
     def load_cohort(self, data: CohortLike, **options: Any) -> Cohort:
         """Load a cohort with the model's series and contrasts. It must have labels."""
         cohort = self._load(load_any, data, options)
-        if not self._with_target(cohort).labelled:
+        if not with_folder_label(self, self._with_target(cohort)).labelled:
             raise InputError(
                 f"The scans of {cohort.name} have no labels to score against. Give a table with a "
                 f"column `{self.target or 'label'}`, name one with --label, or use `predict`."
