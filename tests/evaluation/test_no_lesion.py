@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from cohorts import changed, evaluate, said
-from spot_finder import SpotFinder, plain_patients, spotted_cohort
+from spot_finder import FittedSpotFinder, SpotFinder, allow_saving, plain_patients, spotted_cohort
 
 import braincad
 from braincad.errors import InputError
@@ -157,6 +157,15 @@ def test_cross_validation_carries_it(partly_missed, options):
     [sentence] = [each for each in repr(result).split(". ") if "balanced accuracy" in each]
     assert "found a lesion in 87.5% (" in sentence and "right overall in" in sentence
     assert "does not rule out disease" in result.report()
+
+
+def test_a_fold_from_the_cache_carries_it(partly_missed, monkeypatch):
+    allow_saving(monkeypatch)
+    monkeypatch.setattr("braincad.evaluation.cross_validation._run_key", lambda *_: "spots")
+    first = evaluate(partly_missed, SpotFinder(), folds=2)
+    monkeypatch.delattr(FittedSpotFinder, "predict")
+    assert shares(evaluate(partly_missed, SpotFinder(), folds=2)) == shares(first)
+    assert shares(first)[0] == pytest.approx(21 / 24)
 
 
 def test_a_test_set_and_a_models_own_score_carry_it(partly_missed, tmp_path):

@@ -48,7 +48,8 @@ def detection_clauses(detection: Detection) -> Iterator[str]:
         yield f"was right overall in {with_interval(right)}, counting '{NO_LESION}' as wrong"
     if cleared := detection.cleared:
         among = count_scans(detection.without_lesion)
-        yield f"found none in {with_interval(cleared)} of {among} without one"
+        none = "none" if detection.found else "no lesion"
+        yield f"found {none} in {with_interval(cleared)} of {among} without one"
 
 
 def detection_summary(detection: Detection) -> str:
