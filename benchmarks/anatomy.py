@@ -1,4 +1,4 @@
-"""Measure `braincad measure` on real heads: the figures of docs/anatomy.md.
+"""Measure `braincad measure` on real heads: the figures of docs/benchmarks.md.
 
     python benchmarks/anatomy.py DATA [accuracy stability disease checks age speed] [--heads N]
 

@@ -39,7 +39,7 @@ class C45(Classifier):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (classes,)
+    classes_ : ndarray of shape (n_classes,)
         The classes, sorted.
     n_leaves_ : int
         The number of leaves.

@@ -169,7 +169,7 @@ class KernelPLS(KernelProjection):
     n_components : int, default 2
         The number of scores. Fewer come out if the rows can explain no more of the targets.
     kernel : {"rbf", "polynomial", "linear"}, default "rbf"
-        These are exp(-g |x - y|^2), (1 + g x.y)^degree, and x.y.
+        These are ``exp(-g |x - y|^2)``, ``(1 + g x.y)^degree``, and ``x.y``.
     sigma : float, default 1.0
         The kernel's width, in median distances between rows: g = 1 / (2 (sigma median)^2).
     degree : int, default 3
@@ -230,7 +230,7 @@ class DRKPLS(KernelProjection):
     n_components : int, default 2
         The number of scores. Fewer come out if the rows can explain no more of the targets.
     kernel : {"rbf", "polynomial", "linear"}, default "rbf"
-        These are exp(-g |x - y|^2), (1 + g x.y)^degree, and x.y.
+        These are ``exp(-g |x - y|^2)``, ``(1 + g x.y)^degree``, and ``x.y``.
     sigma : float, default 1.0
         The kernel's width, in median distances between rows: g = 1 / (2 (sigma median)^2).
     degree : int, default 3

@@ -106,8 +106,8 @@ class LSSVM(_KernelClassifier):
     C : float, default 10.0
         The cost of a training error. Larger values fit the training rows more closely.
     kernel : {"rbf", "polynomial", "quadratic", "linear"}, default "rbf"
-        These are exp(-gamma |x - y|^2), (1 + gamma x.y)^degree, the same with a degree of 2, and
-        gamma x.y.
+        These are ``exp(-gamma |x - y|^2)``, ``(1 + gamma x.y)^degree``, the same with a degree of
+        2, and ``gamma x.y``.
     gamma : float, optional
         The scale of the kernel's argument. Larger values give a more local fit. By default it is
         one over the total variance of the rows.
@@ -116,7 +116,7 @@ class LSSVM(_KernelClassifier):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (classes,)
+    classes_ : ndarray of shape (n_classes,)
         The classes, sorted.
 
     References
