@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv/has-base
 	$(BIN)/braincad demo
@@ -16,6 +16,9 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: .venv/has-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs site
+
 .venv/has-base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(INSTALL) .
@@ -23,4 +26,8 @@ lint: .venv/has-dev
 
 .venv/has-dev: .venv/has-base
 	$(INSTALL) ".[dev]"
+	touch $@
+
+.venv/has-docs: .venv/has-base
+	$(INSTALL) ".[docs]"
 	touch $@

@@ -6,32 +6,33 @@ import shutil
 
 import numpy as np
 import pytest
-from cohorts import easy_cohort
+from cohorts import QUICK, easy_cohort
 from heads import head
 from PIL import Image
-from test_docs import PAGES
+from test_docs import OTHER_PAGES, blocks
 from typer.main import get_command
 from typer.testing import CliRunner
 
+from braincad import train
 from braincad.cli.app import app
 from braincad.io.writing import encode_volume
 from braincad.models.catalogue import SUITES, parse_method
 from braincad.runtime.output import csv_text
 
 # These never end, need a download or take minutes. Other tests run them; here they are parsed.
-ONLY_PARSED = re.compile(r"serve|lesion-guided|dinov2|tumours|--suite|^models")
+ONLY_PARSED = re.compile(r"serve|lesion-guided|dinov2|tumours|--suite|--controls|^models|^demo")
 
 
 def commands(page):
-    blocks = re.findall(r"^```\w*.*?\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
-    return re.findall(r"^braincad (.*)", "".join(blocks).replace("\\\n", ""), re.MULTILINE)
+    return re.findall(r"^braincad (.*)", "".join(text for _, text in blocks(page)), re.MULTILINE)
 
 
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
-    easy_cohort(folder / "DATA", 6)
+    easy_cohort(folder / "DATA", 6, site=list("AABBCC"))
     easy_cohort(folder / "NEW_DATA", 4, first_seed=50)
+    train(folder / "DATA/scans.csv", QUICK, jobs=1).save(folder / "model.braincad")
     rows = (folder / "DATA/scans.csv").read_text().replace("\n", "\nDATA/").removesuffix("DATA/")
     (folder / "scans.csv").write_text(rows)
     for name in ("NEW_SCANS", "SCANS", "SCANS...", "scans"):
@@ -57,9 +58,10 @@ def stand_ins(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
-def test_commands_run(page, stand_ins, monkeypatch):
-    monkeypatch.chdir(stand_ins)
+@pytest.mark.parametrize("page", list(filter(commands, OTHER_PAGES)), ids=lambda page: page.name)
+def test_commands_run(page, stand_ins, monkeypatch, tmp_path):
+    # Each page gets its own copy, so that none depends on what another has written.
+    monkeypatch.chdir(shutil.copytree(stand_ins, tmp_path / "page"))
     for line in commands(page):
         name, *arguments = shlex.split(line, comments=True)
         if ONLY_PARSED.search(line):

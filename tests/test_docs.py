@@ -2,19 +2,28 @@
 
 import re
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 from cohorts import easy_cohort
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+EXAMPLES = ROOT / "docs/examples"  # These bring their own data: see test_worked_examples.py.
+OTHER_PAGES = [page for page in PAGES if page.parent != EXAMPLES]
+
+
+def blocks(page):
+    """The language and text of each code block, without its indent and with broken lines joined."""
+    found = re.findall(r"^( *)```(.*?)\n(.*?)^\1```", page.read_text("utf-8"), re.M | re.S)
+    return [(language, dedent(text).replace("\\\n", "")) for _, language, text in found]
 
 
 def examples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.MULTILINE | re.DOTALL)
+    return [text for language, text in blocks(page) if language == "python"]
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, OTHER_PAGES)), ids=lambda page: page.name)
 def test_examples_run_and_print(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     if page.name == "README.md":
