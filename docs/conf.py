@@ -18,7 +18,6 @@ from braincad.cli.app import app as program
 
 project = "braincad"
 release = braincad.__version__
-language = "en_GB"
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 
 myst_heading_anchors = 4
@@ -30,6 +29,7 @@ html_title = f"braincad {release}"
 html_show_copyright = False
 html_copy_source = False
 html_use_index = False
+html_show_search_summary = False  # Summaries need a server, and the site must open as files too.
 html_static_path = ["site.css"]
 html_css_files = ["site.css"]
 
