@@ -102,3 +102,13 @@ def test_the_order_of_the_rows_changes_no_group():
     ordered, shuffled = grouped(load(IMAGES)), grouped(load([IMAGES[scan] for scan in order]))
     for column in ("fold_group", "coarse_group"):
         np.testing.assert_array_equal(ordered[column][order], shuffled[column])
+
+
+def test_a_test_set_that_was_split_by_slice_loses_the_slices_that_match_only_weakly():
+    rng = np.random.default_rng(0)
+    stacks = [[pixels for pixels, _ in simulate_patient("healthy", 4, rng)] for _ in range(12)]
+    training = [pixels for stack in stacks for pixels in stack[:3]]
+    copies = [np.fliplr(stack[0]) for stack in stacks[:2]]
+    cohort = grouped(load(training), load([stack[3] for stack in stacks] + copies))
+    groups, in_test = cohort["fold_group"], cohort["split"] == "test"
+    assert np.isin(groups[in_test], groups[~in_test]).mean() > 0.9

@@ -173,7 +173,30 @@ def _pairs_across_sides(cohort: Cohort, jobs: int | None) -> np.ndarray:
     # Where both sides have reliable ids, a few strong links are look-alikes.
     if "coarse_group" not in cohort.table and not _are_many(len(matched), in_test.sum()):
         strong = distinct[resemblance.certain_pairs]
+    proven = np.union1d(matched, np.flatnonzero(in_test & np.isin(sets, sets[~in_test])))
+    if "coarse_group" in cohort.table and len(proven) > _MAX_CONTRADICTED_SHARE * in_test.sum():
+        pairs += _pairs_if_split_by_slice(cohort, resemblance, distinct)
     return np.hstack([np.array(pairs).T, strong])
+
+
+def _pairs_if_split_by_slice(
+    cohort: Cohort, resemblance: Resemblance, distinct: np.ndarray
+) -> list[tuple[int, int]]:
+    """Pair test scans with training scans of their estimated patient, if the split parts patients.
+
+    It is for a split that is already known to leak. Estimates join some strangers too, so they
+    count only if they hold for most test scans.
+    """
+    in_test, sets = in_test_set(cohort), cohort["duplicate_set"]
+    sure = cohort["sure_group"] + len(cohort) * in_test
+    named = cohort.has("patient") & ~cohort["estimated"] & ~cohort["unreliable_id"]
+    hints = sets[pairs_by_name(cohort["image"].tolist())]
+    known = _join_groupings(sure, sets)[distinct]
+    pooled = resemblance.estimate(known, np.bincount(sets, named) > 0, hints)[sets]
+    in_training = {pooled[scan]: scan for scan in np.flatnonzero(~in_test)}
+    tested = np.flatnonzero(in_test)
+    pairs = [(in_training[pooled[scan]], scan) for scan in tested if pooled[scan] in in_training]
+    return pairs if len(pairs) > len(tested) / 2 else []
 
 
 def _join_groupings(*groupings: np.ndarray) -> np.ndarray:
