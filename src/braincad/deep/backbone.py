@@ -4,11 +4,11 @@ It cuts an image into square patches, and gives a vector of features, called a t
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
@@ -20,11 +20,14 @@ from transformers.utils import logging
 from braincad.deep.weights import HUB_NAME, Weights
 from braincad.errors import InputError
 from braincad.runtime.cache import Arrays, Cache
+from braincad.runtime.workers import map_threads
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 
 PATCH_SIZE = 14  # In pixels.
 
 _TOKENS_VERSION = 1  # Raise it whenever `Backbone.tokens` comes to give other numbers.
-_LAYER_DEPTHS = (0.25, 0.5, 0.75, 1.0)  # Early layers see edges and texture, late ones anatomy.
 _IMAGES_PER_CACHE_CHECK = 128  # On average. Checking the cache's size means listing its files.
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32).reshape(3, 1, 1)
 _IMAGENET_STD = np.array([0.229, 0.224, 0.225], np.float32).reshape(3, 1, 1)
@@ -56,6 +59,21 @@ class Device:
         """Give the context in which a float32 network runs in the device's precision."""
         return torch.autocast(self.name, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
+    def map(
+        self, work: Callable[[Task], Result], tasks: Iterable[Task], *, threads: int
+    ) -> Iterator[Result]:
+        """Yield `work(task)` in order, from threads that share the networks on this device.
+
+        Inside `deterministic`, each task has one thread to itself, so their number changes no sum.
+        """
+
+        def run(task: Task) -> Result:
+            torch.init_num_threads()  # A new thread would start with one for each core.
+            return work(task)
+
+        # Apple's GPUs cannot be called from several threads.
+        return map_threads(run, tasks, threads=1 if self.name == "mps" else threads)
+
 
 @contextmanager
 def deterministic(seed: int = 0) -> Iterator[None]:
@@ -85,6 +103,9 @@ class Backbone:
     model: Dinov2Model
     sha256: str
     device: Device
+    # Tokens are taken after each quarter of the layers, up to this many, and the rest are not run.
+    # Early layers see edges and texture, and late ones anatomy.
+    quarters: int = 4
 
     def embedding(self, image: np.ndarray) -> np.ndarray:
         """Join the last layer's class token and mean patch token, for an image from 0 to 1."""
@@ -110,19 +131,29 @@ class Backbone:
                 cache.bound()
             return self._quantised_tokens(image)
 
-        key = "tokens", _TOKENS_VERSION, self.sha256, self.device, (image.shape, digest)
+        key = (
+            "tokens",
+            _TOKENS_VERSION,
+            self.sha256,
+            self.device,
+            self.quarters,
+            image.shape,
+            digest,
+        )
         return cache.get(key, compute)
 
     def _quantised_tokens(self, image: np.ndarray) -> Arrays:
-        """Join the tokens of four layers, and store them as int8 multiples of a scale.
+        """Join the tokens of the chosen layers, and store them as int8 multiples of a scale.
 
         Each feature has its own scale, because a few are far larger than the rest.
         """
-        rgb = self._to_rgb(image / np.float32(255))
+        layers = list(self.model.encoder.layer)
+        depths = [round(len(layers) * (quarter + 1) / 4) for quarter in range(self.quarters)]
         with torch.no_grad():
-            states = self.model(rgb, output_hidden_states=True).hidden_states
-        layers = [states[round(depth * (len(states) - 1))][:, 1:] for depth in _LAYER_DEPTHS]
-        patches = torch.cat(layers).transpose(0, 1).float()
+            states = [self.model.embeddings(self._to_rgb(image / np.float32(255)))]
+            for layer in layers[: depths[-1]]:
+                states.append(layer(states[-1]))
+        patches = torch.cat([states[depth][:, 1:] for depth in depths]).transpose(0, 1).float()
         patches = functional.layer_norm(patches, patches.shape[-1:]).flatten(1)
         scale = patches.abs().amax(0).clamp(min=1e-6) / 127
         steps = (patches / scale).round_().to(torch.int8)

@@ -86,7 +86,9 @@ KINDS = {
         "slices slices_weight whole_brain calibration mean_row anatomy_extractors",
     ),
     "lesion-guided": Kind(
-        FittedLesionGuided, "backbone detector segmenter single_lesion scorer calibration"
+        FittedLesionGuided,
+        "backbone detector segmenter single_lesion scorer calibration quarters threshold task "
+        "lesion_classes",
     ),
     "harmonised": Kind(FittedHarmonised, "inner column combat"),
     "with-clinical": Kind(clinical.FittedWithClinical, "inner task model"),
