@@ -1,27 +1,43 @@
 """The scores and cost of `lesion-guided` on real scans.
 
-python benchmarks/lesion_guided.py DATA [latency] [figshare] [lgg] [published] [dinov2] [--jobs N]
+python benchmarks/lesion_guided.py DATA [PART ...] [--jobs N]
 
-`latency`, the default, takes about a minute; the others take from 5 to 20 minutes of CPU time
-each. Point BRAINCAD_CACHE at an empty folder to time them from cold. CPU time and memory are this
-process's, so they are those of the whole run only with --jobs 1.
+latency    the time to predict one slice; the default, which takes about a minute
+figshare   cross-validation on figshare's five folds; `published` takes the literature's folds
+elsewhere  a model of all figshare, on other hospitals' slices and on healthy IXI slices
+lgg        cross-validation on FLAIR volumes
+dinov2     the features `dinov2`, which need no masks
+speed      `braincad train` from an empty cache, beside the release whose `src` folder is --release.
+           It takes four folds of figshare, or --slices of them. --float32 hides the CPU's bfloat16.
+
+All but the first take from 5 to 20 minutes of CPU time. Point BRAINCAD_CACHE at an empty folder to
+time them from cold. The last row of each part is about this process alone, so it gives the cost of
+the whole run only with --jobs 1.
 """
 
 import argparse
 import os
 import resource
+import subprocess
+import sys
 import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+import nibabel
 import numpy as np
+import pandas as pd
+from against_release import environment
 
 import braincad
-from braincad.segmentation.regions import as_slices
+from braincad.report.answers import NO_LESION
+from braincad.segmentation.regions import as_slices, bounding_box
 
 METHOD = "lesion-guided"
 DESIGN_FOLDS = ("1", "2")
+IXI_HEADS = slice(-40, None)  # Others were used in design.
 
 
 def cohort_in(data, name, table="scans.csv"):
@@ -67,6 +83,7 @@ def lgg(data, jobs):
     drawn, lesion = np.hstack([filled_slices(entry, mask) for entry, mask in masks])
     yield "lesion-free slices with an outline", f"{drawn[~lesion].sum()} of {(~lesion).sum()}"
     yield "slices with a lesion and no outline", f"{(~drawn[lesion]).sum()} of {lesion.sum()}"
+    yield "volumes with a lesion found", share(result.predictions.predicted != NO_LESION)
     yield "grade, accuracy", accuracy(result.predictions)
 
 
@@ -84,6 +101,61 @@ def latency(data, jobs):
     yield "CPU time to predict and outline a new slice, median", f"{np.median(seconds):.3f} s"
 
 
+def elsewhere(data, jobs):
+    model = braincad.train(cohort_in(data, "figshare-tumours"), METHOD, jobs=jobs)
+    with TemporaryDirectory() as folder:
+        model.save(Path(folder, "model"))
+        yield "size of the model file", f"{Path(folder, 'model').stat().st_size / 1e6:.1f} MB"
+
+    def answers(scans):
+        return model.predict(scans, pictures=False, jobs=jobs).predictions
+
+    table = pd.read_csv(data / "other-hospitals/scans.csv")
+    rows = answers([data / "other-hospitals" / name for name in table.image])
+    rows = rows.assign(label=table.label)
+    tumours, others = rows[rows.label != "no tumour"], rows[rows.label == "no tumour"]
+    yield "other hospitals: tumours found", share(tumours.predicted != NO_LESION)
+    recalls = is_right(tumours).groupby(tumours.label).mean()
+    yield "other hospitals: balanced accuracy of type", f"{recalls.mean():.1%}"
+    yield "other hospitals: tumour-free slices cleared", share(others.predicted == NO_LESION)
+    slices = healthy_slices(sorted((data / "ixi/t1").iterdir())[IXI_HEADS])
+    yield "IXI slices cleared", share(answers(list(slices)).predicted == NO_LESION)
+
+
+def healthy_slices(paths):
+    """Yield a sagittal, a coronal and an axial slice through the brain of each head."""
+    rng = np.random.default_rng(0)
+    for path in paths:
+        voxels = nibabel.as_closest_canonical(nibabel.load(path)).get_fdata()
+        spans = [(0.3, 0.7), (0.3, 0.7), (0.45, 0.8)]
+        for axis, (side, span) in enumerate(zip(bounding_box(voxels > 0), spans, strict=True)):
+            index = int(side.start + rng.uniform(*span) * (side.stop - side.start))
+            yield np.rot90(voxels.take(index, axis))
+
+
+def speed(data, jobs, *, release, slices, float32):
+    if release is None:
+        sys.exit("speed needs --release, the src folder of the release to compare with.")
+    folder = (data / "figshare-tumours").absolute()
+    table = pd.read_csv(folder / "scans.csv").query("fold != 1").drop(columns="fold")
+    table = table.sample(slices or len(table), random_state=0)
+    for column in ("image", "mask"):
+        table[column] = [folder / name for name in table[column]]
+    start = "import torch; torch.cpu.get_capabilities = dict; " if float32 else ""
+    program = [sys.executable, "-P", "-c", start + "from braincad.cli import main; main()"]
+    options = ["--method", METHOD, "--out", "model", *(["--jobs", str(jobs)] if jobs else [])]
+    for name, source in (("release", release), ("this", Path(braincad.__file__).parents[1])):
+        with TemporaryDirectory() as work:
+            table.to_csv(Path(work, "scans.csv"), index=False)
+            variables = environment(source.absolute()) | {"BRAINCAD_CACHE": f"{work}/cache"}
+            command, before = [*program, "train", "scans.csv", *options], os.times()
+            subprocess.run(command, cwd=work, env=variables, check=True, stdout=subprocess.DEVNULL)
+            *_, user, system, wall = np.subtract(os.times(), before)
+            size = Path(work, "model").stat().st_size / 1e6
+        figures = f"{wall:.0f} s; {user + system:.0f} s; {size:.1f} MB"
+        yield f"{name}, {len(table)} slices: wall; CPU; file", figures
+
+
 def by_fold(result, masks, groups):
     for name, folds in groups.items():
         slices, patients = (
@@ -92,11 +164,22 @@ def by_fold(result, masks, groups):
         )
         dice = mean_dice(mask for entry, mask in masks if entry.fold in folds)
         yield f"{name}: slices; patients; Dice", f"{slices}; {patients}; {dice}"
+        rows = result.predictions[result.predictions.fold.astype(str).isin(list(folds))]
+        found, right = share(rows.predicted != NO_LESION), share(rows.predicted == rows.label)
+        yield f"{name}: lesions found; found and named", f"{found}; {right}"
+
+
+def is_right(rows):
+    """Whether the most probable class is the label, be a lesion found or not."""
+    return rows.filter(regex="^p_").idxmax(axis=1) == "p_" + rows.label
 
 
 def accuracy(rows):
-    right = rows.predicted == rows.label
-    return f"{right.mean():.1%} ({right.sum()} of {len(right)})"
+    return share(is_right(rows))
+
+
+def share(hits):
+    return f"{hits.mean():.1%} ({hits.sum()} of {len(hits)})"
 
 
 def mean_dice(masks):
@@ -111,12 +194,18 @@ def filled_slices(entry, measured):
 
 
 def main():
-    parts = {part.__name__: part for part in (latency, figshare, lgg, published, dinov2)}
+    parts = {each.__name__: each for each in (latency, figshare, elsewhere, lgg, published, dinov2)}
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=["latency"])
     parser.add_argument("--jobs", type=int)
+    parser.add_argument("--release", type=Path)
+    parser.add_argument("--slices", type=int)
+    parser.add_argument("--float32", action="store_true")
     options = parser.parse_args()
+    parts["speed"] = partial(
+        speed, release=options.release, slices=options.slices, float32=options.float32
+    )
     print("| Part | Measure | Figure |\n|---|---|---|")
     for name in options.parts:
         wall, cpu = time.perf_counter(), time.process_time()

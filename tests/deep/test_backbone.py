@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,6 +25,18 @@ def test_a_token_lies_where_its_patch_does_and_comes_back_from_the_cache(tmp_pat
     assert np.unravel_index(int(change.argmax()), change.shape) == (2, 5)
     for image in (blank, spotted, blank, spotted):
         assert backbone.tokens(image, Cache(tmp_path)).equal(backbone.tokens(image, None))
+
+
+@pytest.mark.parametrize("quarters", [3, 4])
+def test_tokens_are_the_hidden_states_after_each_quarter(quarters, tmp_path, monkeypatch):
+    monkeypatch.setenv("BRAINCAD_BACKBONE", str(write_backbone(tmp_path, num_hidden_layers=8)))
+    whole = load_backbone(find_weights(), CPU)
+    image = np.random.default_rng(0).integers(0, 256, (1, 28, 28), np.uint8)
+    states = whole.model(whole._to_rgb(image / 255), output_hidden_states=True).hidden_states
+    expected = [torch.layer_norm(state[0, 1:], [16]) for state in states[2::2][:quarters]]
+    whole.tokens(image, Cache())  # This entry must not serve a shorter backbone.
+    found = replace(whole, quarters=quarters).tokens(image, Cache())
+    assert found.flatten(0, 1).allclose(torch.cat(expected, 1), atol=0.02)
 
 
 def test_tokens_do_not_outgrow_the_caches_limit_during_a_run(tmp_path, monkeypatch):

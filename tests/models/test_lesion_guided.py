@@ -8,23 +8,26 @@ from backbones import tiny_backbone, write_backbone  # noqa: F401
 from cohorts import changed, probabilities
 from heads import head
 from PIL import Image
+from scipy.stats import norm
+from sklearn.linear_model import LinearRegression
 
 import braincad
 from braincad.errors import InputError
-from braincad.estimators.catalogue import CLASSIFIERS
 from braincad.features.table import FeatureTable
 from braincad.io.source import MaskSource, ScanSource
-from braincad.models.lesion_guided import LesionGuided
+from braincad.models.lesion_guided import LesionGuided, _fit_classifier, lesion_threshold
 from braincad.models.method import TrainingSet
 from braincad.models.serialisation import deserialise, serialise
 from braincad.models.tasks import ClassificationTask, SegmentationTask
 from braincad.preprocessing.preprocessor import PreprocessedScan
+from braincad.runtime.cache import Cache
 from braincad.runtime.output import csv_text
 from braincad.segmentation.metrics import dice
 
 pytestmark = pytest.mark.usefixtures("tiny_backbone")
 
 BRIEF = LesionGuided(epochs=0, min_steps=2)
+QUICK = LesionGuided(min_steps=40)
 TASK = ClassificationTask.of(["healthy", "ill"])
 
 
@@ -72,7 +75,7 @@ def training(cohort):
 
 @pytest.fixture(scope="module")
 def fitted(training, tiny_backbone):  # noqa: F811
-    return LesionGuided(min_steps=50).fit(training)[0]
+    return QUICK.fit(training)[0]
 
 
 def test_it_classifies_and_segments_new_lesions_and_leaves_healthy_scans_blank(fitted, unseen):
@@ -81,6 +84,82 @@ def test_it_classifies_and_segments_new_lesions_and_leaves_healthy_scans_blank(f
     for entry, mask in zip(unseen.entries, output.masks, strict=True):
         reference = entry.mask.read(entry.source.read())
         assert dice(mask.voxels, reference.voxels) > 0.75 if reference.count else not mask.count
+
+
+def test_a_healthy_class_remains_the_answer_and_an_ill_one_needs_a_lesion(fitted, unseen):
+    assert fitted.lesion_classes == (1,)
+    assert fitted.predict(sources(unseen)).no_lesion == (False,) * len(unseen)
+    blind = replace(fitted, threshold=1e9).predict(sources(unseen))
+    assert blind.no_lesion == tuple(unseen["label"] == "ill")
+    assert not any(mask.count for mask in blind.masks)
+    assert list(blind.values.argmax(axis=1)) == list(TASK.encode(unseen["label"]))
+
+
+def test_from_masks_alone_and_no_healthy_scan_it_learns_to_find_none(training, unseen):
+    ill = training.take(np.flatnonzero(training.targets))
+    fitted, *_ = QUICK.fit(replace(ill, task=SegmentationTask()))
+    output = fitted.predict(sources(unseen))
+    assert fitted.can_find_none
+    assert output.no_lesion == tuple(unseen["label"] == "healthy")
+    assert output.no_lesion == tuple(not mask.count for mask in output.masks)
+    assert output.values.shape == (len(unseen), 0)
+    scan = PreprocessedScan(unseen["source"][1].read())
+    assert "probabilities" not in fitted.probe(scan, {})
+    assert fitted.explain(scan, 0).min() >= 0
+
+
+def test_a_class_without_masks_needs_no_lesion(training):
+    masks = tuple(mask if ill else None for mask, ill in zip(training.masks, training.targets, strict=True))
+    assert BRIEF.fit(replace(training, masks=masks)).fitted.lesion_classes == (1,)
+
+
+def test_a_label_that_does_not_depend_on_a_lesion_is_always_the_answer(training, unseen):
+    fitted, *_ = BRIEF.fit(replace(training, targets=np.arange(len(training.targets)) // 2 % 2))
+    assert not fitted.can_find_none
+    assert fitted.predict(sources(unseen)).no_lesion == ()
+
+
+def test_one_patient_with_a_lesion_gives_no_threshold(training):
+    fitted, *_ = BRIEF.fit(training.take(np.array([1, 2, 4])))
+    assert fitted.threshold is None
+    assert not fitted.can_find_none
+
+
+def test_the_number_of_threads_changes_nothing(training, tmp_path):
+    files = []
+    for threads in (1, 3):
+        with Cache(tmp_path / str(threads)).in_use():
+            files.append(serialise(BRIEF.fit(replace(training, threads=threads)).fitted))
+    np.testing.assert_equal(*files)
+
+
+@pytest.mark.parametrize("n_patients", [4, 12, 40, 400])
+def test_the_threshold_finds_nearly_all_new_lesions_however_few_the_patients(n_patients):
+    rng, groups = np.random.default_rng(0), np.arange(n_patients)
+    thresholds = [
+        lesion_threshold(rng.normal(size=n_patients), groups, np.zeros(0)) for _ in range(500)
+    ]
+    assert 0.005 < norm.cdf(thresholds).mean() < 0.04
+
+
+def test_the_threshold_lies_midway_in_a_gap_and_is_never_raised_by_decoys():
+    scores, groups = np.full(50, 8.0), np.arange(50)
+    assert lesion_threshold(scores, groups, np.full(9, -4.0)) == 2
+    assert lesion_threshold(scores, groups, np.full(9, 20.0)) == 8
+
+
+def test_the_classifier_is_a_ridge_regression_of_a_fixed_size_plus_the_votes():
+    rng, task = np.random.default_rng(0), ClassificationTask.of(["a", "b", "c"])
+    targets, n_scans = np.arange(12_000) % 3, 12_000  # A kernel would be refused.
+    tokens = rng.normal(5, 2, (n_scans, 6)) + targets[:, np.newaxis] ** np.arange(6) / 9
+    votes = rng.dirichlet(np.ones(3), n_scans)
+    rows = np.c_[tokens, votes]
+    training = TrainingSet(FeatureTable.of(rows), targets, np.arange(n_scans) // 60, task)
+    scorer, _ = _fit_classifier(rows, training, [1, 2])
+    assert scorer.weights.shape == (9, 3)
+    expected = LinearRegression().fit(tokens, task.least_squares_targets(targets)).predict(tokens)
+    expected[:, 1:] += votes[:, 1:] - votes[:, 1:].mean(axis=1, keepdims=True)
+    np.testing.assert_allclose(scorer(rows), expected, atol=0.03)
 
 
 def test_it_gives_the_same_results_after_serialisation(fitted, unseen):
@@ -134,28 +213,11 @@ def test_the_evidence_lies_on_the_lesion(fitted, unseen):
     assert against[lesion].mean() < 0 < evidence[lesion].mean()
 
 
-def test_with_masks_alone_it_has_no_classifier(training, unseen):
-    task = SegmentationTask()
-    fitted, *_ = BRIEF.fit(replace(training, task=task, targets=task.encode(training.targets)))
-    output = fitted.predict(sources(unseen))
-    assert (output.values.shape, len(output.masks)) == ((len(unseen), 0), len(unseen))
-    scan = PreprocessedScan(unseen["source"][1].read())
-    assert "probabilities" not in fitted.probe(scan, {})
-    assert fitted.explain(scan, 0).min() >= 0
-
-
 def test_it_refuses_a_cohort_with_no_lesion_to_learn_from(training, cohort):
     with pytest.raises(InputError, match="no training scan has one"):
         BRIEF.fit(replace(training, masks=(None,) * len(cohort)))
     with pytest.raises(InputError, match="empty"):
         BRIEF.fit(replace(training, masks=(cohort["mask"][0],) * len(cohort)))
-
-
-def test_too_many_scans_are_refused_before_any_training(training, monkeypatch):
-    monkeypatch.setitem(CLASSIFIERS, "lssvm", replace(CLASSIFIERS["lssvm"], max_rows=15))
-    monkeypatch.delattr("braincad.segmentation.training.train_networks")
-    with pytest.raises(InputError, match=r"holds 15 training scans .* there are 16"):
-        BRIEF.fit(training)
 
 
 class TestThroughTheCommands:

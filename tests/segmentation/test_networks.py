@@ -4,7 +4,8 @@ import pytest
 pytest.importorskip("torch")
 
 from braincad.segmentation.metrics import dice
-from braincad.segmentation.networks import NormalisedSlices, propose, roi_regions
+from braincad.segmentation.networks import likeliest_slices, propose, roi_regions
+from braincad.segmentation.windows import NormalisedSlices
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -33,3 +34,12 @@ def test_each_lesion_gets_an_roi_unless_they_come_singly():
         proposals = propose(probabilities, single_lesion=single)
         found = [roi_regions(plane, single_lesion=single) for plane in proposals]
         assert found == [expected, []]
+
+
+def test_the_likeliest_place_is_proposed_however_faint_it_is():
+    probabilities = np.full((5, 40, 40), 1e-5)
+    probabilities[1, 2:6, 2:6], probabilities[3, 20:30, 20:28] = 0.003, 0.004
+    assert not propose(probabilities, single_lesion=False, always=False).any()
+    proposals = propose(probabilities, single_lesion=False)
+    assert np.array_equal(proposals, probabilities > 1e-3)
+    assert likeliest_slices(probabilities, proposals) == [3, 1]
