@@ -109,7 +109,9 @@ def test_from_masks_alone_and_no_healthy_scan_it_learns_to_find_none(training, u
 
 
 def test_a_class_without_masks_needs_no_lesion(training):
-    masks = tuple(mask if ill else None for mask, ill in zip(training.masks, training.targets, strict=True))
+    masks = tuple(
+        mask if ill else None for mask, ill in zip(training.masks, training.targets, strict=True)
+    )
     assert BRIEF.fit(replace(training, masks=masks)).fitted.lesion_classes == (1,)
 
 

@@ -256,7 +256,7 @@ def likeliest_slices(probabilities: np.ndarray, proposals: np.ndarray) -> list[i
 
 
 def judge(rois: list[Inference], n_classes: int) -> tuple[float, np.ndarray]:
-    """Give a scan's *lesion score* and the segmenter's class probabilities, from its likeliest ROIs.
+    """Give a scan's *lesion score* and the segmenter's class votes, from its likeliest ROIs.
 
     The score is the highest logit that the segmenter gives to any of their pixels.
     """

@@ -41,7 +41,7 @@ _ROUNDS = 10  # Training stops this often for the progress bar, or for an interr
 
 @dataclass(frozen=True)
 class Example:
-    """A training scan, with its reference mask if it has one, and the codes of class and patient."""
+    """A training scan, with its mask if it has one, and the codes of its class and patient."""
 
     source: ScanSource
     mask: MaskSource | None
@@ -144,7 +144,7 @@ class _Training:
         return crops
 
     def _add_whole_slices(self, store: CropStore) -> tuple[np.ndarray, bool]:
-        """Add slices of each scan with a mask. Tell which have a lesion, and if those are single."""
+        """Add the masked scans' slices. Tell which scans have a lesion, and if it is single."""
 
         def crop(index: int) -> tuple[list[Crop], float]:
             slices, mask = self.examples[index].read()
