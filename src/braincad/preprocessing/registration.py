@@ -7,13 +7,13 @@ the affine. It is slow to import, so it loads only when a volume needs it.
 from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from functools import cache
-from itertools import combinations_with_replacement
-from pathlib import Path
+from importlib import metadata
+from itertools import combinations_with_replacement, product
 from typing import Any, Self
 
 import numpy as np
 
-from braincad.preprocessing.resampling import grid, resample
+from braincad.preprocessing.resampling import along_axes, blurring, grid, resample
 from braincad.runtime.cache import Arrays, Cache
 
 # Raise it whenever a volume that was registered correctly would get another affine or bias field.
@@ -98,21 +98,18 @@ class Template:
 @cache
 def template() -> Template:
     """Load the template through the cache, since building it would cost each process seconds."""
-    from importlib.metadata import version
-
-    key = ("template", REGISTRATION_VERSION, version("nilearn"))
+    key = ("template", REGISTRATION_VERSION, metadata.version("nilearn"))
     return Template(**Cache().get(key, _build_template))
 
 
 def _build_template() -> Arrays:
     """Compute the fields of `Template` from nilearn's 1 mm maps."""
-    from nilearn.datasets import GM_MNI152_FILE_PATH, WM_MNI152_FILE_PATH
     from scipy import ndimage
 
     def distance_to(region: np.ndarray) -> np.ndarray:
         return np.asarray(ndimage.distance_transform_edt(~region, sampling=VOXEL_MM))
 
-    grey, white = _read_halved(GM_MNI152_FILE_PATH), _read_halved(WM_MNI152_FILE_PATH)
+    grey, white = _read_halved("gm"), _read_halved("wm")
     dilated = ndimage.binary_fill_holes(distance_to(grey + white > 0.5) <= _CLOSING_MM)
     outside = distance_to(dilated) - distance_to(~dilated) + _CLOSING_MM
     return {
@@ -123,12 +120,14 @@ def _build_template() -> Arrays:
     }
 
 
-def _read_halved(path: Path) -> np.ndarray:
+def _read_halved(tissue: str) -> np.ndarray:
     """Read a tissue map at half its resolution, scaled from 0 to 1 and padded."""
     import nibabel
     from scipy import ndimage
 
-    image: Any = nibabel.load(path)
+    # Importing nilearn, only to ask it for this path, would take longer than a registration.
+    name = f"nilearn/datasets/data/mni_icbm152_{tissue}_tal_nlin_sym_09a_converted.nii.gz"
+    image: Any = nibabel.load(str(metadata.distribution("nilearn").locate_file(name)))
     shares = image.get_fdata(dtype=np.float32)
     for axis in range(3):
         shares = ndimage.convolve1d(shares, [0.25, 0.5, 0.25], axis)
@@ -179,14 +178,15 @@ def correct_bias(voxels: np.ndarray, affine: np.ndarray) -> np.ndarray:
 
 def _robust_weights(residuals: np.ndarray, tissue: np.ndarray) -> np.ndarray:
     """Weight each sample, near 0 in and around a lesion, so that the field does not flatten it."""
-    from scipy import ndimage
-
-    image = np.zeros(tissue.shape)
-    image[tissue] = residuals
-    regional = ndimage.gaussian_filter(image, 1) / (ndimage.gaussian_filter(1.0 * tissue, 1) + 1e-6)
+    images = np.zeros((2, *tissue.shape), np.float32)
+    images[0][tissue], images[1] = residuals, tissue
+    sums, counts = along_axes(blurring(tissue.shape, [1, 1, 1]), images)
+    regional = sums / (counts + 1e-6)
     abnormal = tissue * np.maximum(regional / _BRIGHT_LESION, -regional / _DARK_LESION)
-    nearby = ndimage.grey_dilation(abnormal, footprint=ndimage.generate_binary_structure(3, 1))
-    return 1 / (1 + nearby[tissue] ** 6) / (1 + (residuals / _OUTLIER_RESIDUAL) ** 2)
+    nearby = abnormal[tissue]
+    for step, axis in product((-1, 1), range(3)):  # The grid's own faces hold no tissue.
+        nearby = np.maximum(nearby, np.roll(abnormal, step, axis)[tissue])
+    return 1 / (1 + nearby**6) / (1 + (residuals / _OUTLIER_RESIDUAL) ** 2)
 
 
 @cache

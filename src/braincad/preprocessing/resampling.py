@@ -85,6 +85,16 @@ def resizing(old: Shape, new: Shape) -> list[np.ndarray]:
     return matrices
 
 
+def blurring(shape: Shape, sigmas: Vector, truncate: float = 4.0) -> list[np.ndarray]:
+    """Make the matrices with which `along_axes` applies SciPy's Gaussian filter, only faster."""
+    from scipy import ndimage
+
+    return [
+        ndimage.gaussian_filter(np.eye(length, dtype=np.float32), (sigma, 0), truncate=truncate)
+        for length, sigma in zip(shape, sigmas, strict=True)
+    ]
+
+
 def gaussian_windows(length: int, count: int, sigma: float) -> np.ndarray:
     """Make `count` evenly spaced Gaussian windows over `length` voxels, each summing to 1.
 
