@@ -156,9 +156,9 @@ def bias_field(voxels: np.ndarray, affine: np.ndarray) -> np.ndarray:
     design = np.vstack([powers[:, tissue], grey[tissue], white[tissue], np.ones(tissue.sum())])
     penalty = np.diag([_RIDGE_PENALTY] * len(powers) + [1e-6] * 3) * tissue.sum()
     logs = np.log(values[tissue])
-    residuals = logs - np.median(logs)
+    residuals, blur = logs - np.median(logs), blurring(tissue.shape, [1, 1, 1])
     for _ in range(8):  # Iteratively reweighted least squares.
-        weighted = design * _robust_weights(residuals, tissue)
+        weighted = design * _robust_weights(residuals, tissue, blur)
         solution = np.linalg.solve(weighted @ design.T + penalty, weighted @ logs)
         residuals = logs - solution @ design
     field = np.tensordot(solution[: len(powers)], powers, axes=1)
@@ -176,11 +176,13 @@ def correct_bias(voxels: np.ndarray, affine: np.ndarray) -> np.ndarray:
     return voxels * resample(1 / (gain * level), np.linalg.inv(to_voxels), voxels.shape)
 
 
-def _robust_weights(residuals: np.ndarray, tissue: np.ndarray) -> np.ndarray:
+def _robust_weights(
+    residuals: np.ndarray, tissue: np.ndarray, blur: list[np.ndarray]
+) -> np.ndarray:
     """Weight each sample, near 0 in and around a lesion, so that the field does not flatten it."""
     images = np.zeros((2, *tissue.shape), np.float32)
     images[0][tissue], images[1] = residuals, tissue
-    sums, counts = along_axes(blurring(tissue.shape, [1, 1, 1]), images)
+    sums, counts = along_axes(blur, images)
     regional = sums / (counts + 1e-6)
     abnormal = tissue * np.maximum(regional / _BRIGHT_LESION, -regional / _DARK_LESION)
     nearby = abnormal[tissue]

@@ -27,6 +27,7 @@ _TOLERANCE_MM = 0.03  # A shorter step ends the fit.
 _EFFECTIVE_SAMPLES = 300  # What a brain's samples are worth against the prior on its shape.
 _DISTORTION_SD = 0.05  # How much each measure of `_distortion` varies between heads.
 _DIFFERENCE_STEP = 0.01  # For the numerical derivatives of `_distortion`.
+_GAIN, _MAPS = slice(12, 18), slice(18, 26)  # The regressors that follow the affine's 12.
 _CORNERS = np.array(list(np.ndindex(2, 2, 2)))  # Of a voxel.
 
 
@@ -55,6 +56,7 @@ class Samples:
 
     positions: np.ndarray  # (4, samples): MNI millimetres, and a row of ones.
     offsets: np.ndarray  # (4, samples): from the brain's centre in radii, and a row of ones.
+    powers: np.ndarray  # (6, samples): the offsets and their squares, of which the gain is made.
     outside: np.ndarray  # (samples,), in millimetres from the brain's surface.
     maps: np.ndarray  # (maps, samples).
     gradients: np.ndarray  # (3, maps, samples), per millimetre.
@@ -80,6 +82,8 @@ class AffineFitter:
         self._voxels = along_axes(blurring(voxels.shape, sigmas, _BLUR_REACH), voxels)
         self._samples = sample_template(resolution)
         self._aspect = aspect
+        # Each step's weighted regressors and, last, its values. Allocating them anew is slow.
+        self._rows = np.empty((_MAPS.stop + 1, len(self._samples.outside)), np.float32)
 
     def refine(self, affine: np.ndarray, steps: int) -> AffineFit:
         """Take up to `steps` Gauss-Newton steps from `affine`, and measure the fit."""
@@ -105,14 +109,17 @@ class AffineFitter:
         self, affine: np.ndarray, robust_weights: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Solve for the next update in millimetres, and reweight the samples by their residuals."""
-        maps, offsets = self._samples.maps, self._samples.offsets
+        samples, rows = self._samples, self._rows
         values, visible = self._interpolate(affine)
         weights = robust_weights * visible
-        brightness = _solve(*_normal_equations(maps, values, weights))
-        model, gradients = brightness @ maps, brightness @ self._samples.gradients
-        derivatives = (gradients[:, None] * -offsets).reshape(12, -1)
-        design = np.vstack([derivatives, maps, model * offsets[:3], model * offsets[:3] ** 2])
-        normal, target = _normal_equations(design, values, weights)
+        roots = np.sqrt(weights)
+        np.multiply(samples.maps, roots, out=rows[_MAPS])
+        np.multiply(values, roots, out=rows[-1])
+        brightness = _solve(*_normal_equations(rows[_MAPS.start :]))
+        model, slopes = brightness @ samples.maps, -brightness @ samples.gradients
+        np.multiply((slopes * roots)[:, None], samples.offsets, out=rows[:12].reshape(3, 4, -1))
+        np.multiply(model * roots, samples.powers, out=rows[_GAIN])
+        normal, target = _normal_equations(rows)
 
         # A prior keeps the affine from shearing or stretching more than heads differ.
         distortion = _distortion(affine @ _PERTURBATIONS, self._aspect)
@@ -122,7 +129,9 @@ class AffineFitter:
         target[:12] -= prior_weight * jacobian @ distortion[0]
 
         solution = _solve(normal, target)
-        residuals = np.abs(values - solution @ design)
+        moved = (solution[:12].reshape(3, 4) @ samples.offsets * slopes).sum(axis=0)
+        shaded = model * (solution[_GAIN] @ samples.powers)
+        residuals = np.abs(values - moved - shaded - solution[_MAPS] @ samples.maps)
         typical = residuals @ weights / (weights.sum() + 1e-6) + 1e-6
         return solution[:12], 1 / (1 + (residuals / (2.5 * typical)) ** 2)
 
@@ -147,7 +156,7 @@ class AffineFitter:
         first, second = self._samples.pairs
         weights, edges = visible[first] * visible[second], values[first] - values[second]
         edges = np.tanh(edges / (3 * np.abs(edges) @ weights / (weights.sum() + 1e-6) + 0.01))
-        normal, target = _normal_equations(design, edges, weights)
+        normal, target = _normal_equations(np.vstack([design, edges]) * np.sqrt(weights))
         given = slice(3)
         confounded = _solve(normal[given, given], target[given]) @ target[given]
         explained = _solve(normal, target) @ target - confounded
@@ -161,11 +170,15 @@ def _trilinear(voxels: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """
     lower = np.floor(indices)
     strides = np.array([voxels[0].size, voxels.shape[2], 1], float)
-    first, corners = (strides @ lower).astype(np.intp), (_CORNERS @ strides).astype(np.intp)
-    values = voxels.take(first + corners[:, None], mode="clip")  # Those beyond have no weight.
+    first = (strides @ lower).astype(np.intp)
+    values = np.empty((8, len(first)), np.float32)
+    for row, corner in zip(values, (_CORNERS @ strides).astype(int), strict=True):
+        voxels.ravel()[corner:].take(first, out=row, mode="clip")  # Beyond the edge, no weight.
     for fraction in indices - lower:
-        near, far = values.reshape(2, -1, len(fraction))
-        values = near + fraction * (far - near)
+        values, far = values.reshape(2, -1, len(first))
+        far -= values
+        far *= fraction
+        values += far
     return values[0]
 
 
@@ -195,12 +208,10 @@ def _distortion(affines: np.ndarray, aspect: float) -> np.ndarray:
     return np.column_stack([shears, np.log(lengths[:, 0, 0] / lengths[:, 0, 1] / aspect)])
 
 
-def _normal_equations(
-    design: np.ndarray, values: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    roots = np.sqrt(weights)
-    weighted = design * roots  # BLAS then computes only half of the symmetric product.
-    return (weighted @ weighted.T).astype(float), (weighted @ (values * roots)).astype(float)
+def _normal_equations(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Set up the regression of the last of some weighted rows on the others."""
+    products = (rows @ rows.T).astype(float)
+    return products[:-1, :-1], products[:-1, -1]
 
 
 def _solve(normal: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -234,6 +245,7 @@ def sample_template(resolution: Resolution) -> Samples:
     return Samples(
         np.vstack([positions.T, ones], dtype=np.float32),
         offsets,
+        np.vstack([offsets[:3], offsets[:3] ** 2]),
         outside,
         maps,
         filtered[1:],
