@@ -1,6 +1,6 @@
 """Registration of real volumes: python benchmarks/alignment.py DATA [PART]...
 
-The parts are heads, peer, thick, bias and tumours.
+The parts are heads, peer, thick, bias, tumours and early_exit.
 """
 
 import sys
@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from nibabel.affines import from_matvec
+from nibabel.affines import apply_affine, from_matvec
 from scipy import ndimage
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
@@ -17,8 +17,9 @@ from scipy.spatial.transform import Rotation
 from braincad.features.wavelets import wavelet_features
 from braincad.io.scan import Scan
 from braincad.io.source import MaskSource, ScanSource
-from braincad.preprocessing.preprocessor import PreprocessedScan, stack_to_voxels
+from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor, stack_to_voxels
 from braincad.preprocessing.registration import (
+    FULL_SEARCH_VERSION,
     Registration,
     RegistrationStatus,
     bias_affine,
@@ -26,7 +27,8 @@ from braincad.preprocessing.registration import (
     template,
 )
 from braincad.preprocessing.resampling import resample
-from braincad.preprocessing.template_search import AffineFitter, Resolution, separation
+from braincad.preprocessing.template_fit import AffineFitter, Resolution
+from braincad.preprocessing.template_search import separation
 
 
 def timed(work, *arguments):
@@ -180,8 +182,30 @@ def tumours(data: Path) -> None:
         print(f"| {name} | {np.median(values):.2f} | {values.min():.2f} | {values.max():.2f} |")
 
 
+def early_exit(data: Path) -> None:
+    """The early exit against the search from every start, which the models of 0.2.0 keep."""
+    brain = apply_affine(template().affine, np.argwhere(template().outside < 0)[::20])
+    searches = [Preprocessor(registration_version=FULL_SEARCH_VERSION + step) for step in (0, 1)]
+    print("| Set | Same status | Median CPU s: full, early | Largest mm apart: median, most |")
+    print("|---|---|---|---|")
+    for pattern in "lgg/*_flair.nii.gz", "formats/ixi-t1/*.nii.gz":
+        results = []
+        for path in sorted(data.glob(pattern)):
+            scan = ScanSource((path,)).read()
+            views = [PreprocessedScan(scan, each) for each in searches]
+            (full, slow), (early, quick) = (timed(getattr, view, "registration") for view in views)
+            shifts = apply_affine(np.linalg.solve(full.affine, early.affine), brain) - brain
+            largest = np.linalg.norm(shifts, axis=1).max()
+            results.append([full.status is early.status, slow, quick, largest])
+        same, slow, quick, largest = np.transpose(results)
+        print(
+            f"| {pattern} | {same.sum():.0f} of {len(same)} | {np.median(slow):.2f}, "
+            f"{np.median(quick):.2f} | {np.median(largest):.3f}, {largest.max():.2f} |"
+        )
+
+
 if __name__ == "__main__":
-    for part in heads, peer, thick, bias, tumours:
+    for part in heads, peer, thick, bias, tumours, early_exit:
         if part.__name__ in sys.argv[2:] or len(sys.argv) == 2:
             part(Path(sys.argv[1]))
             print()

@@ -10,7 +10,11 @@ from threadpoolctl import threadpool_limits
 from braincad.io.scan import Box, Scan
 from braincad.io.source import ScanSource
 from braincad.preprocessing.head import Contrast, darken_backdrop, find_head
-from braincad.preprocessing.registration import REGISTRATION_VERSION, Registration
+from braincad.preprocessing.registration import (
+    FULL_SEARCH_VERSION,
+    REGISTRATION_VERSION,
+    Registration,
+)
 from braincad.preprocessing.resampling import resample, slab_means
 from braincad.preprocessing.views import Crop, Frame, RegisteredVolume
 from braincad.runtime.cache import Arrays, Cache
@@ -131,7 +135,7 @@ class PreprocessedScan:
             return self.known_registration
         if self.digest is None:
             return Registration.from_arrays(self._register())
-        key = ("registration", self.digest, VERSION, REGISTRATION_VERSION)
+        key = ("registration", self.digest, VERSION, self.preprocessor.registration_version)
         return Registration.from_arrays(Cache().get(key, self._register))
 
     @cached_property
@@ -186,8 +190,12 @@ class PreprocessedScan:
         from braincad.preprocessing.template_search import find_template
 
         affine = self.scan.affine @ stack_to_voxels(self.scan)
+        early_exit = self.preprocessor.registration_version > FULL_SEARCH_VERSION
         with threadpool_limits(1):  # Otherwise the sums, and so the result, depend on the cores.
-            return find_template(self.contrasts, affine, in_mm=self.scan.in_mm).arrays()
+            found = find_template(
+                self.contrasts, affine, in_mm=self.scan.in_mm, early_exit=early_exit
+            )
+        return found.arrays()
 
 
 def stack_to_voxels(scan: Scan) -> np.ndarray:

@@ -16,9 +16,11 @@ import numpy as np
 from braincad.preprocessing.resampling import along_axes, blurring, grid, resample
 from braincad.runtime.cache import Arrays, Cache
 
-# Raise it whenever a volume that was registered correctly would get another affine or bias field.
-# Saved models then refuse to open. If only failures are mended, raise the version of the digests.
+# Raise it whenever a volume that was registered correctly would get another affine or bias field,
+# and keep the old behaviour for the saved models that name the old version. If only failures are
+# mended, raise the version of the digests.
 REGISTRATION_VERSION = 7
+FULL_SEARCH_VERSION = 7  # It tries every start. Later versions stop at a clear leader.
 SLAB_MM = 5  # The thickness of a registered volume's standard slices.
 
 VOXEL_MM = 2.0

@@ -64,18 +64,19 @@ _BEYOND_CUT_MM = (-40, -15, 10, 35)  # Where the brain's centre may lie.
 
 
 def find_template(
-    contrasts: Sequence[Contrast], affine: np.ndarray, *, in_mm: bool
+    contrasts: Sequence[Contrast], affine: np.ndarray, *, in_mm: bool, early_exit: bool = False
 ) -> Registration:
     """Register a volume as a whole or, failing that, without its neck or as a part of a head.
 
     `affine` takes the (column, row, slice) of the `contrasts` to RAS coordinates, which are
-    millimetres if `in_mm`.
+    millimetres if `in_mm`. With `early_exit`, the first search ends as soon as a few starts agree
+    on a good fit. That is the fit that all starts would lead to, to within a millimetre.
     """
     extent, spacing = _extent(contrasts[0]), np.linalg.norm(affine[:3, :3], axis=0)
     size_mm = extent * (spacing if in_mm else guess_spacing(extent))
     if size_mm[:2].max() < _MIN_HEAD_MM:
         return Registration(RegistrationStatus.TOO_SMALL, np.eye(4), coverage=1.0)
-    found = _register(contrasts, affine)
+    found = _register(contrasts, affine, (), early_exit)
     is_weak = not found.failed and found.match < _DOUBTFUL_MATCH
     if found.status is RegistrationStatus.NO_MATCH or (is_weak and _shows_body(found, extent)):
         found = _retry(found, contrasts, affine, in_mm=in_mm)
@@ -140,7 +141,10 @@ def _with_neck(found: Registration, ignored: int) -> Registration:
 
 
 def _register(
-    contrasts: Sequence[Contrast], affine: np.ndarray, starts: Sequence[np.ndarray] = ()
+    contrasts: Sequence[Contrast],
+    affine: np.ndarray,
+    starts: Sequence[np.ndarray],
+    early_exit: bool = False,
 ) -> Registration:
     """Register by the first contrast that matches, from `starts` or else from the head's top."""
     extent, spacing = _extent(contrasts[0]), np.linalg.norm(affine[:3, :3], axis=0)
@@ -151,7 +155,7 @@ def _register(
     to_full_size = finer(1 / factors)
     starts = [np.linalg.solve(to_full_size, start) for start in starts]
     for limit, voxels in product(_INTENSITY_LIMITS, volumes):
-        status, fit = _search(voxels.clip(0, limit), affine @ to_full_size, starts)
+        status, fit = _search(voxels.clip(0, limit), affine @ to_full_size, starts, early_exit)
         if status is RegistrationStatus.ALIGNED:
             aspect = spacing[0] * factors[0] / spacing[1] / factors[1]
             fit = _refine_on_brain(voxels, fit, aspect=aspect)
@@ -173,7 +177,7 @@ def _downsample(stack: np.ndarray, head: Head, factors: np.ndarray) -> np.ndarra
 
 
 def _search(
-    voxels: np.ndarray, affine: np.ndarray, given_starts: Sequence[np.ndarray]
+    voxels: np.ndarray, affine: np.ndarray, given_starts: Sequence[np.ndarray], early_exit: bool
 ) -> tuple[RegistrationStatus, AffineFit]:
     """Fit the template to one contrast, whose header gives `affine`, from coarse to fine."""
     spacing = np.linalg.norm(affine[:3, :3], axis=0)
@@ -195,7 +199,7 @@ def _search(
         coarse = fitter(_COARSE, starts[-1])
         fits.append(coarse.refine(starts.pop(len(starts) // 2), 14))
         others += [(coarse, start) for start in starts]
-    if not given_starts and (leader := _clear_leader(fits)):
+    if early_exit and (leader := _clear_leader(fits)):
         best = fitter(_MEDIUM, leader.affine).refine(leader.affine, 15).affine
         fit = fitter(_FINE, best).refine(best, 25)
         if fit.match >= _DOUBTFUL_MATCH and _is_credible(fit):

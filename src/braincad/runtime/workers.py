@@ -25,6 +25,7 @@ from threadpoolctl import threadpool_limits
 
 from braincad.errors import InputError
 from braincad.runtime.cache import Cache
+from braincad.runtime.limits import available_cores, total_memory
 from braincad.runtime.output import scratch_folder, writing_to
 from braincad.runtime.progress import say, track
 
@@ -35,14 +36,18 @@ Result = TypeVar("Result")
 _MIN_PARALLEL_SECONDS = 2.0
 _MAX_BATCH_SIZE = 8  # For slow tasks, so that the workers finish at about the same time.
 _MAX_THREADS = 2  # More would wait for each other's turns in Python.
+_WORKER_BYTES = 10**9  # A worker with its libraries, and a volume or a fold of a usual size.
 _MIN_SHARED_BYTES = 2**20  # Arrays of this size reach a cluster as files, once for all tasks.
 
 _dask_client: ContextVar[Any] = ContextVar("dask_client", default=None)
 
 
 def cores(jobs: int | None) -> int:
-    """Return the number of workers that `jobs` asks for, where None means one for each core."""
-    return jobs or joblib.cpu_count()
+    """Return the number of workers that `jobs` asks for.
+
+    None means one for each core that may be used, or fewer if the memory would not hold them.
+    """
+    return jobs or max(1, min(available_cores(), int(total_memory() // _WORKER_BYTES)))
 
 
 def map_tasks(
