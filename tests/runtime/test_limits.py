@@ -92,6 +92,7 @@ def test_neither_cached_files_nor_our_own_memory_count_as_taken(mount, files, co
 def test_a_crowded_group_above_can_leave_less_than_a_smaller_one(mount):
     mount("/pod/app", {"pod": v2(16 * GB, 15 * GB), "pod/app": v2(8 * GB, GB)})
     assert (total_memory(), available_memory().available) == (8 * GB, 2 * GB)
+    assert "container has 17.2, of which other processes hold 15.0" in str(available_memory())
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,12 @@ class MemoryLimit(NamedTuple):
     def available(self) -> float:
         return max(0, self.total - self.used_by_others)
 
+    def __str__(self) -> str:
+        text, taken = f"{self.whose} has {self.total / 1e9:.1f}", self.used_by_others / 1e9
+        if taken >= 0.1:
+            text += f", of which other processes hold {taken:.1f} (a lower --jobs may free some)"
+        return text
+
 
 def available_memory() -> MemoryLimit:
     """Find the limit that leaves this process the least memory."""
