@@ -137,3 +137,10 @@ def test_reading_takes_the_registration_through_the_cache(upright, monkeypatch):
     monkeypatch.delattr(template_search, "find_template")
     again = Preprocessor(Frame(1, 0.1, 0.1, 0.1)).read(source, digest=source.digest())
     assert np.array_equal(again.slices(24), expected)
+
+
+def test_the_middle_slice_alone_differs_only_in_scale(upright):
+    for view in upright, PreprocessedScan(ball(40, 1)):
+        slices, alone = view.slices(32), view.middle_slice(32)
+        expected = slices[len(slices) // 2, 0]
+        assert np.allclose(alone / alone.max(), expected / expected.max(), atol=1e-3)

@@ -4,6 +4,7 @@ import nibabel
 import pytest
 from distributed import LocalCluster
 from labelled_heads import AFFINE, painted_head
+from spot_finder import plain_patients, spotted_cohort
 from typer.testing import CliRunner
 
 from braincad.cli.app import app
@@ -42,8 +43,8 @@ def compare(address, tmp_path, monkeypatch):
     return run
 
 
-def test_the_commands_for_slices_run_on_a_cluster(compare, stand_in_tumours):
-    scans = stand_in_tumours.with_name("scans.csv")
+def test_the_commands_for_slices_run_on_a_cluster(compare, stand_in_tumours, tmp_path):
+    scans = spotted_cohort(tmp_path / "scans", plain_patients(8), first_seed=100)
     compare("features", scans, "--features", "dwt", table="features.csv")
     compare("evaluate", scans, "--model", stand_in_tumours, table="predictions.csv")
     compare("segment", scans, table="lesions.csv")

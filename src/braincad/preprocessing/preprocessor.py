@@ -100,6 +100,18 @@ class PreprocessedScan:
         """
         return self._view.slices(size)
 
+    def middle_slice(self, size: int) -> np.ndarray:
+        """Give the first contrast's middle standard slice, for display.
+
+        A registered volume cuts only that slab, and so scales it by that slab's own median.
+        """
+        if not self.in_mni:
+            slices = self.slices(size)
+            return slices[len(slices) // 2, 0]
+        middle = len(self.in_mni.levels) // 2
+        slab = replace(self.in_mni, chosen_levels=self.in_mni.levels[middle : middle + 1])
+        return slab.slices(size)[0, 0]
+
     def to_scan(self, size: int) -> np.ndarray:
         """Give the affine from the (column, row, slice) of `slices(size)` to the scan's voxels."""
         return stack_to_voxels(self.scan) @ self._view.to_stack(size)

@@ -42,7 +42,7 @@ _INTENSITY_LIMITS = (1.4, 1.1)
 _MIN_HEAD_VOXELS, _MIN_HEAD_MM = (20, 20, 8), 70
 _MIN_MATCH, _MIN_SURFACE_MATCH, _MIN_COVERAGE = 0.08, 0.25, 0.1
 _DOUBTFUL_MATCH = 0.2  # Below it, the template is also tried in other orientations.
-_CLEAR_MATCH, _CLEAR_COVERAGE = 0.3, 0.7  # Further starts do not better such a coarse fit.
+_CLEAR_MATCH, _CLEAR_COVERAGE = 0.25, 0.7  # Further starts do not better such a coarse fit.
 _MIN_RETRY_MATCH = 0.15  # Each further search is another chance of a false match.
 _AGREEMENT_MM = 10  # Two searches that end this near each other have both found the brain.
 _MAX_HEAD_HEIGHT_MM, _MAX_HEAD_ASPECT = 260, 1.1  # More height, or width over length, is a body.
@@ -192,23 +192,14 @@ def _search(
         if _is_credible(fit):
             return RegistrationStatus.IN_PLACE, fit
 
-    # The middle start of each group goes first, and most heads need no other.
-    groups = [list(given_starts)] if given_starts else list(_starting_affines(voxels, spacing))
-    fits, others = [from_header], []
-    for starts in groups:
-        coarse = fitter(_COARSE, starts[-1])
-        fits.append(coarse.refine(starts.pop(len(starts) // 2), 14))
-        others += [(coarse, start) for start in starts]
-    if early_exit and (leader := _clear_leader(fits)):
-        best = fitter(_MEDIUM, leader.affine).refine(leader.affine, 15).affine
+    groups = [given_starts] if given_starts else _starting_affines(voxels, spacing)
+    coarse_starts = [(fitter(_COARSE, starts[-1]), starts) for starts in groups]
+    for shortlist in _shortlists(from_header, coarse_starts, early_exit):
+        candidates = [fitter(_MEDIUM, fit.affine).refine(fit.affine, 15) for fit in shortlist]
+        best = max(candidates, key=_score).affine
         fit = fitter(_FINE, best).refine(best, 25)
-        if fit.match >= _DOUBTFUL_MATCH and _is_credible(fit):
-            return RegistrationStatus.ALIGNED, fit
-
-    fits += [coarse.refine(start, 14) for coarse, start in others]
-    candidates = [fitter(_MEDIUM, fit.affine).refine(fit.affine, 15) for fit in _best_fits(fits)]
-    best = max(candidates, key=_score).affine
-    fit = fitter(_FINE, best).refine(best, 25)
+        if _is_credible(fit):
+            break
     if fit.match < _DOUBTFUL_MATCH:
         # A head on its back or face can match as well as an upright one with a large tumour.
         coarse = fitter(_COARSE, best)
@@ -228,12 +219,29 @@ def _refine_on_brain(voxels: np.ndarray, fit: AffineFit, *, aspect: float) -> Af
     return refined if refined.match > fit.match else fit  # Beside a huge tumour it may drift.
 
 
-def _clear_leader(fits: list[AffineFit]) -> AffineFit | None:
-    """Give the best fit, if it matches well, holds most of the brain and was reached twice."""
+def _shortlists(
+    from_header: AffineFit,
+    groups: Sequence[tuple[AffineFitter, Sequence[np.ndarray]]],
+    early_exit: bool,
+) -> Iterator[list[AffineFit]]:
+    """Yield the coarse fits that are worth refining: a clear leader, and then the best of all.
+
+    The middle start of each group goes first. The best of those fits is a clear leader if it
+    matches well, holds most of the brain and was reached twice.
+    """
+    fits = [
+        from_header,
+        *(coarse.refine(starts[len(starts) // 2], 14) for coarse, starts in groups),
+    ]
     leader = max(fits, key=_score)
     n_same = sum(separation(leader.affine, fit.affine) < _SAME_FIT_MM for fit in fits)
     is_good = leader.match >= _CLEAR_MATCH and leader.coverage >= _CLEAR_COVERAGE
-    return leader if is_good and n_same > 1 else None
+    if early_exit and is_good and n_same > 1:
+        yield [leader]
+    for coarse, starts in groups:
+        middle = len(starts) // 2
+        fits += [coarse.refine(start, 14) for start in (*starts[:middle], *starts[middle + 1 :])]
+    yield _best_fits(fits)
 
 
 def _best_fits(fits: list[AffineFit]) -> list[AffineFit]:

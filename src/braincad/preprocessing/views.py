@@ -40,6 +40,7 @@ class RegisteredVolume:
 
     contrasts: Sequence[Contrast]
     registration: Registration
+    chosen_levels: range | None = None  # If given, no other slabs are cut.
 
     def sample(self, affine: np.ndarray, shape: Sequence[int]) -> list[np.ndarray]:
         """Sample each contrast on a grid of `shape`, whose indices `affine` takes to MNI space.
@@ -59,6 +60,8 @@ class RegisteredVolume:
     @cached_property
     def levels(self) -> range:
         """The standard slabs that the volume reaches."""
+        if self.chosen_levels:
+            return self.chosen_levels
         brain = np.argwhere(_brain_distance()[:, ::4, ::4] < _BRAIN_MARGIN_MM)[:, ::-1]
         to_voxels = self.registration.affine @ (_SLABS_TO_MNI @ grid([4, 4, 1], [0, 0, 0]))
         voxels = brain @ to_voxels[:3, :3].T + to_voxels[:3, 3] + 0.5
