@@ -3,8 +3,8 @@ import pytest
 from heads import described, head, of_scan, resized, volume
 
 from braincad.io.scan import Scan
+from braincad.qc.appearance import appearance_descriptor
 from braincad.qc.duplicates import fingerprint
-from braincad.qc.out_of_distribution import appearance_descriptor
 from braincad.qc.patients import descriptor
 
 DESCRIPTORS = [appearance_descriptor, of_scan(fingerprint), of_scan(descriptor)]
@@ -17,6 +17,19 @@ def test_bit_depth_changes_nothing_and_framing_little():
     depth, margins, size, contrast = np.linalg.norm(shifts, axis=1)
     assert depth < 1e-4
     assert max(margins, size) < contrast / 8
+
+
+def test_a_window_or_a_gamma_changes_far_less_than_another_contrast():
+    inverted = np.where(IMAGE > 25, 280.0 - IMAGE, IMAGE)
+    changed = [(IMAGE / 255) ** 1.4, (IMAGE / 255) ** 0.7, IMAGE.clip(10, 200), inverted]
+    shifts = described(appearance_descriptor, changed) - described(appearance_descriptor, [IMAGE])
+    *shown, contrast = np.linalg.norm(shifts, axis=1)
+    assert max(shown) < contrast / 4
+
+
+def test_a_descriptor_of_a_later_release_is_refused():
+    with pytest.raises(ValueError, match="version 99"):
+        appearance_descriptor(Scan.from_picture(IMAGE), 99)
 
 
 @pytest.mark.parametrize("describe", DESCRIPTORS)

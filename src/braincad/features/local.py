@@ -133,7 +133,7 @@ def shape_maps(slices: np.ndarray) -> np.ndarray:
     """
     halved = block_means(slices, 2)
     filtered = np.concatenate([[halved], *_morphology(halved)])
-    depth = block_means(_depth(halved > _HEAD_LEVEL), _CELL // 2) / _MAX_DEPTH
+    depth = block_means(depth_map(halved > _HEAD_LEVEL), _CELL // 2) / _MAX_DEPTH
     return np.concatenate([block_means(filtered, _CELL // 2), _roughness(slices), [depth]])
 
 
@@ -157,7 +157,7 @@ def _roughness(slices: np.ndarray) -> np.ndarray:
     return np.concatenate([in_cell, blur(in_cell, 1.2)])
 
 
-def _depth(tissue: np.ndarray) -> np.ndarray:
+def depth_map(tissue: np.ndarray) -> np.ndarray:
     """Approximate each pixel's distance from the surface of the head.
 
     The surface is taken to run straight between its nearest points in the pixel's row and column.

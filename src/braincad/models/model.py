@@ -29,7 +29,7 @@ from braincad.models.predictions import measure_masks, prediction_tables
 from braincad.models.recording import record_run
 from braincad.models.tasks import ClassificationTask, LabelTask, RegressionTask
 from braincad.qc.contrasts import ScanKind, match_contrasts
-from braincad.qc.measurements import APPEARANCE, SCREENING
+from braincad.qc.measurements import SCREENING, appearance
 from braincad.qc.pictures import mask_gallery, registration_gallery
 from braincad.qc.reading import read_cohort
 from braincad.report.records import GIVEN_LOCATION, Card, Pictures
@@ -322,7 +322,7 @@ class Model(ModelParts):
         kind = replace(self._kind, pictures=True, volumes=True) if masks_only else self._kind
         cohort, store = read_cohort(
             cohort,
-            [APPEARANCE, SCREENING] if scored else [APPEARANCE],
+            [appearance(self.detector.descriptor_version), *([SCREENING] if scored else [])],
             [extractor] if extractor else [],
             preprocessor=self.preprocessor,
             kind=kind,

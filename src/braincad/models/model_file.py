@@ -22,7 +22,7 @@ from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor, stack_to_voxels
 from braincad.preprocessing.registration import Registration, RegistrationStatus
 from braincad.preprocessing.resampling import grid
-from braincad.qc.out_of_distribution import appearance_descriptor
+from braincad.qc.appearance import appearance_descriptor
 from braincad.runtime.cache import Arrays
 from braincad.runtime.output import check_writable, write_file, writing_to
 from braincad.version import VERSION
@@ -174,7 +174,7 @@ def _probe_slice(model: ModelParts, saved: Arrays) -> Arrays:
     results, task = model.fitted.probe(preprocessed, saved), model.task
     if isinstance(task, LabelTask) and results["probabilities"].shape != (1, task.n_outputs):
         raise ValueError("its classes do not match its probabilities")
-    appearance = appearance_descriptor(scan)
+    appearance = appearance_descriptor(scan, model.detector.descriptor_version)
     distance = model.detector.distances(appearance[np.newaxis])
     return results | {"appearance": appearance, "distance": distance}
 

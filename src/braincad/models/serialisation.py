@@ -70,7 +70,9 @@ KINDS = {
     "preprocessor": Kind(Preprocessor, "frame version registration_version"),
     "frame": Kind(Frame, "aspect top left right"),
     "extractor": Kind(_find_extractor, "name version settings"),
-    "out-of-distribution": Kind(OutOfDistributionDetector, "whitening examples limit"),
+    "out-of-distribution": Kind(
+        OutOfDistributionDetector, "whitening examples limit neighbours descriptor_version"
+    ),
     "provenance": Kind(
         Provenance,
         "scans patients patients_estimated simulated pictures volumes given_location segments "

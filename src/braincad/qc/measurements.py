@@ -1,13 +1,15 @@
 """What quality control measures on each scan. Each array becomes a column of the cohort."""
 
 import hashlib
+from functools import partial
 
 import numpy as np
 
 from braincad.features.extraction import Measurement
 from braincad.preprocessing.head import grey_image
 from braincad.preprocessing.preprocessor import PreprocessedScan
-from braincad.qc import acquisition, duplicates, out_of_distribution, patients
+from braincad.qc import acquisition, duplicates, patients
+from braincad.qc.appearance import APPEARANCE_VERSION, appearance_descriptor
 from braincad.runtime.cache import Arrays
 
 SHAPE_COLUMNS = ["n_slices", "n_contrasts", "n_rows", "n_columns"]
@@ -56,8 +58,13 @@ def _screening(scan: PreprocessedScan) -> Arrays:
     return _geometry(scan) | _background(scan) | _acquisition(scan) | identity
 
 
-def _appearance(scan: PreprocessedScan) -> Arrays:
-    return _geometry(scan) | {"appearance": out_of_distribution.appearance_descriptor(scan.scan)}
+def _appearance(version: int, scan: PreprocessedScan) -> Arrays:
+    return _geometry(scan) | {"appearance": appearance_descriptor(scan.scan, version)}
+
+
+def appearance(version: int) -> Measurement:
+    """Give the measurement of appearance for a detector with this `descriptor_version`."""
+    return Measurement("appearance", (1, version), partial(_appearance, version))
 
 
 # Every entry of the cache is a file, so the geometry is part of the next two rather than a third.
@@ -72,4 +79,4 @@ SCREENING = Measurement(
     ),
     _screening,
 )
-APPEARANCE = Measurement("appearance", (1, out_of_distribution.APPEARANCE_VERSION), _appearance)
+APPEARANCE = appearance(APPEARANCE_VERSION)

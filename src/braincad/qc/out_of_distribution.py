@@ -1,68 +1,33 @@
 """Detect scans that are unlike the training scans, on which a model cannot be trusted."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from braincad.estimators.predictors import Affine, squared_distances
-from braincad.io.scan import Scan
-from braincad.preprocessing.filters import thumbnail
-from braincad.preprocessing.head import grey_image
-
-APPEARANCE_VERSION = 2  # Raise it whenever `appearance_descriptor` comes to give other numbers.
-_SIDE, _BLUR = 48, 1 / 100  # Of the thumbnail that is described.
-
-_POSITIONS = np.arange(_SIDE, dtype=np.float32) - (_SIDE - 1) / 2
-_RADII = np.hypot(_POSITIONS, _POSITIONS[:, None])
-_OUTWARD_DOWN, _OUTWARD_ACROSS = _POSITIONS[:, None] / _RADII, _POSITIONS / _RADII
-_RINGS = np.argsort(_RADII, axis=None, kind="stable").reshape(8, -1)  # Pixels, equally many each.
-_QUANTILE_RANKS = (np.array([0.1, 0.35, 0.65, 0.9]) * _RINGS.shape[1]).astype(int)
-_SMOOTHING = np.exp(-np.minimum((_POSITIONS - _POSITIONS[:, None]) ** 2, 50) / 2)
-_SMOOTHING /= _SMOOTHING.sum(axis=1, keepdims=True)
-_DERIVATIVE = np.asarray(np.gradient(np.eye(_SIDE, dtype=np.float32), axis=0))
+from braincad.qc.appearance import APPEARANCE_VERSION, RINGS_VERSION
 
 _PASS_RATE = 0.97  # The share of new patients' scans that should count as familiar.
-_MAX_EXAMPLES = 1600  # They take 800 KB of the model file.
+_MAX_EXAMPLES = 1600  # They take 1 MB of the model file.
+_EXAMPLES_PER_NEIGHBOUR = 300
 _N_FOLDS = 10
-_SHRINKAGE = 0.2  # Added to the variance in every direction of the standardised descriptors.
-_MIN_SD = 0.02  # About what re-saving an image does to a descriptor.
+_SHRINKAGE = 0.7  # Added to the variance in every direction of the standardised descriptors.
+_MIN_SD = 0.008  # About what re-saving an image does to a descriptor.
 _BLOCK_ROWS = 1024  # Bounds the matrix of distances that is in memory.
-
-
-def appearance_descriptor(scan: Scan) -> np.ndarray:
-    """Describe a scan by 128 numbers: four quantiles of four maps in 8 rings around its centre.
-
-    The maps are brightness, fine detail, and the gradients across and along the rings. Rings tell
-    scalp, skull and brain apart but not left from right, so a lesion changes little, and another
-    contrast, a stripped skull or a photograph much. A volume gives the mean of three axial slabs.
-    """
-    image = grey_image(scan)
-    if scan.is_picture:
-        slabs = thumbnail(image, (_SIDE, _SIDE), blur=_BLUR)[np.newaxis]
-    else:
-        slabs = thumbnail(image, (7, _SIDE, _SIDE), blur=_BLUR)[2:5]
-    down, across = _DERIVATIVE @ slabs, slabs @ _DERIVATIVE.T
-    maps = [
-        slabs,
-        slabs - _SMOOTHING @ slabs @ _SMOOTHING.T,
-        down * _OUTWARD_DOWN + across * _OUTWARD_ACROSS,
-        np.abs(across * _OUTWARD_DOWN - down * _OUTWARD_ACROSS),
-    ]
-    rings = np.reshape(maps, (len(maps), len(slabs), -1)).take(_RINGS, axis=-1)
-    quantiles = np.sort(rings)[..., _QUANTILE_RANKS]
-    # Compression makes a number vary about as much where it is high as where it is low.
-    compressed = np.concatenate([np.sqrt(quantiles[:1] + 0.05), np.arcsinh(15 * quantiles[1:]) / 4])
-    return compressed.mean(axis=1).ravel()
 
 
 @dataclass(frozen=True, eq=False)
 class OutOfDistributionDetector:
-    """Measures the Mahalanobis distance from a scan's descriptor to the nearest training scan's."""
+    """Measures the Mahalanobis distance from a scan's descriptor to the nearest training scans'."""
 
     whitening: Affine  # After it, Euclidean distances are Mahalanobis distances.
     examples: np.ndarray  # The whitened descriptors of the training scans, or of an even sample.
     limit: float  # Beyond this distance, a scan is unfamiliar.
+    neighbours: int = 1  # With several, one odd training scan cannot vouch for all that is like it.
+    descriptor_version: int = RINGS_VERSION  # Files that name none are from release 0.2.0.
 
     @classmethod
     def fit(cls, descriptors: np.ndarray, groups: np.ndarray) -> Self:
@@ -74,17 +39,19 @@ class OutOfDistributionDetector:
         patients = np.unique(groups, return_inverse=True)[1]
         n_patients = int(patients.max()) + 1
         folds = (patients if n_patients > 1 else np.arange(len(patients))) % _N_FOLDS
+        neighbours = 1 + min(len(descriptors), _MAX_EXAMPLES) // _EXAMPLES_PER_NEIGHBOUR
+        unscaled = partial(cls._without_limit, neighbours=neighbours)
         held_out = [
-            cls._without_limit(descriptors[folds != fold]).distances(descriptors[folds == fold])
+            unscaled(descriptors[folds != fold]).distances(descriptors[folds == fold])
             for fold in np.unique(folds)
             if (folds != fold).any()
         ]
         limit = float(np.quantile(np.concatenate(held_out), _PASS_RATE)) if held_out else 0.0
         widened = max(limit * (1 + 1.5 / n_patients), 1.0)
-        return replace(cls._without_limit(descriptors), limit=widened)
+        return replace(unscaled(descriptors), limit=widened)
 
     @classmethod
-    def _without_limit(cls, descriptors: np.ndarray) -> Self:
+    def _without_limit(cls, descriptors: np.ndarray, neighbours: int) -> Self:
         """Learn the whitening and keep the examples, leaving the distances unscaled."""
         rows = descriptors.astype(np.float64)
         centre = rows.mean(axis=0)
@@ -93,23 +60,31 @@ class OutOfDistributionDetector:
         variances, directions = np.linalg.eigh(standardised.T @ standardised / len(rows))
         weights = directions / np.sqrt(variances + _SHRINKAGE) / deviations[:, np.newaxis]
         whitening = Affine(weights.astype(np.float32), (-centre @ weights).astype(np.float32))
-        return cls(
-            whitening, whitening(rows[example_scans(len(rows))].astype(np.float32)), limit=1.0
-        )
+        examples = whitening(rows[example_scans(len(rows))].astype(np.float32))
+        return cls(whitening, examples, 1.0, min(neighbours, len(examples)), APPEARANCE_VERSION)
 
     def distances(self, descriptors: np.ndarray) -> np.ndarray:
-        """Give each scan's distance in units of `limit`, so that above 1 it is unfamiliar."""
-        return self.nearest(descriptors)[1] / self.limit
+        """Give each scan's distance in units of `limit`, so that above 1 it is unfamiliar.
+
+        That is the root mean square of the distances to its nearest `neighbours`.
+        """
+        count = self.neighbours
+        nearest = [
+            np.partition(block, count - 1)[:, :count] for block in self._squares(descriptors)
+        ]
+        return np.sqrt(np.concatenate(nearest).mean(axis=1, dtype=float)) / self.limit
 
     def nearest(self, descriptors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Find each scan's nearest example, and its Mahalanobis distance."""
+        found = [(block.argmin(axis=1), block.min(axis=1)) for block in self._squares(descriptors)]
+        examples, squares = map(np.concatenate, zip(*found, strict=True))
+        return examples, np.sqrt(squares, dtype=float)
+
+    def _squares(self, descriptors: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the squared distances to all the examples, for a block of scans at a time."""
         rows = self.whitening(descriptors)
-        examples, squares = np.empty(len(rows), int), np.empty(len(rows))
         for start in range(0, len(rows), _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
-            to_all = squared_distances(rows[block], self.examples)
-            examples[block], squares[block] = to_all.argmin(axis=1), to_all.min(axis=1)
-        return examples, np.sqrt(squares)
+            yield squared_distances(rows[start : start + _BLOCK_ROWS], self.examples)
 
 
 def example_scans(n_scans: int) -> np.ndarray:
