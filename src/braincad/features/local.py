@@ -43,11 +43,20 @@ GRADIENTS = tuple(f"direction {number}" for number in range(_BINS))
 _TISSUES_USED = ("grey", "ventricles")
 MAPS = (*SHAPES, *GRADIENTS, *_TISSUES_USED)
 
+# Quantiles of the intensities within a head, and their usual values in a standard slice.
+_LANDMARK_SHARES, _LANDMARK_LEVELS = np.array([[0.1, 0.5, 0.9, 0.99], [0.17, 0.325, 0.54, 0.8]])
+_OUTLINE_LEVEL = 0.12
 
-def local_features(scan: PreprocessedScan) -> np.ndarray:
-    """Describe each slice by the maps that `MAPS` names."""
+
+def local_features(scan: PreprocessedScan, *, standardise: float) -> np.ndarray:
+    """Describe each slice by the maps that `MAPS` names.
+
+    The tissue maps find their own levels, so only the others see the `standardised` slices.
+    """
     slices = scan.slices(_SIZE)
     tissues = tissue_maps(slices)[[TISSUES.index(name) for name in _TISSUES_USED]]
+    if standardise:
+        slices = standardised(slices, standardise)
     maps = np.concatenate([shape_maps(slices), gradient_maps(slices, _CELL), tissues])
     return _rows_from_maps(maps)
 
@@ -72,6 +81,25 @@ def channels(names: Sequence[str], contrasts: int) -> np.ndarray:
     """Find which of a row's images hold the maps `names`, shaped (names, contrasts)."""
     positions = np.array([MAPS.index(name) for name in names])
     return positions[:, np.newaxis] * contrasts + np.arange(contrasts)
+
+
+def standardised(slices: np.ndarray, strength: float) -> np.ndarray:
+    """Move each contrast's histogram towards a standard one, which undoes a window or a gamma.
+
+    This is Nyúl and Udupa's standardisation: a piecewise linear curve takes four quantiles within
+    the head towards their usual values. A `strength` of 1 takes them all the way, but then also
+    hides how bright a large lesion is. The slices of a volume share one curve.
+    """
+    result = slices.copy()
+    for contrast in result.swapaxes(0, 1):
+        sample = contrast[..., ::2, ::2]
+        values = np.sort(sample[depth_map(sample > _OUTLINE_LEVEL) > 0])
+        if len(values):
+            found = values[(_LANDMARK_SHARES * len(values)).astype(int)].astype(float)
+            found += 1e-4 * np.arange(1, len(found) + 1)  # Saturation can make them equal.
+            moved = found + strength * (_LANDMARK_LEVELS - found)
+            contrast[:] = np.interp(contrast, [0, *found, 1.01], [0, *moved, 1])
+    return result
 
 
 def gradient_maps(slices: np.ndarray, cell: int) -> np.ndarray:
@@ -197,6 +225,11 @@ TISSUE = Extractor(
 LOCAL = Extractor(
     name="local",
     summary="maps of morphology, roughness, depth, gradients and tissue, in 32 x 32 cells",
+    parameters={
+        "standardise": Parameter(
+            "how far intensities move to a standard histogram", (0.0,), limits=(0, 1)
+        )
+    },
     function=local_features,
     image_side=_image_side,
 )

@@ -17,7 +17,8 @@ from braincad.estimators.predictors import Kernel, Predictor
 from braincad.features.extractor import Extractor
 from braincad.features.local import GRADIENTS, LOCAL, MAPS, MIRRORED, SHAPES, SIDE, channels
 from braincad.features.table import POOLED_SLICES, FeatureTable
-from braincad.models.method import Fit, FittedPipeline, Method, TrainingSet
+from braincad.models.auto_discount import Discount
+from braincad.models.method import Fit, FittedPipeline, Method, Output, TrainingSet
 from braincad.models.tasks import LabelTask
 from braincad.preprocessing.filters import blur
 from braincad.preprocessing.preprocessor import PreprocessedScan
@@ -48,10 +49,26 @@ class Quantiser(Predictor):
     encoder: Encoder
     centre: np.ndarray  # (outputs,)
     gain: np.ndarray  # (outputs,)
+    # If given, every code is scaled to this length. One extreme property of a scan, such as a very
+    # bright lesion, then cannot outweigh all the others in a distance.
+    length: float | None = None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        scaled = (self.encoder(rows) - self.centre) * self.gain
+        centred = self.encoder(rows) - self.centre
+        scaled = centred * self._gains(centred)
         return scaled.round().clip(-_MAX_CODE, _MAX_CODE).astype(np.int16)
+
+    def attribute(self, rows: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """Divide ``slopes . code`` among the cells, in maps shaped (rows, side, side)."""
+        gains = self._gains(self.encoder(rows) - self.centre)
+        return self.encoder.attribute(self.encoder.maps(rows), slopes * gains, self.centre)
+
+    def _gains(self, centred: np.ndarray) -> np.ndarray:
+        if self.length is None:
+            return self.gain
+        lengths = np.linalg.norm(centred * self.gain, axis=1, keepdims=True)
+        # A row at the very centre has no direction, and its rounding errors must stay small.
+        return self.gain * (self.length / lengths.clip(self.length / 10))
 
 
 def encode(quantisers: Sequence[Quantiser], rows: np.ndarray) -> np.ndarray:
@@ -77,11 +94,8 @@ class BaseLearner(Predictor):
         """Divide ``scores @ direction`` among the cells, in maps shaped (rows, side, side)."""
         slopes = self._mean_gradients(rows, (self.weights @ direction).astype(np.float32))
         ends = np.cumsum([len(each.centre) for each in self.quantisers])
-        maps = [
-            each.encoder.attribute(each.encoder.maps(rows), part * each.gain, each.centre)
-            for each, part in zip(self.quantisers, np.hsplit(slopes, ends[:-1]), strict=True)
-        ]
-        return np.sum(maps, axis=0)
+        parts = zip(self.quantisers, np.hsplit(slopes, ends[:-1]), strict=True)
+        return np.sum([each.attribute(rows, part) for each, part in parts], axis=0)
 
     def _mean_gradients(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Average the score's gradient on the path from the mean code to each row's code.
@@ -135,6 +149,14 @@ class FittedAuto(FittedPipeline):
     """A fitted ensemble. It explains itself by integrated gradients rather than by occlusion."""
 
     scorer: Ensemble
+    discount: Discount | None = None
+
+    def predict(self, features: FeatureTable) -> Output:
+        return Output(self.discounted(super().predict(features).values, features))
+
+    def discounted(self, outputs: np.ndarray, features: FeatureTable) -> np.ndarray:
+        """Lower the confidence of calibrated `outputs` for scans far from the training scans."""
+        return self.discount(outputs, features) if self.discount else outputs
 
     def explain(self, scan: PreprocessedScan, output: int) -> np.ndarray:
         """Map the evidence for `output` against the likeliest other output.
@@ -183,29 +205,38 @@ def _channels(maps: np.ndarray, *names: str) -> np.ndarray:
 
 
 def fit_quantiser(
-    encoder: Encoder, maps: np.ndarray, *, share: float, whitening_exponent: float = 0
+    encoder: Encoder,
+    maps: np.ndarray,
+    *,
+    share: float,
+    whitening_exponent: float = 0,
+    same_length: bool = False,
 ) -> Quantiser:
     """Scale an encoder so that it makes up `share` of the squared distance between codes.
 
-    A `whitening_exponent` of 1 would give all its outputs the same variance.
+    A `whitening_exponent` of 1 would give all its outputs the same variance. With
+    `same_length`, every code is as long as a usual one.
     """
     vectors = encoder(maps.reshape(len(maps), -1))
     variances = vectors.var(axis=0, dtype=float)
     variances += 1e-6 * np.mean(vectors**2) + 1e-12  # The rows may all be alike.
     gain = (variances + 0.01 * variances.mean()) ** (-whitening_exponent / 2)
-    gain *= np.sqrt(share * CODE_DISTANCE / 2 / (variances @ gain**2))
-    return Quantiser(encoder, vectors.mean(axis=0), gain.astype(np.float32))
+    length = (share * CODE_DISTANCE / 2) ** 0.5
+    gain *= length / np.sqrt(variances @ gain**2)
+    return Quantiser(
+        encoder, vectors.mean(axis=0), gain.astype(np.float32), length if same_length else None
+    )
 
 
 def _appearance_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]:
-    """Encode texture, edges, and the brightest and darkest cells.
+    """Encode texture, edges, and the cells that are solidly bright, thinly bright or dark.
 
     None of these tells left from right, so a lesion on one side teaches both.
     """
-    fisher = partial(encoders.fit_fisher_vectors, maps, seed=seed)
+    fisher = partial(encoders.fit_fisher_vectors, maps, second_order=False, seed=seed)
     shapes, gradients = _channels(maps, *SHAPES), _channels(maps, *GRADIENTS).ravel()
     texture = fisher(shapes.ravel(), PatchSampler(0), n_components=18)
-    edges = fisher(gradients, PatchSampler(48.0, window=3, block=2), second_order=False)
+    edges = fisher(gradients, PatchSampler(48.0, window=3, block=2), n_codewords=32)
     mirrored = np.arange(len(gradients)).reshape(len(GRADIENTS), -1)[MIRRORED].ravel()
 
     # The samplers see only the shape maps. These run from 0 to 255, with tissue at about 85, and a
@@ -215,6 +246,13 @@ def _appearance_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]
     bright = salient(
         count=48, intensity_channels=index["erosion 1"], scalp_depths=(15.0, 36.0), temperature=20.0
     )
+    # Erosion removes an enhancing rim. Without it, the scalp must be kept further away.
+    rim = salient(
+        count=48,
+        intensity_channels=index["brightness"],
+        scalp_depths=(36.0, 64.0),
+        temperature=20.0,
+    )
     dark = salient(
         count=24,
         intensity_channels=index["dilation 1"],
@@ -222,15 +260,16 @@ def _appearance_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]
         temperature=10.0,
         darker_than=100.0,
     )
-    salient_fisher = partial(fisher, shapes.ravel(), whitening_exponent=0, second_order=False)
-    salient_mean = partial(encoders.MeanDescriptor, SIDE, shapes.ravel())
+    salient_fisher = partial(fisher, shapes.ravel(), whitening_exponent=0)
+    bright_mean = encoders.MeanDescriptor(SIDE, shapes.ravel(), bright)
+    quantiser = partial(fit_quantiser, maps=maps, same_length=True)
     return (
-        fit_quantiser(texture, maps, share=0.4),
-        fit_quantiser(encoders.MirrorSum(SIDE, gradients, edges, mirrored), maps, share=0.3),
-        fit_quantiser(salient_fisher(bright, n_codewords=32), maps, share=0.5),
-        fit_quantiser(salient_mean(bright), maps, share=0.25, whitening_exponent=0.5),
-        fit_quantiser(salient_fisher(dark, n_codewords=16), maps, share=0.15),
-        fit_quantiser(salient_mean(dark), maps, share=0.1, whitening_exponent=0.5),
+        quantiser(texture, share=0.3),
+        quantiser(encoders.MirrorSum(SIDE, gradients, edges, mirrored), share=0.25),
+        quantiser(salient_fisher(bright, n_codewords=32), share=0.5),
+        quantiser(bright_mean, share=0.2, whitening_exponent=0.5),
+        quantiser(salient_fisher(rim, n_codewords=16), share=0.2),
+        quantiser(salient_fisher(dark, n_codewords=16), share=0.15),
     )
 
 
@@ -267,7 +306,7 @@ _LEARNERS = (
     LearnerSpec(
         name="appearance",
         summary="Gaussian kernel ridge regression on Fisher vectors of morphology, of gradients, "
-        "and of the most solidly bright and dark places",
+        "and of the brightest and darkest places",
         fit_quantisers=_appearance_quantisers,
         gaussian=True,
         ridge_penalty=0.003,
@@ -294,14 +333,15 @@ class Auto(Method):
     """The default method. It has no settings, and needs no masks, boxes or extras."""
 
     name: str = "auto"
-    extractor: Extractor = LOCAL
+    extractor: Extractor = LOCAL.with_candidates({"standardise": (0.5,)})
 
     def describe(self) -> list[str]:
         return [
-            self.extractor.summary,
+            self.extractor.describe(),
             *(spec.describe() for spec in _LEARNERS),
             "stacking by non-negative least squares, and calibration, on the base learners' "
             "leave-one-patient-out scores",
+            "probabilities, if any, drawn towards the priors for scans far from the training scans",
         ]
 
     def _fit(self, training: TrainingSet) -> Fit:
@@ -319,7 +359,8 @@ class Auto(Method):
         calibration, outputs = training.calibrate(stacked)
         names = [spec.name for spec in _LEARNERS]
         shares = dict(zip(names, weights.tolist(), strict=True))
-        fitted = FittedAuto(self.extractor, Ensemble.weighted(learners, weights), calibration)
+        ensemble = Ensemble.weighted(learners, weights)
+        fitted = FittedAuto(self.extractor, ensemble, calibration, discount=Discount.fit(training))
         found = diagnostics(shares, dict(zip(names, losses, strict=False)))
         return Fit(fitted, found, outputs), stacked
 

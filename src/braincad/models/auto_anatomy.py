@@ -78,7 +78,7 @@ class FittedAutoWithAnatomy(FittedMethod):
         outputs, measured = self.slices.calibration(scores), np.isfinite(features.anatomy[:, 0])
         if measured.any():
             outputs[measured] = self._outputs(scores[measured], features.anatomy[measured])
-        return Output(outputs)
+        return Output(self.slices.discounted(outputs, features))
 
     def explain(self, scan: PreprocessedScan, output: int) -> np.ndarray:
         if not np.isfinite(row := anatomy_row(scan)).all():

@@ -19,6 +19,7 @@ from braincad.features.extractor import Extractor
 from braincad.io.scan import Grid, Mask, StoredAxes
 from braincad.models import auto, clinical, tasks
 from braincad.models.auto_anatomy import FittedAutoWithAnatomy
+from braincad.models.auto_discount import Discount
 from braincad.models.harmonised import FittedHarmonised
 from braincad.models.lesion_guided import FittedLesionGuided
 from braincad.models.method import Covariate, FittedPipeline, Output
@@ -82,7 +83,7 @@ KINDS = {
     "estimate": Kind(Estimate, "value low high"),
     # Fitted methods.
     "pipeline": Kind(FittedPipeline, "extractor scorer calibration mean_row"),
-    "auto": Kind(auto.FittedAuto, "extractor scorer calibration mean_row"),
+    "auto": Kind(auto.FittedAuto, "extractor scorer calibration mean_row discount"),
     "auto-with-anatomy": Kind(
         FittedAutoWithAnatomy,
         "slices slices_weight whole_brain calibration mean_row anatomy_extractors",
@@ -115,7 +116,8 @@ KINDS = {
     # The ensemble of auto, and its encoders.
     "ensemble": Kind(auto.Ensemble, "learners"),
     "base-learner": Kind(auto.BaseLearner, "quantisers basis weights"),
-    "quantiser": Kind(auto.Quantiser, "encoder centre gain"),
+    "discount": Kind(Discount, "detector priors"),
+    "quantiser": Kind(auto.Quantiser, "encoder centre gain length"),
     "block-means": Kind(encoders.BlockMeans, "side channels block"),
     "mean-descriptor": Kind(encoders.MeanDescriptor, "side channels sampler"),
     "mirror-sum": Kind(encoders.MirrorSum, "side channels encoder order"),
