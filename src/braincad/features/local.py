@@ -51,11 +51,12 @@ _OUTLINE_LEVEL = 0.12
 def local_features(scan: PreprocessedScan, *, standardise: float) -> np.ndarray:
     """Describe each slice by the maps that `MAPS` names.
 
-    The tissue maps find their own levels, so only the others see the `standardised` slices.
+    The tissue maps find their own levels, so only the others see the `standardised` slices. A
+    registered volume is not standardised: its slabs lack the scalp that the landmarks expect.
     """
     slices = scan.slices(_SIZE)
     tissues = tissue_maps(slices)[[TISSUES.index(name) for name in _TISSUES_USED]]
-    if standardise:
+    if standardise and not scan.in_mni:
         slices = standardised(slices, standardise)
     maps = np.concatenate([shape_maps(slices), gradient_maps(slices, _CELL), tissues])
     return _rows_from_maps(maps)

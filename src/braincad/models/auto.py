@@ -276,7 +276,7 @@ def _appearance_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]
 def _grey_matter_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]:
     """Encode grey matter cell by cell, which shows atrophy in registered scans."""
     [grey] = _channels(maps, "grey")
-    return (fit_quantiser(encoders.BlockMeans(SIDE, grey, 1), maps, share=1),)
+    return (fit_quantiser(encoders.BlockMeans(SIDE, grey, 1), maps, share=1, same_length=True),)
 
 
 def _layout_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]:
