@@ -46,15 +46,18 @@ class PatchSampler:
     position_scale: float  # See `_append_positions`.
     window: int = 1
     block: int = 1
+    row_step: int = 1  # With 2, it takes only every other row of patches, in half the time.
 
     def __call__(self, maps: np.ndarray) -> Descriptors:
         blocks = block_means(maps, self.block) if self.block > 1 else maps
         patches = np.lib.stride_tricks.sliding_window_view(blocks, [self.window] * 2, axis=(2, 3))
         count = patches.shape[2]
-        values = patches.transpose(0, 1, 4, 5, 2, 3).reshape(len(maps), -1, count**2)
-        values = _append_positions(values, np.arange(count**2), count, self.position_scale)
+        taken = np.arange(count**2).reshape(count, count)[:: self.row_step].ravel()
+        values = patches[:, :, :: self.row_step].transpose(0, 1, 4, 5, 2, 3)
+        values = values.reshape(len(maps), -1, len(taken))
+        values = _append_positions(values, taken, count, self.position_scale)
         centres = np.arange(count) * self.block + self.window * self.block // 2
-        cells = (centres[:, np.newaxis] * maps.shape[-1] + centres).ravel()
+        cells = (centres[:, np.newaxis] * maps.shape[-1] + centres).ravel()[taken]
         return Descriptors(values, np.broadcast_to(cells, (len(maps), len(cells))))
 
 
@@ -83,9 +86,10 @@ class SalientSampler:
         # As integers, ties break alike in any precision, and sorting is quick.
         salience = (intensity.max(axis=1).clip(0) * inside + 0.01).astype(np.int16)
         cells = np.argsort(-salience, axis=1, kind="stable")[:, : self.count]
-        kept = np.take_along_axis(salience, cells, axis=1).astype(maps.dtype)
+        rows = np.arange(len(maps))[:, np.newaxis]
+        kept = salience[rows, cells].astype(maps.dtype)
         weights = np.exp((kept - kept[:, :1]) / self.temperature)
-        values = np.take_along_axis(flat, cells[:, np.newaxis], axis=2)
+        values = np.ascontiguousarray(flat[rows, :, cells].swapaxes(1, 2))
         values = _append_positions(values, cells, maps.shape[-1], self.position_scale)
         return Descriptors(values, cells, weights / weights.mean(axis=1, keepdims=True))
 

@@ -8,6 +8,7 @@ there are no inner folds. See docs/auto.md.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -235,41 +236,42 @@ def _appearance_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]
     """
     fisher = partial(encoders.fit_fisher_vectors, maps, second_order=False, seed=seed)
     shapes, gradients = _channels(maps, *SHAPES), _channels(maps, *GRADIENTS).ravel()
-    texture = fisher(shapes.ravel(), PatchSampler(0), n_components=18)
+    texture = fisher(shapes.ravel(), PatchSampler(0, row_step=2), n_components=18)
     edges = fisher(gradients, PatchSampler(48.0, window=3, block=2), n_codewords=32)
     mirrored = np.arange(len(gradients)).reshape(len(GRADIENTS), -1)[MIRRORED].ravel()
 
     # The samplers see only the shape maps. These run from 0 to 255, with tissue at about 85, and a
     # depth of 33 is a tenth of the head's length.
     index = dict(zip(SHAPES, np.arange(shapes.size).reshape(shapes.shape), strict=True))
-    salient = partial(SalientSampler, position_scale=128.0, depth_channel=int(index["depth"][0]))
-    bright = salient(
-        count=48, intensity_channels=index["erosion 1"], scalp_depths=(15.0, 36.0), temperature=20.0
-    )
-    # Erosion removes an enhancing rim. Without it, the scalp must be kept further away.
-    rim = salient(
-        count=48,
-        intensity_channels=index["brightness"],
-        scalp_depths=(36.0, 64.0),
-        temperature=20.0,
-    )
-    dark = salient(
-        count=24,
-        intensity_channels=index["dilation 1"],
-        scalp_depths=(36.0, 64.0),
-        temperature=10.0,
-        darker_than=100.0,
-    )
+
+    def salient(name: str, scalp: tuple[float, float], **options: Any) -> SalientSampler:
+        return SalientSampler(
+            position_scale=128.0,
+            intensity_channels=index[name],
+            depth_channel=int(index["depth"][0]),
+            scalp_depths=scalp,
+            **{"count": 48, "temperature": 20.0} | options,
+        )
+
+    # Erosion removes the scalp's fat, but an enhancing rim too. So the rim is sought deeper.
+    solid, rim = salient("erosion 1", (15.0, 36.0)), salient("brightness", (36.0, 64.0))
+    wide = salient("erosion 1", (15.0, 36.0), count=96, temperature=35.0)
+    shallow = salient("opening 2", (8.0, 24.0))
+    dark = salient("dilation 1", (36.0, 64.0), count=24, temperature=10.0, darker_than=100.0)
     salient_fisher = partial(fisher, shapes.ravel(), whitening_exponent=0)
-    bright_mean = encoders.MeanDescriptor(SIDE, shapes.ravel(), bright)
-    quantiser = partial(fit_quantiser, maps=maps, same_length=True)
-    return (
-        quantiser(texture, share=0.3),
-        quantiser(encoders.MirrorSum(SIDE, gradients, edges, mirrored), share=0.25),
-        quantiser(salient_fisher(bright, n_codewords=32), share=0.5),
-        quantiser(bright_mean, share=0.2, whitening_exponent=0.5),
-        quantiser(salient_fisher(rim, n_codewords=16), share=0.2),
-        quantiser(salient_fisher(dark, n_codewords=16), share=0.15),
+    shares = {
+        texture: 0.4,
+        encoders.MirrorSum(SIDE, gradients, edges, mirrored): 0.25,
+        salient_fisher(solid, n_codewords=8): 0.15,
+        salient_fisher(solid, n_codewords=32): 0.25,
+        salient_fisher(wide, n_codewords=32): 0.25,
+        salient_fisher(shallow, n_codewords=16): 0.15,
+        salient_fisher(rim, n_codewords=16): 0.2,
+        salient_fisher(dark, n_codewords=16): 0.1,
+    }
+    return tuple(
+        fit_quantiser(encoder, maps, share=share, same_length=True)
+        for encoder, share in shares.items()
     )
 
 
@@ -309,7 +311,7 @@ _LEARNERS = (
         "and of the brightest and darkest places",
         fit_quantisers=_appearance_quantisers,
         gaussian=True,
-        ridge_penalty=0.003,
+        ridge_penalty=0.002,
     ),
     LearnerSpec(
         name="grey matter",

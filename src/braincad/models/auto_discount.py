@@ -17,7 +17,7 @@ from braincad.qc.out_of_distribution import OutOfDistributionDetector
 
 # In units of the distance that 97% of new patients' scans stay within. Nine in ten stay within
 # about 0.75, so the discount hardly touches the calibration of familiar scans.
-_START, _HALVED_AT = 0.7, 1.45
+_START, _HALVED_AT = 0.65, 1.35
 _BATCH_SCANS = 64
 
 _PROFILED = (*(name for name in SHAPES if name != "depth"), "grey", "ventricles")
@@ -57,7 +57,10 @@ def depth_profiles(features: FeatureTable) -> np.ndarray:
     profiles = []
     for batch in features.batches(_BATCH_SCANS):
         rows = batch.values()
-        maps = rows.reshape(len(rows), -1, SIDE**2)
+        # Every other row of cells is enough for a mean.
+        maps = rows.reshape(len(rows), -1, SIDE, SIDE)[:, :, ::2].reshape(
+            len(rows), -1, SIDE**2 // 2
+        )
         contrasts = maps.shape[1] // len(MAPS)
         depths = maps[:, channels(["depth"], contrasts)[0, 0]]
         weights = _BAND_WEIGHTS[depths.clip(0, 255).astype(np.uint8)]

@@ -125,7 +125,7 @@ KINDS = {
         encoders.FisherVectors,
         "side channels sampler projection codebook scales priors second_order",
     ),
-    "patch-sampler": Kind(encoders.PatchSampler, "position_scale window block"),
+    "patch-sampler": Kind(encoders.PatchSampler, "position_scale window block row_step"),
     "salient-sampler": Kind(
         encoders.SalientSampler,
         "position_scale count intensity_channels depth_channel scalp_depths temperature "
