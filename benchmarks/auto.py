@@ -1,16 +1,17 @@
 """The scores of `auto` on real scans, beside those of dwt+pca+svm.
 
-python benchmarks/auto.py DATA [figshare] [margins] [oasis] [shuffled] [lgg]
+python benchmarks/auto.py DATA [figshare] [margins] [resaved] [elsewhere] [oasis] [shuffled] [lgg]
 
 With no part named, all are run. benchmarks/evaluate.py does the timing.
 """
 
+import io
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFilter, ImageOps
 
 import braincad
 from braincad.preprocessing.head import find_head
@@ -68,6 +69,73 @@ def margins(data):
         yield f"figshare fold 5, predictions unchanged when {change.__name__}", shares
 
 
+def as_on_the_web(pixels, rng):
+    """Crop, window, resize, sharpen or blur, perhaps frame, and compress a slice, all at random."""
+    head = find_head(pixels.astype(np.float32))
+    if rng.random() < 0.7:
+        above, below, left, right = (rng.uniform(-0.03, 0.06, 4) * len(pixels)).astype(int)
+        below = -int(rng.uniform(0, 0.2) * len(pixels)) if rng.random() < 0.3 else below
+        rows, columns = head.box
+        cropped = pixels[
+            max(0, rows.start - above) : rows.stop + below,
+            max(0, columns.start - left) : columns.stop + right,
+        ]
+        pixels = cropped if min(cropped.shape) > 40 else pixels
+    low = rng.uniform(0, 0.45) * head.median if rng.random() < 0.7 else 0
+    high, gamma = rng.uniform(1.6, 3.4) * head.median, np.exp(rng.uniform(-0.35, 0.35))
+    image = Image.fromarray(
+        (255 * np.interp(pixels, (low, high), (0, 1)) ** gamma).astype(np.uint8)
+    )
+    size = np.multiply(image.size, rng.uniform(0.7, 1.4)) * (rng.uniform(0.93, 1.07), 1)
+    image = image.resize(size.astype(int).tolist())
+    if (draw := rng.random()) < 0.5:
+        image = image.filter(ImageFilter.UnsharpMask(rng.uniform(1, 2.5), rng.integers(40, 160), 0))
+    elif draw < 0.65:
+        image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0.5, 1.2)))
+    if rng.random() < 0.15:
+        widths = tuple(rng.integers(0, 3, 4).tolist())
+        image = ImageOps.expand(image, widths, int(rng.integers(120, 256)))
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=int(rng.integers(35, 92)))
+    return np.asarray(Image.open(file))
+
+
+def scores(title, tables):
+    """Score each method's predictions, which have a column of the true labels."""
+    right = [table.predicted == table.label for table in tables]
+    sure = [table.filter(like="p_").max(axis=1) for table in tables]
+    recalls = [own.groupby(table.label).mean() for own, table in zip(right, tables, strict=True)]
+    yield f"{title}, balanced accuracy", [f"{own.mean():.1%}" for own in recalls]
+    yield f"{title}, mean probability of the class called", [f"{own.mean():.1%}" for own in sure]
+    wrong = [~own & (probability >= 0.9) for own, probability in zip(right, sure, strict=True)]
+    yield f"{title}, wrong at a probability of 0.9 or more", [f"{own.mean():.1%}" for own in wrong]
+
+
+def predictions(model, images, labels):
+    return model.predict(images, pictures=False).predictions.assign(label=labels)
+
+
+def resaved(data):
+    cohort, rng = cohort_in(data, "figshare-tumours"), np.random.default_rng(1)
+    training, test = (cohort.take((cohort["fold"] == "5") == side) for side in (False, True))
+    files = [entry.source.files[0] for entry in test.entries]
+    images = [as_on_the_web(np.asarray(Image.open(file)), rng) for file in files]
+    tables = [predictions(braincad.train(training, m), images, test["label"]) for m in METHODS]
+    yield from scores("figshare fold 5 re-saved", tables)
+
+
+def elsewhere(data):
+    training, test = cohort_in(data, "figshare-tumours"), cohort_in(data, "other-hospitals")
+    test = test.take(np.isin(test["label"], training.classes))
+    files = [entry.source.files[0] for entry in test.entries]
+    tables = [predictions(braincad.train(training, m), files, test["label"]) for m in METHODS]
+    yield from scores("other hospitals", tables)
+    flags = tables[0].unfamiliar
+    for title, side in (("not flagged", ~flags), ("flagged as unfamiliar", flags)):
+        shares = [f"{(own.predicted == own.label)[side].mean():.1%}" for own in tables]
+        yield f"other hospitals, right among the {side.sum()} {title}", shares
+
+
 def patient_aucs(cohort, **protocol):
     result = braincad.evaluate(cohort, METHODS, pictures=False, **protocol)
     return [each.per_patient.auc for each in result.record.methods]
@@ -104,7 +172,10 @@ def lgg(data):
 
 
 def main(data, *asked):
-    parts = {part.__name__: part for part in (figshare, margins, oasis, shuffled, lgg)}
+    parts = {
+        part.__name__: part
+        for part in (figshare, margins, resaved, elsewhere, oasis, shuffled, lgg)
+    }
     print(f"| | {' | '.join(METHODS)} |\n|---|---|---|")
     for name in asked or parts:
         for title, cells in parts[name](Path(data)):

@@ -18,9 +18,10 @@ from braincad.estimators.predictors import Kernel, Predictor
 from braincad.features.extractor import Extractor
 from braincad.features.local import GRADIENTS, LOCAL, MAPS, MIRRORED, SHAPES, SIDE, channels
 from braincad.features.table import POOLED_SLICES, FeatureTable
+from braincad.models.auto_augmentation import augment
 from braincad.models.auto_discount import Discount
 from braincad.models.method import Fit, FittedPipeline, Method, Output, TrainingSet
-from braincad.models.tasks import LabelTask
+from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.preprocessing.filters import blur
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.runtime.workers import map_threads
@@ -298,6 +299,7 @@ class LearnerSpec:
     fit_quantisers: Callable[[np.ndarray, int], tuple[Quantiser, ...]]  # From maps and a seed.
     gaussian: bool  # Whether its kernel is Gaussian rather than linear.
     ridge_penalty: float  # It is multiplied by the rows per patient, which are nearly redundant.
+    augmented: bool = False  # Whether it learns classes from rows that went through `augment`.
 
     def describe(self) -> str:
         """Give its phrase in the methods paragraph."""
@@ -308,10 +310,12 @@ _LEARNERS = (
     LearnerSpec(
         name="appearance",
         summary="Gaussian kernel ridge regression on Fisher vectors of morphology, of gradients, "
-        "and of the brightest and darkest places",
+        "and of the brightest and darkest places; for classes, the brightest mass was enlarged "
+        "and brightened in a quarter of the training slices",
         fit_quantisers=_appearance_quantisers,
         gaussian=True,
         ridge_penalty=0.002,
+        augmented=True,
     ),
     LearnerSpec(
         name="grey matter",
@@ -389,13 +393,17 @@ def _encode_table(
 ) -> list[np.ndarray]:
     """Compute each base learner's codes for all the training rows, in one pass over them."""
 
-    def encode_batch(batch: FeatureTable) -> list[np.ndarray]:
-        rows = batch.values()
-        return [encode(own, rows) for own in quantisers]
+    def encode_batch(numbered: tuple[int, FeatureTable]) -> list[np.ndarray]:
+        number, batch = numbered
+        changed = rows = batch.values()
+        if isinstance(training.task, ClassificationTask):  # A number may be the lesion's size.
+            changed = augment(rows, np.random.default_rng([training.seed, number]))
+        pairs = zip(_LEARNERS, quantisers, strict=True)
+        return [encode(own, changed if spec.augmented else rows) for spec, own in pairs]
 
     widths = [sum(len(each.centre) for each in own) for own in quantisers]
     codes = [np.empty((training.features.shape[0], width), np.int16) for width in widths]
-    start, batches = 0, training.features.batches(_BATCH_SCANS)
+    start, batches = 0, list(enumerate(training.features.batches(_BATCH_SCANS)))
     for parts in map_threads(encode_batch, batches, threads=training.threads):
         for table, part in zip(codes, parts, strict=True):
             table[start : start + len(part)] = part

@@ -17,7 +17,7 @@ from braincad.qc.out_of_distribution import OutOfDistributionDetector
 
 # In units of the distance that 97% of new patients' scans stay within. Nine in ten stay within
 # about 0.75, so the discount hardly touches the calibration of familiar scans.
-_START, _HALVED_AT = 0.65, 1.35
+_START, _HALVED_AT = 0.7, 1.45
 _BATCH_SCANS = 64
 
 _PROFILED = (*(name for name in SHAPES if name != "depth"), "grey", "ventricles")
