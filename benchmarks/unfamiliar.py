@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from auto import as_on_the_web
 from lookalikes import SETS, header, row
 from PIL import Image
 from scipy.ndimage import gaussian_filter
@@ -20,11 +21,22 @@ from sklearn.model_selection import GroupKFold
 
 from braincad.cohort.loading import load_cohort
 from braincad.io.scan import Scan
-from braincad.qc.out_of_distribution import OutOfDistributionDetector, appearance_descriptor
+from braincad.qc.appearance import appearance_descriptor
+from braincad.qc.out_of_distribution import OutOfDistributionDetector
 
 SEED = 100
+FOLDS = GroupKFold(5, shuffle=True, random_state=SEED)
 PHOTOGRAPHS = """astronaut brick camera cell chelsea clock coffee coins grass gravel
 hubble_deep_field immunohistochemistry microaneurysms moon page retina rocket text"""
+# The files of other-hospitals that are not T1-weighted. These contrasts are model-labelled, by eye.
+CONTRASTS = {
+    "T2": """2 11 24 26 34 35 37 41 43 44 47 49 52 53 54 65 72 80 83 96 109 111 116 118 120
+        130 132 134 139 142 148 151 154 164 166 183 187 197 206 208 221 224 226 232 237""",
+    "FLAIR": """5 14 17 20 29 33 51 56 69 70 74 77 81 90 93 121 125 127 135 136 149 152 162 188
+        192 203 204 207 214 217 223 228""",
+    "CT": """9 21 30 57 59 75 87 95 100 105 112 133 165 171 180 184 193 209 231 234 244""",
+    "other or unclear": """1 7 94 103 137 147 160 174 216""",
+}
 
 
 @cache
@@ -71,6 +83,47 @@ def forest(rows, _):
     return lambda others: fitted.predict(others) < 0
 
 
+def other_hospitals(data):
+    """Sort the other hospitals' slices by contrast, and those that are T1 by their label."""
+    kinds = {int(number): kind for kind, numbers in CONTRASTS.items() for number in numbers.split()}
+    sets = {"T1, tumour": [], "T1, no tumour": [], **{kind: [] for kind in CONTRASTS}}
+    for entry in load_cohort(data / "other-hospitals" / "scans.csv").entries:
+        t1 = "T1, no tumour" if entry.label == "no tumour" else "T1, tumour"
+        kind = kinds.get(int(Path(entry.image).stem), t1)
+        sets[kind].append(appearance_descriptor(entry.source.read()))
+    return {f"{kind} ({len(rows)})": np.array(rows) for kind, rows in sets.items()}
+
+
+def contrasts(data, rows):
+    """Flag, by detectors of figshare, its own slices when re-saved and those of other hospitals."""
+    images, _, patients = slices(data / "figshare-tumours")
+    rng, sets, shares = np.random.default_rng(SEED), other_hospitals(data), []
+    for train, test in FOLDS.split(rows, groups=patients):
+        flags = ours(rows[train], patients[train])
+        resaved = describe(
+            appearance_descriptor, (as_on_the_web(images[i], rng) for i in test[::3])
+        )
+        shares.append([flags(each).mean() for each in (resaved, *sets.values())])
+    header("figshare, re-saved", *sets)
+    row(*(f"{share:.0%}" for share in np.mean(shares, axis=0)))
+
+
+def volumes(data):
+    """Flag whole volumes, by detectors of T1 and of FLAIR volumes."""
+    sets = {
+        name: np.array([appearance_descriptor(entry.source.read()) for entry in cohort.entries])
+        for name in ("ixi", "lgg")
+        for cohort in [load_cohort(data / name / "scans.csv", labelled=False)]
+    }
+    header("Trained on volumes", *sets)
+    for name, rows in sets.items():
+        shares, patients = [], np.arange(len(rows))
+        for train, test in FOLDS.split(rows, groups=patients):
+            flags = ours(rows[train], patients[train])
+            shares.append([flags(s).mean() for s in (sets | {name: rows[test]}).values()])
+        row(name, *(f"{share:.1%}" for share in np.mean(shares, axis=0)))
+
+
 def main(data):
     rng = np.random.default_rng(SEED)
     sets = {name: describe(appearance_descriptor, slices(data / name)[0]) for name in SETS}
@@ -81,11 +134,12 @@ def main(data):
         rows, patients = sets[name], slices(data / name)[2]
         for title, fit in (("braincad", ours), ("Isolation forest", forest)):
             shares = []
-            folds = GroupKFold(5, shuffle=True, random_state=SEED)
-            for train, test in folds.split(rows, groups=patients):
+            for train, test in FOLDS.split(rows, groups=patients):
                 flags = fit(rows[train], patients[train])
                 shares.append([flags(s).mean() for s in (sets | {name: rows[test]}).values()])
             row(name, title, *(f"{share:.1%}" for share in np.mean(shares, axis=0)))
+    contrasts(data, sets["figshare-tumours"])
+    volumes(data)
 
 
 if __name__ == "__main__":

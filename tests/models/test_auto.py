@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,10 +11,16 @@ from PIL import Image
 import braincad
 from braincad.errors import InputError
 from braincad.estimators.encoders import BlockMeans, MeanDescriptor, MirrorSum, SalientSampler
+from braincad.features.local import MAPS, SIDE, standardised
+from braincad.features.table import FeatureTable
+from braincad.io.scan import Scan
 from braincad.io.writing import encode_volume
 from braincad.models import auto
+from braincad.models.auto_augmentation import augment
+from braincad.models.auto_discount import depth_profiles
 from braincad.models.tasks import ClassificationTask
 from braincad.preprocessing import template_search
+from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.preprocessing.registration import Registration, RegistrationStatus
 from braincad.runtime.output import csv_text
 
@@ -65,6 +72,57 @@ def test_predicting_needs_no_heavy_library(trained, tmp_path):
     )
     command = [sys.executable, "-c", script, tmp_path / "model", test.entries[0].source.files[0]]
     assert subprocess.check_output(command, text=True).strip() == "[]"
+
+
+def test_confidence_falls_with_distance_but_the_class_stays(trained):
+    model, test = trained
+    images = [np.asarray(Image.open(entry.source.files[0]), float) for entry in test.entries[::3]]
+    noise = np.random.default_rng(0).uniform(0, 255, images[0].shape)
+    undiscounted = replace(model, fitted=replace(model.fitted, discount=None))
+    kept = []
+    for share in (0, 0.2, 0.8):
+        scans = [(1 - share) * image + share * noise for image in images]
+        found, plain = (
+            probabilities(each.predict(scans, pictures=False, jobs=1).predictions)
+            for each in (model, undiscounted)
+        )
+        np.testing.assert_array_equal(found.argmax(axis=1), plain.argmax(axis=1))
+        np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-6)
+        kept.append(np.median(np.ptp(found, axis=1) / np.ptp(plain, axis=1)))
+    assert kept[0] > 0.95 and kept[0] > kept[1] > kept[2] and kept[2] < 0.3
+
+
+def test_a_volume_has_one_profile_whatever_its_batch():
+    rows = np.random.default_rng(0).integers(0, 256, (70, 2 * len(MAPS) * SIDE**2), np.uint8)
+    table = FeatureTable.of(rows, np.r_[0, 0, 0, 1:68])
+    profiles = depth_profiles(table)
+    assert len(profiles) == 68
+    for scan in (0, 67):
+        np.testing.assert_allclose(depth_profiles(table.take(np.array([scan])))[0], profiles[scan])
+
+
+@pytest.mark.parametrize("contrasts", [1, 2])
+def test_augmentation_enlarges_the_lesion_in_a_quarter_of_the_rows_and_leaves_the_rest(contrasts):
+    maps = np.full((len(MAPS), contrasts, SIDE, SIDE), 85, np.uint8)
+    maps[:13, -1, 9:12, 19:22] = 150
+    rows = np.tile(maps.ravel(), (200, 1))
+    result = augment(rows, np.random.default_rng(0)).reshape(200, *maps.shape)
+    changed = result[(result != maps).any(axis=(1, 2, 3, 4))]
+    assert (rows == maps.ravel()).all() and 30 < len(changed) < 70
+    lesions = changed[:, 0, -1]
+    assert (lesions > 85).sum(axis=(1, 2)).mean() > 18 and lesions[:, 10, 20].mean() > 170
+    assert (lesions[:, 16:] == 85).all() and (changed[:, 13:] == 85).all()
+
+
+def test_standardising_undoes_a_gamma_and_keeps_the_order_of_intensities():
+    def slices(gamma):
+        return PreprocessedScan(Scan.from_picture((head(0)[4] / 255) ** gamma)).slices(128)
+
+    plain, other = slices(1), slices(1.5)
+    gaps = [np.abs(standardised(plain, s) - standardised(other, s)).mean() for s in (0, 0.5, 1)]
+    assert gaps[0] > gaps[1] > gaps[2] and gaps[2] < gaps[0] / 2
+    assert (np.diff(standardised(plain, 0.5).ravel()[plain.argsort(axis=None)]) >= 0).all()
+    assert not standardised(np.zeros_like(plain), 0.5).any()
 
 
 def maps_of(trained, label):
@@ -153,8 +211,9 @@ def test_stacking_favours_the_informative_learner():
     np.testing.assert_allclose(auto.stacking_weights([-truth] * 2, labels, groups, task), 0.5)
 
 
+@pytest.mark.parametrize("length", [None, 400.0])
 @pytest.mark.parametrize("gaussian", [False, True])
-def test_a_map_adds_up_to_the_difference_from_the_score_of_the_mean_code(gaussian):
+def test_a_map_adds_up_to_the_difference_from_the_score_of_the_mean_code(gaussian, length):
     side, channels = 8, np.arange(3)
     rows = np.random.default_rng(0).integers(0, 256, (20, 3 * side**2)).astype(float)
     blocks = BlockMeans(side, channels, 2)
@@ -163,7 +222,7 @@ def test_a_map_adds_up_to_the_difference_from_the_score_of_the_mean_code(gaussia
     for encoder in (blocks, MirrorSum(side, channels, blocks, channels), mean):
         vectors = encoder(rows)
         gain = np.full(vectors.shape[1], np.sqrt(auto.CODE_DISTANCE / 6 / vectors.var(0).sum()))
-        quantisers.append(auto.Quantiser(encoder, vectors.mean(axis=0), gain))
+        quantisers.append(auto.Quantiser(encoder, vectors.mean(axis=0), gain, length))
     codes = auto.encode(quantisers, rows)
     weights = np.random.default_rng(1).normal(size=(len(rows) if gaussian else codes.shape[1], 2))
     learner = auto.BaseLearner(tuple(quantisers), codes if gaussian else None, weights)

@@ -254,7 +254,9 @@ def fit_fisher_vectors(
     leaves their proportions alone.
     """
     rng = np.random.default_rng(seed)
-    descriptors = sampler(maps[:, channels].astype(np.float32)).values
+    descriptors = in_blocks(
+        lambda block: sampler(block[:, channels].astype(np.float32)).values, maps, _BATCH_ROWS
+    )
     per_row = descriptors.shape[2]
     total = len(descriptors) * per_row
     chosen = rng.choice(total, min(_MAX_DESCRIPTORS, total), replace=False)

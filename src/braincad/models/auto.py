@@ -2,7 +2,8 @@
 
 Each base learner encodes a slice's maps in its own way. Ridge regression gives exact
 leave-one-patient-out scores, on which the stacking weights and the calibration are fitted, so
-there are no inner folds. See docs/auto.md.
+there are no inner folds. The model's confidence falls with a scan's distance from the training
+scans. See docs/auto.md.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -34,6 +35,9 @@ from braincad.stats.splits import groups_per_stratum
 CODE_DISTANCE = 2**20
 _MAX_CODE = 2047
 _GAUSSIAN = Kernel("rbf", 1 / CODE_DISTANCE)
+
+# Standardising all the way costs accuracy within a cohort, and travels no better.
+_FEATURES = LOCAL.with_candidates({"standardise": (0.5,)})
 
 _MAX_LANDMARKS = 3200  # Kernel ridge is exact up to this many rows. It bounds the model file too.
 _SAMPLE_ROWS = 256  # Codebooks and scales are learned from this many rows.
@@ -339,7 +343,7 @@ class Auto(Method):
     """The default method. It has no settings, and needs no masks, boxes or extras."""
 
     name: str = "auto"
-    extractor: Extractor = LOCAL.with_candidates({"standardise": (0.5,)})
+    extractor: Extractor = _FEATURES
 
     def describe(self) -> list[str]:
         return [
