@@ -2,12 +2,14 @@
 
 Each base learner encodes a slice's maps in its own way. Ridge regression gives exact
 leave-one-patient-out scores, on which the stacking weights and the calibration are fitted, so
-there are no inner folds. See docs/auto.md.
+there are no inner folds. The model's confidence falls with a scan's distance from the training
+scans. See docs/auto.md.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +19,10 @@ from braincad.estimators.predictors import Kernel, Predictor
 from braincad.features.extractor import Extractor
 from braincad.features.local import GRADIENTS, LOCAL, MAPS, MIRRORED, SHAPES, SIDE, channels
 from braincad.features.table import POOLED_SLICES, FeatureTable
-from braincad.models.method import Fit, FittedPipeline, Method, TrainingSet
-from braincad.models.tasks import LabelTask
+from braincad.models.auto_augmentation import augment
+from braincad.models.auto_discount import Discount
+from braincad.models.method import Fit, FittedPipeline, Method, Output, TrainingSet
+from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.preprocessing.filters import blur
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.runtime.workers import map_threads
@@ -31,6 +35,9 @@ from braincad.stats.splits import groups_per_stratum
 CODE_DISTANCE = 2**20
 _MAX_CODE = 2047
 _GAUSSIAN = Kernel("rbf", 1 / CODE_DISTANCE)
+
+# Standardising all the way costs accuracy within a cohort, and travels no better.
+_FEATURES = LOCAL.with_candidates({"standardise": (0.5,)})
 
 _MAX_LANDMARKS = 3200  # Kernel ridge is exact up to this many rows. It bounds the model file too.
 _SAMPLE_ROWS = 256  # Codebooks and scales are learned from this many rows.
@@ -48,10 +55,26 @@ class Quantiser(Predictor):
     encoder: Encoder
     centre: np.ndarray  # (outputs,)
     gain: np.ndarray  # (outputs,)
+    # If given, every code is scaled to this length. One extreme property of a scan, such as a very
+    # bright lesion, then cannot outweigh all the others in a distance.
+    length: float | None = None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        scaled = (self.encoder(rows) - self.centre) * self.gain
+        centred = self.encoder(rows) - self.centre
+        scaled = centred * self._gains(centred)
         return scaled.round().clip(-_MAX_CODE, _MAX_CODE).astype(np.int16)
+
+    def attribute(self, rows: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """Divide ``slopes . code`` among the cells, in maps shaped (rows, side, side)."""
+        gains = self._gains(self.encoder(rows) - self.centre)
+        return self.encoder.attribute(self.encoder.maps(rows), slopes * gains, self.centre)
+
+    def _gains(self, centred: np.ndarray) -> np.ndarray:
+        if self.length is None:
+            return self.gain
+        lengths = np.linalg.norm(centred * self.gain, axis=1, keepdims=True)
+        # A row at the very centre has no direction, and its rounding errors must stay small.
+        return self.gain * (self.length / lengths.clip(self.length / 10))
 
 
 def encode(quantisers: Sequence[Quantiser], rows: np.ndarray) -> np.ndarray:
@@ -77,11 +100,8 @@ class BaseLearner(Predictor):
         """Divide ``scores @ direction`` among the cells, in maps shaped (rows, side, side)."""
         slopes = self._mean_gradients(rows, (self.weights @ direction).astype(np.float32))
         ends = np.cumsum([len(each.centre) for each in self.quantisers])
-        maps = [
-            each.encoder.attribute(each.encoder.maps(rows), part * each.gain, each.centre)
-            for each, part in zip(self.quantisers, np.hsplit(slopes, ends[:-1]), strict=True)
-        ]
-        return np.sum(maps, axis=0)
+        parts = zip(self.quantisers, np.hsplit(slopes, ends[:-1]), strict=True)
+        return np.sum([each.attribute(rows, part) for each, part in parts], axis=0)
 
     def _mean_gradients(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Average the score's gradient on the path from the mean code to each row's code.
@@ -135,6 +155,14 @@ class FittedAuto(FittedPipeline):
     """A fitted ensemble. It explains itself by integrated gradients rather than by occlusion."""
 
     scorer: Ensemble
+    discount: Discount | None = None
+
+    def predict(self, features: FeatureTable) -> Output:
+        return Output(self.discounted(super().predict(features).values, features))
+
+    def discounted(self, outputs: np.ndarray, features: FeatureTable) -> np.ndarray:
+        """Lower the confidence of calibrated `outputs` for scans far from the training scans."""
+        return self.discount(outputs, features) if self.discount else outputs
 
     def explain(self, scan: PreprocessedScan, output: int) -> np.ndarray:
         """Map the evidence for `output` against the likeliest other output.
@@ -183,61 +211,79 @@ def _channels(maps: np.ndarray, *names: str) -> np.ndarray:
 
 
 def fit_quantiser(
-    encoder: Encoder, maps: np.ndarray, *, share: float, whitening_exponent: float = 0
+    encoder: Encoder,
+    maps: np.ndarray,
+    *,
+    share: float,
+    whitening_exponent: float = 0,
+    same_length: bool = False,
 ) -> Quantiser:
     """Scale an encoder so that it makes up `share` of the squared distance between codes.
 
-    A `whitening_exponent` of 1 would give all its outputs the same variance.
+    A `whitening_exponent` of 1 would give all its outputs the same variance. With
+    `same_length`, every code is as long as a usual one.
     """
     vectors = encoder(maps.reshape(len(maps), -1))
     variances = vectors.var(axis=0, dtype=float)
     variances += 1e-6 * np.mean(vectors**2) + 1e-12  # The rows may all be alike.
     gain = (variances + 0.01 * variances.mean()) ** (-whitening_exponent / 2)
-    gain *= np.sqrt(share * CODE_DISTANCE / 2 / (variances @ gain**2))
-    return Quantiser(encoder, vectors.mean(axis=0), gain.astype(np.float32))
+    length = (share * CODE_DISTANCE / 2) ** 0.5
+    gain *= length / np.sqrt(variances @ gain**2)
+    return Quantiser(
+        encoder, vectors.mean(axis=0), gain.astype(np.float32), length if same_length else None
+    )
 
 
 def _appearance_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]:
-    """Encode texture, edges, and the brightest and darkest cells.
+    """Encode texture, edges, and the cells that are solidly bright, thinly bright or dark.
 
     None of these tells left from right, so a lesion on one side teaches both.
     """
-    fisher = partial(encoders.fit_fisher_vectors, maps, seed=seed)
+    fisher = partial(encoders.fit_fisher_vectors, maps, second_order=False, seed=seed)
     shapes, gradients = _channels(maps, *SHAPES), _channels(maps, *GRADIENTS).ravel()
-    texture = fisher(shapes.ravel(), PatchSampler(0), n_components=18)
-    edges = fisher(gradients, PatchSampler(48.0, window=3, block=2), second_order=False)
+    texture = fisher(shapes.ravel(), PatchSampler(0, row_step=2), n_components=18)
+    edges = fisher(gradients, PatchSampler(48.0, window=3, block=2), n_codewords=32)
     mirrored = np.arange(len(gradients)).reshape(len(GRADIENTS), -1)[MIRRORED].ravel()
 
     # The samplers see only the shape maps. These run from 0 to 255, with tissue at about 85, and a
     # depth of 33 is a tenth of the head's length.
     index = dict(zip(SHAPES, np.arange(shapes.size).reshape(shapes.shape), strict=True))
-    salient = partial(SalientSampler, position_scale=128.0, depth_channel=int(index["depth"][0]))
-    bright = salient(
-        count=48, intensity_channels=index["erosion 1"], scalp_depths=(15.0, 36.0), temperature=20.0
-    )
-    dark = salient(
-        count=24,
-        intensity_channels=index["dilation 1"],
-        scalp_depths=(36.0, 64.0),
-        temperature=10.0,
-        darker_than=100.0,
-    )
-    salient_fisher = partial(fisher, shapes.ravel(), whitening_exponent=0, second_order=False)
-    salient_mean = partial(encoders.MeanDescriptor, SIDE, shapes.ravel())
-    return (
-        fit_quantiser(texture, maps, share=0.4),
-        fit_quantiser(encoders.MirrorSum(SIDE, gradients, edges, mirrored), maps, share=0.3),
-        fit_quantiser(salient_fisher(bright, n_codewords=32), maps, share=0.5),
-        fit_quantiser(salient_mean(bright), maps, share=0.25, whitening_exponent=0.5),
-        fit_quantiser(salient_fisher(dark, n_codewords=16), maps, share=0.15),
-        fit_quantiser(salient_mean(dark), maps, share=0.1, whitening_exponent=0.5),
+
+    def salient(name: str, scalp: tuple[float, float], **options: Any) -> SalientSampler:
+        return SalientSampler(
+            position_scale=128.0,
+            intensity_channels=index[name],
+            depth_channel=int(index["depth"][0]),
+            scalp_depths=scalp,
+            **{"count": 48, "temperature": 20.0} | options,
+        )
+
+    # Erosion removes the scalp's fat, but an enhancing rim too. So the rim is sought deeper.
+    solid, rim = salient("erosion 1", (15.0, 36.0)), salient("brightness", (36.0, 64.0))
+    wide = salient("erosion 1", (15.0, 36.0), count=96, temperature=35.0)
+    shallow = salient("opening 2", (8.0, 24.0))
+    dark = salient("dilation 1", (36.0, 64.0), count=24, temperature=10.0, darker_than=100.0)
+    salient_fisher = partial(fisher, shapes.ravel(), whitening_exponent=0)
+    shares = {
+        texture: 0.4,
+        encoders.MirrorSum(SIDE, gradients, edges, mirrored): 0.25,
+        salient_fisher(solid, n_codewords=8): 0.15,
+        salient_fisher(solid, n_codewords=32): 0.25,
+        salient_fisher(wide, n_codewords=32): 0.25,
+        salient_fisher(shallow, n_codewords=16): 0.15,
+        salient_fisher(rim, n_codewords=16): 0.2,
+        salient_fisher(dark, n_codewords=16): 0.1,
+    }
+    return tuple(
+        fit_quantiser(encoder, maps, share=share, same_length=True)
+        for encoder, share in shares.items()
     )
 
 
 def _grey_matter_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]:
     """Encode grey matter cell by cell, which shows atrophy in registered scans."""
     [grey] = _channels(maps, "grey")
-    return (fit_quantiser(encoders.BlockMeans(SIDE, grey, 1), maps, share=1),)
+    return (fit_quantiser(encoders.BlockMeans(SIDE, grey, 1), maps, share=1, same_length=True),)
 
 
 def _layout_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]:
@@ -257,6 +303,7 @@ class LearnerSpec:
     fit_quantisers: Callable[[np.ndarray, int], tuple[Quantiser, ...]]  # From maps and a seed.
     gaussian: bool  # Whether its kernel is Gaussian rather than linear.
     ridge_penalty: float  # It is multiplied by the rows per patient, which are nearly redundant.
+    augmented: bool = False  # Whether it learns classes from rows that went through `augment`.
 
     def describe(self) -> str:
         """Give its phrase in the methods paragraph."""
@@ -267,10 +314,12 @@ _LEARNERS = (
     LearnerSpec(
         name="appearance",
         summary="Gaussian kernel ridge regression on Fisher vectors of morphology, of gradients, "
-        "and of the most solidly bright and dark places",
+        "and of the brightest and darkest places; for classes, the brightest mass was enlarged "
+        "and brightened in a quarter of the training slices",
         fit_quantisers=_appearance_quantisers,
         gaussian=True,
-        ridge_penalty=0.003,
+        ridge_penalty=0.002,
+        augmented=True,
     ),
     LearnerSpec(
         name="grey matter",
@@ -294,14 +343,15 @@ class Auto(Method):
     """The default method. It has no settings, and needs no masks, boxes or extras."""
 
     name: str = "auto"
-    extractor: Extractor = LOCAL
+    extractor: Extractor = _FEATURES
 
     def describe(self) -> list[str]:
         return [
-            self.extractor.summary,
+            self.extractor.describe(),
             *(spec.describe() for spec in _LEARNERS),
             "stacking by non-negative least squares, and calibration, on the base learners' "
             "leave-one-patient-out scores",
+            "probabilities, if any, drawn towards the priors for scans far from the training scans",
         ]
 
     def _fit(self, training: TrainingSet) -> Fit:
@@ -319,7 +369,8 @@ class Auto(Method):
         calibration, outputs = training.calibrate(stacked)
         names = [spec.name for spec in _LEARNERS]
         shares = dict(zip(names, weights.tolist(), strict=True))
-        fitted = FittedAuto(self.extractor, Ensemble.weighted(learners, weights), calibration)
+        ensemble = Ensemble.weighted(learners, weights)
+        fitted = FittedAuto(self.extractor, ensemble, calibration, discount=Discount.fit(training))
         found = diagnostics(shares, dict(zip(names, losses, strict=False)))
         return Fit(fitted, found, outputs), stacked
 
@@ -346,13 +397,17 @@ def _encode_table(
 ) -> list[np.ndarray]:
     """Compute each base learner's codes for all the training rows, in one pass over them."""
 
-    def encode_batch(batch: FeatureTable) -> list[np.ndarray]:
-        rows = batch.values()
-        return [encode(own, rows) for own in quantisers]
+    def encode_batch(numbered: tuple[int, FeatureTable]) -> list[np.ndarray]:
+        number, batch = numbered
+        changed = rows = batch.values()
+        if isinstance(training.task, ClassificationTask):  # A number may be the lesion's size.
+            changed = augment(rows, np.random.default_rng([training.seed, number]))
+        pairs = zip(_LEARNERS, quantisers, strict=True)
+        return [encode(own, changed if spec.augmented else rows) for spec, own in pairs]
 
     widths = [sum(len(each.centre) for each in own) for own in quantisers]
     codes = [np.empty((training.features.shape[0], width), np.int16) for width in widths]
-    start, batches = 0, training.features.batches(_BATCH_SCANS)
+    start, batches = 0, list(enumerate(training.features.batches(_BATCH_SCANS)))
     for parts in map_threads(encode_batch, batches, threads=training.threads):
         for table, part in zip(codes, parts, strict=True):
             table[start : start + len(part)] = part

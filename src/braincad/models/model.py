@@ -38,7 +38,7 @@ from braincad.models.recording import record_run
 from braincad.models.tasks import ClassificationTask, LabelTask, RegressionTask
 from braincad.qc.contrasts import ScanKind, match_contrasts
 from braincad.qc.fingerprints import VIEWS, find_copies
-from braincad.qc.measurements import APPEARANCE, SCREENING
+from braincad.qc.measurements import SCREENING, appearance
 from braincad.qc.pictures import mask_gallery, registration_gallery, thumbnail
 from braincad.qc.reading import read_cohort
 from braincad.report.answers import NO_LESION, unfamiliar_warning
@@ -340,7 +340,7 @@ class Model(ModelParts):
         kind = replace(self._kind, pictures=True, volumes=True) if masks_only else self._kind
         cohort, store = read_cohort(
             cohort,
-            [APPEARANCE, *measurements],
+            [appearance(self.detector.descriptor_version), *measurements],
             [extractor] if extractor else [],
             preprocessor=self.preprocessor,
             kind=kind,

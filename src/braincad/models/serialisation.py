@@ -19,6 +19,7 @@ from braincad.features.extractor import Extractor
 from braincad.io.scan import Grid, Mask, StoredAxes
 from braincad.models import auto, clinical, tasks
 from braincad.models.auto_anatomy import FittedAutoWithAnatomy
+from braincad.models.auto_discount import Discount
 from braincad.models.harmonised import FittedHarmonised
 from braincad.models.lesion_guided import FittedLesionGuided
 from braincad.models.method import Covariate, FittedPipeline, Output
@@ -71,7 +72,9 @@ KINDS = {
     "preprocessor": Kind(Preprocessor, "frame version registration_version"),
     "frame": Kind(Frame, "aspect top left right"),
     "extractor": Kind(_find_extractor, "name version settings"),
-    "out-of-distribution": Kind(OutOfDistributionDetector, "whitening examples limit"),
+    "out-of-distribution": Kind(
+        OutOfDistributionDetector, "whitening examples limit neighbours descriptor_version"
+    ),
     "provenance": Kind(
         Provenance,
         "scans patients patients_estimated simulated pictures volumes given_location segments "
@@ -82,7 +85,7 @@ KINDS = {
     "detection": Kind(Detection, "with_lesion found right_overall without_lesion cleared"),
     # Fitted methods.
     "pipeline": Kind(FittedPipeline, "extractor scorer calibration mean_row"),
-    "auto": Kind(auto.FittedAuto, "extractor scorer calibration mean_row"),
+    "auto": Kind(auto.FittedAuto, "extractor scorer calibration mean_row discount"),
     "auto-with-anatomy": Kind(
         FittedAutoWithAnatomy,
         "slices slices_weight whole_brain calibration mean_row anatomy_extractors",
@@ -117,7 +120,8 @@ KINDS = {
     # The ensemble of auto, and its encoders.
     "ensemble": Kind(auto.Ensemble, "learners"),
     "base-learner": Kind(auto.BaseLearner, "quantisers basis weights"),
-    "quantiser": Kind(auto.Quantiser, "encoder centre gain"),
+    "discount": Kind(Discount, "detector priors"),
+    "quantiser": Kind(auto.Quantiser, "encoder centre gain length"),
     "block-means": Kind(encoders.BlockMeans, "side channels block"),
     "mean-descriptor": Kind(encoders.MeanDescriptor, "side channels sampler"),
     "mirror-sum": Kind(encoders.MirrorSum, "side channels encoder order"),
@@ -125,7 +129,7 @@ KINDS = {
         encoders.FisherVectors,
         "side channels sampler projection codebook scales priors second_order",
     ),
-    "patch-sampler": Kind(encoders.PatchSampler, "position_scale window block"),
+    "patch-sampler": Kind(encoders.PatchSampler, "position_scale window block row_step"),
     "salient-sampler": Kind(
         encoders.SalientSampler,
         "position_scale count intensity_channels depth_channel scalp_depths temperature "
