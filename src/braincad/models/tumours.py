@@ -1,0 +1,63 @@
+"""The fitted method of the ready-trained model `tumours`. No `Method` fits it, or builds on it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from braincad.estimators.predictors import Predictor
+from braincad.features.table import FeatureTable
+from braincad.io.scan import Mask
+from braincad.models.method import FittedMethod, Output
+from braincad.preprocessing.preprocessor import PreprocessedScan
+from braincad.segmentation.tumours import INPUT_SIZE, TumourNetwork
+from braincad.segmentation.windows import NormalisedSlices
+
+_MAP_SIZE = 128
+
+
+@dataclass(frozen=True, eq=False)
+class FittedTumours(FittedMethod):
+    """A network that finds, outlines and classifies tumours, with its threshold and calibration."""
+
+    onnx: np.ndarray  # The bytes of the network.
+    threshold: float  # The logit of presence above which a slice has a tumour.
+    calibration: Predictor  # From the logits of the classes to their probabilities.
+
+    extractor = None
+
+    @property
+    def can_find_none(self) -> bool:
+        return True
+
+    @cached_property
+    def network(self) -> TumourNetwork:
+        """The network, ready to be applied to scans."""
+        return TumourNetwork(self.onnx.tobytes(), self.threshold)
+
+    def predict(self, features: FeatureTable) -> Output:
+        masks, scores, no_lesion = [], [], []
+        for source in features.sources:
+            tumour = self.network.find(scan := source.read())
+            masks.append(Mask.of(tumour.mask, scan.grid))
+            scores.append(tumour.scores)
+            no_lesion.append(not tumour.mask.any())
+        return Output(self.calibration(np.array(scores, float)), tuple(masks), tuple(no_lesion))
+
+    def explain(self, scan: PreprocessedScan, output: int) -> np.ndarray:
+        """Map the probability of tumour, since the class is read from that place alone."""
+        return scan.from_scan_grid(self.network.find(scan.scan).probabilities, _MAP_SIZE)
+
+    def probe(
+        self, scan: PreprocessedScan, saved: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        # One view has no threshold that rounding could tip. The names are part of the file's format.
+        slices = NormalisedSlices.of(scan.scan)
+        view = self.network.view(slices.head_window().crop(slices.pixels[0], INPUT_SIZE))
+        scores = saved.get("features", view.scores).astype(float)
+        return {
+            "outline": view.logits[:, ::4, ::4],
+            "features": view.scores,
+            "probabilities": self.calibration(scores),
+        }
