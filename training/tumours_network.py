@@ -26,13 +26,13 @@ class Block(nn.Module):
         self.stride, self.has_shortcut = stride, stride == 1 and inputs == outputs
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        weight = self.kernel.view(len(self.kernel), 3, 3, -1).permute(0, 3, 1, 2)
+        weight = self.kernel.view(self.kernel.shape[0], 3, 3, -1).permute(0, 3, 1, 2)
         y = self.norm(functional.conv2d(x, weight, stride=self.stride, padding=1))
         return functional.relu(y + x if self.has_shortcut else y, inplace=True)
 
 
 class Context(nn.Module):
-    """Lets each place see the same place on the other side of the head, and the slice as a whole."""
+    """Lets each place see its mirror image across the head, and the slice as a whole."""
 
     def __init__(self, width: int):
         super().__init__()

@@ -22,12 +22,12 @@ from torch.nn import functional
 from braincad.io.scan import Scan
 from braincad.preprocessing.head import find_head, scaled
 from braincad.segmentation.regions import as_slices, bounding_box
+from braincad.segmentation.tumours import INPUT_SIZE
 from braincad.segmentation.windows import NormalisedSlices
 
 CLASSES = ("glioma", "meningioma", "pituitary")
 GLIOMA, MENINGIOMA, PITUITARY, NO_TUMOUR = 0, 1, 2, -1
 SIZE = 192  # Of the stored slices. The network takes smaller ones, so zooming in shows more.
-INPUT_SIZE = 160
 VENTRICLES, WHITE_MATTER = (2, 3, 7, 8, 9, 10), (5, 27, 28)  # Values in IXI's label maps.
 
 # The share of the examples that are figshare as it is, figshare with the tumour erased, IXI as it

@@ -55,7 +55,7 @@ READY = {
         answers="'no lesion found', which does not rule out disease; or an outline and one of "
         "glioma, meningioma and pituitary, none of which is healthy",
         usage="braincad predict tumours SCANS... --out DIR",
-        terms="CC BY-SA 3.0. For research only, and not a medical device.",
+        terms="CC BY-SA 3.0. For research only: ask CBICA before any commercial use.",
         notice=_PACKAGE / "models/tumour_weights/NOTICE.md",
         card="docs/tumours.md",
         file=_PACKAGE / "models/tumour_weights/tumours.braincad",

@@ -23,6 +23,7 @@ from braincad.models.harmonised import FittedHarmonised
 from braincad.models.lesion_guided import FittedLesionGuided
 from braincad.models.method import Covariate, FittedPipeline, Output
 from braincad.models.parts import ModelParts, Provenance
+from braincad.models.tumours import FittedTumours
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.preprocessing.views import Frame
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
@@ -90,6 +91,7 @@ KINDS = {
     "lesion-guided": Kind(
         FittedLesionGuided, "backbone detector segmenter single_lesion scorer calibration"
     ),
+    "tumours": Kind(FittedTumours, "onnx threshold calibration"),
     "harmonised": Kind(FittedHarmonised, "inner column combat"),
     "with-clinical": Kind(clinical.FittedWithClinical, "inner task model"),
     # Fitted stages.

@@ -52,7 +52,7 @@ class FittedTumours(FittedMethod):
     def probe(
         self, scan: PreprocessedScan, saved: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
-        # One view has no threshold that rounding could tip. The names are part of the file's format.
+        # One view has no threshold that rounding could tip. Model files store these names.
         slices = NormalisedSlices.of(scan.scan)
         view = self.network.view(slices.head_window().crop(slices.pixels[0], INPUT_SIZE))
         scores = saved.get("features", view.scores).astype(float)
