@@ -125,6 +125,8 @@ class FittedMethod(ABC):
 
     extractor: Extractor | None
     uses_anatomy: ClassVar[bool] = False  # Whether its tables must have `FeatureTable.anatomy`.
+    # The contrasts to pick, best first, if scans offer a choice and the model names none.
+    prefers: ClassVar[tuple[str, ...]] = ()
 
     @property
     def costly(self) -> bool:

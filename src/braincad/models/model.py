@@ -180,13 +180,17 @@ class Model(ModelParts):
         if not isinstance(scans, Cohort):
             defaults = {k: v for k, v in options.pop("defaults", {}).items() if v is not None}
             given = list(scans) if isinstance(scans, Iterator) else scans
-            load, own = partial(loader, given, **options), "|".join(self.contrasts)
+            load = partial(loader, given, **options)
             scans = load(defaults={"series": self.series} | defaults)
             is_asked = self.series or defaults.get("series") or options.get("series")
-            if own and not is_asked and scans.schema.series not in (None, own):
+            wanted = ["|".join(self.contrasts)] if self.contrasts else self.fitted.prefers
+            for own in wanted:
+                if is_asked or scans.schema.series in (None, own):
+                    break
                 # The scans offer a choice. If it lacks the model's contrasts, `apply` says so.
                 with suppress(InputError):
                     scans = load(defaults=defaults | {"series": own})
+                    break
         # Those that cannot be matched are refused later, together with any that cannot be read.
         return match_contrasts(scans, self.contrasts, "the model takes")[0]
 

@@ -41,7 +41,9 @@ def write_model(parts: ModelParts, path: Path) -> None:
     check_model_path(path)
     # A subclass may have other fields, which are not saved.
     model = ModelParts(**{field.name: getattr(parts, field.name) for field in fields(ModelParts)})
-    volume_probe = _probe_volume(model.preprocessor) if model.provenance.volumes else None
+    # A method without an extractor reads a volume on its own grid, and takes no standard slices.
+    has_slabs = model.provenance.volumes and model.fitted.extractor is not None
+    volume_probe = _probe_volume(model.preprocessor) if has_slabs else None
     recipe, arrays = serialise(
         {"model": model, "probe": _probe_slice(model, {}), "volume_probe": volume_probe}
     )

@@ -26,6 +26,7 @@ class FittedTumours(FittedMethod):
     calibration: Predictor  # From the logits of the classes to their probabilities.
 
     extractor = None
+    prefers = ("t1ce", "t1")  # A scan's name often does not tell that an agent was given.
 
     @property
     def can_find_none(self) -> bool:
