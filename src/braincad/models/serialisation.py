@@ -24,6 +24,7 @@ from braincad.models.harmonised import FittedHarmonised
 from braincad.models.lesion_guided import FittedLesionGuided
 from braincad.models.method import Covariate, FittedPipeline, Output
 from braincad.models.parts import ModelParts, Provenance
+from braincad.models.tumours import FittedTumours
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.preprocessing.views import Frame
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
@@ -95,6 +96,7 @@ KINDS = {
         "backbone detector segmenter single_lesion scorer calibration quarters threshold task "
         "lesion_classes",
     ),
+    "tumours": Kind(FittedTumours, "onnx threshold calibration"),
     "harmonised": Kind(FittedHarmonised, "inner column combat"),
     "with-clinical": Kind(clinical.FittedWithClinical, "inner task model"),
     # Fitted stages.
