@@ -106,9 +106,10 @@ def test_the_order_of_the_rows_changes_no_group():
 
 def test_a_test_set_that_was_split_by_slice_loses_the_slices_that_match_only_weakly():
     rng = np.random.default_rng(0)
-    stacks = [[pixels for pixels, _ in simulate_patient("healthy", 4, rng)] for _ in range(12)]
-    training = [pixels for stack in stacks for pixels in stack[:3]]
-    copies = [np.fliplr(stack[0]) for stack in stacks[:2]]
-    cohort = grouped(load(training), load([stack[3] for stack in stacks] + copies))
+    slices = [pixels for _ in range(24) for pixels, _ in simulate_patient("healthy", 4, rng)]
+    shuffled = [slices[scan] for scan in rng.permutation(len(slices))]
+    training, test = shuffled[24:], shuffled[:24]
+    cohort = grouped(load(training), load(test + [np.fliplr(pixels) for pixels in training[:3]]))
     groups, in_test = cohort["fold_group"], cohort["split"] == "test"
-    assert np.isin(groups[in_test], groups[~in_test]).mean() > 0.9
+    # Copies and strong matches alone would exclude about a tenth.
+    assert np.isin(groups[in_test], groups[~in_test]).mean() > 0.7

@@ -185,8 +185,10 @@ def _external_plan(study: Study) -> Plan:
     in_test, labels = in_test_set(study.cohort), study.cohort["label"]
     if not in_test.any():
         raise InputError(
-            "Every scan of the test set has its patient id, or a copy, in the training set. Give "
-            "an independent set; if different people share ids, make the ids distinct."
+            "Every scan of the test set has its patient id, a copy or a close match in the "
+            "training set, as when slices are split at random. Give an independent set, or "
+            "evaluate both together without --test. If different people share ids, make the ids "
+            "distinct."
         )
     if len(set(labels[in_test])) < 2:
         raise InputError(
