@@ -1,5 +1,4 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -143,9 +142,9 @@ def test_a_matrix_of_all_pairs_is_refused_before_the_smaller_inner_folds_run(met
         fit_on_blank_rows(method, count, 4096)
 
 
-def test_features_that_outgrow_the_machine_are_refused(monkeypatch):
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=8e9))
-    with pytest.raises(InputError, match=r"262,144 pixels features.*has 8\. Use auto"):
+def test_features_that_outgrow_the_memory_granted_are_refused(monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "100")
+    with pytest.raises(InputError, match=r"262,144 pixels features.*SLURM job has 0\.1\. Use auto"):
         fit_on_blank_rows("pixels:size=512+pca+nb", 5000, 512**2)
 
 

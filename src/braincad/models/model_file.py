@@ -20,7 +20,12 @@ from braincad.models.parts import ModelParts
 from braincad.models.serialisation import deserialise, serialise
 from braincad.models.tasks import ClassificationTask, LabelTask
 from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor, stack_to_voxels
-from braincad.preprocessing.registration import Registration, RegistrationStatus
+from braincad.preprocessing.registration import (
+    FULL_SEARCH_VERSION,
+    REGISTRATION_VERSION,
+    Registration,
+    RegistrationStatus,
+)
 from braincad.preprocessing.resampling import grid
 from braincad.qc.appearance import appearance_descriptor
 from braincad.qc.fingerprints import FINGERPRINT_BYTES
@@ -152,10 +157,11 @@ def _check_consistency(model: ModelParts) -> None:
 
 def _changed_preprocessing(model: ModelParts, volume_probe: Arrays | None) -> str | None:
     """Name a step of the model's preprocessing that is no longer as it was, if there is one."""
-    saved, current = model.preprocessor, Preprocessor()
-    if saved.version != current.version:
+    saved = model.preprocessor
+    if saved.version != Preprocessor().version:
         return "preprocessing"
-    if model.provenance.volumes and saved.registration_version != current.registration_version:
+    is_known = FULL_SEARCH_VERSION <= saved.registration_version <= REGISTRATION_VERSION
+    if model.provenance.volumes and not is_known:
         return "registration of volumes"
     if volume_probe and _first_mismatch(_probe_volume(saved), volume_probe):
         return "preprocessing of volumes"

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import psutil
 
 from braincad.errors import InputError
 from braincad.estimators.catalogue import (
@@ -18,6 +17,7 @@ from braincad.estimators.predictors import Chain, KernelExpansion, Predictor, Se
 from braincad.features.extractor import Extractor
 from braincad.models.method import INNER_FOLDS, Fit, FittedPipeline, Method, TrainingSet
 from braincad.models.tuning import StageInput, as_predictor, tune
+from braincad.runtime.limits import available_memory
 from braincad.stages import parse_stage
 from braincad.stats.diagnostics import Details, Diagnostics
 
@@ -75,12 +75,12 @@ class Pipeline(Method):
                     f"than its limit of {stage.max_rows:,}. Use auto, or stages with no such "
                     "limit, such as the reducers pca and drkpls and the classifiers rf and knn."
                 )
-        needed, memory = n_rows * n_features * _BYTES_PER_FEATURE, psutil.virtual_memory().total
-        if needed > memory:
+        needed, memory = n_rows * n_features * _BYTES_PER_FEATURE, available_memory()
+        if needed > memory.available:
             raise InputError(
                 f"{n_rows:,} training slices with {n_features:,} {self.extractor.name} features "
-                f"each need about {needed / 1e9:.0f} GB, and this machine has {memory / 1e9:.0f}. "
-                "Use auto, or fewer features, such as pixels:size=32."
+                f"each need about {needed / 1e9:.1f} GB, and {memory}. Use auto, or fewer "
+                "features, such as pixels:size=32."
             )
 
 

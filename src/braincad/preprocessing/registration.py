@@ -19,8 +19,8 @@ from braincad.runtime.cache import Arrays, Cache
 # Raise it whenever a volume that was registered correctly would get another affine or bias field,
 # and keep the old behaviour for the saved models that name the old version. If only failures are
 # mended, raise the version of the digests.
-REGISTRATION_VERSION = 7
-FULL_SEARCH_VERSION = 7  # It tries every start. Later versions stop at a clear leader.
+REGISTRATION_VERSION = 8
+FULL_SEARCH_VERSION = 7  # That of release 0.2.0 tries every start. Later ones stop at a leader.
 SLAB_MM = 5  # The thickness of a registered volume's standard slices.
 
 VOXEL_MM = 2.0

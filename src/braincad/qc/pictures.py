@@ -53,7 +53,7 @@ def evenly_spaced(count: int, limit: int) -> list[int]:
 def thumbnail(preprocessor: Preprocessor, source: ScanSource) -> bytes:
     """Draw the middle standard slice of a scan."""
     scan = preprocessor.read(source)
-    pixels = for_display(_middle_slice(scan, THUMBNAIL_SIZE))
+    pixels = for_display(scan.middle_slice(THUMBNAIL_SIZE))
     return jpeg(lettered(pixels, side_letters(scan.scan), size=13))
 
 
@@ -61,7 +61,7 @@ def mean_image(cohort: Cohort, preprocessor: Preprocessor) -> np.ndarray:
     """Average the middle standard slices of a sample of the cohort."""
     sources = cohort["source"][evenly_spaced(len(cohort), _MEAN_IMAGE_SCANS)]
     scans = map(preprocessor.read, sources)
-    return np.mean([_middle_slice(scan, _MEAN_IMAGE_SIZE) for scan in scans], 0)
+    return np.mean([scan.middle_slice(_MEAN_IMAGE_SIZE) for scan in scans], 0)
 
 
 def contact_sheet(cohort: Cohort, preprocessor: Preprocessor, *, jobs: int | None) -> list[Card]:
@@ -81,11 +81,6 @@ def contact_sheet(cohort: Cohort, preprocessor: Preprocessor, *, jobs: int | Non
         Card({"image": entry.image, "label": entry.label, "patient": entry.patient}, picture)
         for entry, picture in zip(shown, drawn, strict=True)
     ]
-
-
-def _middle_slice(scan: PreprocessedScan, size: int) -> np.ndarray:
-    slices = scan.slices(size)
-    return slices[len(slices) // 2, 0]
 
 
 def registration_gallery(cohort: Cohort, *, jobs: int | None) -> RegistrationGallery | None:

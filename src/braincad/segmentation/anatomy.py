@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 
 from braincad.io.scan import Grid, Mask, Scan
 from braincad.preprocessing.preprocessor import VERSION, PreprocessedScan
-from braincad.preprocessing.registration import REGISTRATION_VERSION
 from braincad.preprocessing.standard_head import StandardHead
 from braincad.runtime.cache import Arrays, Cache
 from braincad.segmentation import anatomy_quality as checks
@@ -114,7 +113,8 @@ def find_anatomy(scan: Scan | PreprocessedScan) -> Anatomy:
     if volume.digest is None:
         arrays = _analyse(volume)
     else:
-        key = ("structures", volume.digest, VERSION, REGISTRATION_VERSION, ANATOMY_VERSION)
+        versions = VERSION, volume.preprocessor.registration_version, ANATOMY_VERSION
+        key = ("structures", volume.digest, *versions)
         arrays = Cache().get(key, lambda: _analyse(volume))
     if "reason" in arrays:
         return Anatomy(arrays["reason"].tobytes().decode(), grid, arrays["contrast"].item())
