@@ -3,7 +3,7 @@
     python training/tumours.py DATA
 
 `DATA` holds `figshare-tumours/`, `ixi/` and `other-hospitals/`, as docs/benchmarks.md describes
-them. The last is only scored, so that the model can state how it did there. The network is first
+them. The last is only scored, so that the model can state how it did there. The networks are first
 trained on four folds of figshare, and saved as a model of its own for `benchmarks/tumours.py` to
 score on the fifth. A short last stage on all five folds then gives the model that ships.
 
@@ -13,15 +13,17 @@ from a seed of its own, so a resumed run gives the same weights as an unbroken o
 
 import argparse
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 from tumours_network import UNet, export, loss
-from tumours_slices import CLASSES, Head, Slice, random_slice
+from tumours_slices import CLASSES, SIZE, Head, Slice, random_rois, random_slice
 
 import braincad
 from braincad.estimators.predictors import Softmax
@@ -37,16 +39,15 @@ from braincad.qc.fingerprints import cohort_fingerprints
 from braincad.qc.measurements import APPEARANCE
 from braincad.qc.out_of_distribution import OutOfDistributionDetector
 from braincad.report.wording import with_interval
-from braincad.segmentation.tumours import INPUT_SIZE
+from braincad.segmentation.tumours import INPUT_SIZE, ROI_SIZE
 
 HELD_OUT_FOLD = 5
 HELD_OUT_HEADS = 24  # The first of IXI, in the order of their names.
-STEPS, FINAL_STEPS = 13_000, 1_500
-BATCH_SIZE = 16
+DETECTOR_WIDTHS, SEGMENTER_WIDTHS = (32, 96, 160, 192), (32, 64, 96, 128)
+BATCH_SIZE, ROI_SLICES = 16, 12  # The slices in each step of the detector, and of the segmenter.
 WARM_UP_STEPS = 50
 DECAY_SHARE = 0.6  # Of a stage's steps, at the end, over which the learning rate falls to 0.
 MUON_RATE, ADAM_RATE = 0.008, 0.003
-FINAL_RATE = 0.25  # As a share of the rates above.
 CLASS_WEIGHTS = torch.tensor([0.85, 1.2, 1.2])
 CHECKPOINT_STEPS = 500
 
@@ -55,15 +56,49 @@ THRESHOLD = 1.3  # The logit of presence above which a slice has a tumour.
 CALIBRATION_SLOPE = 1.0
 
 
+class Stage(NamedTuple):
+    """A stage of training. Its steps are numbered on from the stage before, as they are seeds."""
+
+    name: str
+    detector_steps: range
+    segmenter_steps: range
+    rate: float  # As a share of the learning rates.
+
+
+FOUR_FOLDS = Stage("four-folds", range(13_000), range(20_000, 31_000), 1)
+ALL_FOLDS = Stage("all-folds", range(13_000, 14_500), range(31_000, 32_200), 0.25)
+
+
+def train_both(
+    networks: tuple[UNet, UNet], slices: list[Slice], heads: list[Head], stage: Stage, work: Path
+) -> tuple[np.ndarray, np.ndarray]:
+    """Train the detector and then the segmenter for a stage, and give both in ONNX form."""
+    detector, segmenter = networks
+    by_class = [[each for each in slices if each.label == code] for code in range(len(CLASSES))]
+
+    def whole(rng: np.random.Generator) -> list[Slice]:
+        return [random_slice(by_class, heads, INPUT_SIZE, rng) for _ in range(BATCH_SIZE)]
+
+    train(detector, whole, stage.detector_steps, stage.rate, work / f"detector-{stage.name}.pt")
+    exported = export(detector, INPUT_SIZE)
+    onnx = exported.tobytes()
+
+    def rois(rng: np.random.Generator) -> list[Slice]:
+        drawn = [random_slice(by_class, heads, SIZE, rng) for _ in range(ROI_SLICES)]
+        return [roi for each in drawn for roi in random_rois(each, onnx, rng)]
+
+    train(segmenter, rois, stage.segmenter_steps, stage.rate, work / f"segmenter-{stage.name}.pt")
+    return exported, export(segmenter, ROI_SIZE)
+
+
 def train(
     network: UNet,
-    slices: list[Slice],
-    heads: list[Head],
+    draw: Callable[[np.random.Generator], list[Slice]],
     steps: range,
     rate: float,
     checkpoint: Path,
 ) -> None:
-    """Run one stage of training, or what is left of it. Each step is its own seed."""
+    """Run one stage of training, or what is left of it. Each step seeds its own batch's `draw`."""
     kernels = [value for name, value in network.named_parameters() if name.endswith("kernel")]
     others = [value for name, value in network.named_parameters() if not name.endswith("kernel")]
     optimisers = [
@@ -76,12 +111,10 @@ def train(
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(state)
 
-    by_class = [[each for each in slices if each.label == code] for code in range(len(CLASSES))]
     has_bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
     compiled, losses = torch.compile(network.train()), []
     for step in range(done, len(steps)):
-        rng = np.random.default_rng(steps[step])
-        batch = [random_slice(by_class, heads, rng) for _ in range(BATCH_SIZE)]
+        batch = draw(np.random.default_rng(steps[step]))
         images = torch.from_numpy(np.stack([each.image for each in batch]))[:, None]
         masks = torch.from_numpy(np.stack([each.mask for each in batch]))[:, None]
         with torch.autocast("cpu", enabled=has_bfloat16):
@@ -105,8 +138,10 @@ def train(
             )
 
 
-def make_model(network: UNet, slices: pd.DataFrame, volumes: list[Path]) -> Model:
-    """Wrap the network as a model that knows the `slices` and `volumes` that it was trained on."""
+def make_model(
+    networks: tuple[np.ndarray, np.ndarray], slices: pd.DataFrame, volumes: list[Path]
+) -> Model:
+    """Wrap the networks as a model that knows the `slices` and `volumes` of their training."""
     heads = pd.DataFrame({"image": volumes, "patient": [path.name[:6] for path in volumes]})
     options = {"read_unlabelled": True, "skip_bad": False, "seed": 0, "jobs": None}
     cohorts = [
@@ -124,7 +159,7 @@ def make_model(network: UNet, slices: pd.DataFrame, volumes: list[Path]) -> Mode
         n_contrasts=1,
         preprocessor=Preprocessor(),
         fitted=FittedTumours(
-            export(network, INPUT_SIZE),
+            *networks,
             THRESHOLD,
             Softmax(CALIBRATION_SLOPE, np.zeros(len(CLASSES))),
         ),
@@ -183,16 +218,12 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # Tiny probabilities would otherwise slow every step.
     torch.manual_seed(0)
-    network, four_folds = UNet(), table[table["fold"] != HELD_OUT_FOLD]
-    with threadpool_limits(1):
-        own = [slices[at] for at in four_folds.index]
-        train(network, own, heads, range(STEPS), 1, work / "tumours-four-folds.pt")
-    make_model(network, four_folds, volumes).save(work / "tumours-four-folds.braincad")
-
-    with threadpool_limits(1):
-        steps = range(STEPS, STEPS + FINAL_STEPS)
-        train(network, slices, heads, steps, FINAL_RATE, work / "tumours.pt")
-    model = make_model(network, table, volumes)
+    networks = UNet(DETECTOR_WIDTHS), UNet(SEGMENTER_WIDTHS)
+    for stage, rows in (FOUR_FOLDS, table[table["fold"] != HELD_OUT_FOLD]), (ALL_FOLDS, table):
+        with threadpool_limits(1):
+            trained = train_both(networks, [slices[at] for at in rows.index], heads, stage, work)
+        model = make_model(trained, rows, volumes)
+        model.save(work / f"tumours-{stage.name}.braincad")
     with_outside_scores(model, data / "other-hospitals/scans.csv").save(options.out)
 
 

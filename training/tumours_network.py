@@ -8,7 +8,6 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-WIDTHS = (32, 96, 160, 192)  # Channels at 1/4, 1/8, 1/16 and 1/32 of the slice's resolution.
 N_CLASSES = 3
 PRIOR_LOGIT = -3.0  # An untrained network takes tumours to be rare.
 
@@ -60,12 +59,13 @@ class UNet(nn.Module):
     """Takes slices shaped (batch, 1, size, size), scaled as `braincad`'s windows scale them.
 
     It gives the logit of tumour at half the resolution, and at an eighth of it the logit that the
-    slice's tumour lies there, followed by the logit of each class.
+    slice's tumour lies there, followed by the logit of each class. `widths` are its channels at
+    1/4, 1/8, 1/16 and 1/32 of the resolution.
     """
 
-    def __init__(self):
+    def __init__(self, widths: tuple[int, int, int, int]):
         super().__init__()
-        a, b, c, d = WIDTHS
+        a, b, c, d = widths
         self.down = nn.ModuleList(
             [
                 nn.Sequential(Block(16, a), Block(a, a), Block(a, a)),

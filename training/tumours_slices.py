@@ -22,7 +22,7 @@ from torch.nn import functional
 from braincad.io.scan import Scan
 from braincad.preprocessing.head import find_head, scaled
 from braincad.segmentation.regions import as_slices, bounding_box
-from braincad.segmentation.tumours import INPUT_SIZE
+from braincad.segmentation.tumours import INPUT_SIZE, ROI_SIZE, main_lesion, run
 from braincad.segmentation.windows import NormalisedSlices
 
 CLASSES = ("glioma", "meningioma", "pituitary")
@@ -116,7 +116,9 @@ class Head:
         )
 
 
-def random_slice(tumours: list[list[Slice]], heads: list[Head], rng: np.random.Generator) -> Slice:
+def random_slice(
+    tumours: list[list[Slice]], heads: list[Head], size: int, rng: np.random.Generator
+) -> Slice:
     """Draw one example, scaled as the network takes it. `tumours` has a list for each class."""
     source = rng.choice(len(SHARES), p=SHARES)
     of_class = tumours[rng.choice(len(CLASSES), p=PASTED_SHARES if source == 3 else CLASS_SHARES)]
@@ -128,12 +130,26 @@ def random_slice(tumours: list[list[Slice]], heads: list[Head], rng: np.random.G
     else:
         pasted = _vary_tumour(tumour, rng) if source == 3 else None
         drawn = _from_head(heads[rng.integers(len(heads))], pasted, rng)
-    drawn = _warp(drawn, rng)
+    drawn = _warp(drawn, size, rng)
     as_scanned = source < 2 and rng.random() < 0.35
     shown = drawn.image if as_scanned else _display(drawn.image, rng, may_coarsen=source < 2)
     levels = find_head(shown)
     image = scaled(shown, levels.background, levels.median * rng.lognormal(0, 0.08))
     return replace(drawn, image=image, label=drawn.label if drawn.mask.sum() > 8 else NO_TUMOUR)
+
+
+def random_rois(drawn: Slice, detector: bytes, rng: np.random.Generator) -> list[Slice]:
+    """Frame a slice's tumour loosely, twice. Without one, frame what misleads the `detector`."""
+    whole = tuple(slice(0, length) for length in (1, *drawn.image.shape))
+    slices = NormalisedSlices(drawn.image[np.newaxis, np.newaxis], np.ones(2), whole)
+    place = drawn.mask > 0.3
+    if drawn.label == NO_TUMOUR or not place.any():
+        window = slices.head_window()
+        [logits] = run(detector, window.crop(slices.pixels[0], INPUT_SIZE)).logits
+        place = main_lesion(window.paste(logits, place.shape))
+    planes, region = np.stack([drawn.image, drawn.mask]), bounding_box(place)
+    crops = (slices.roi_window(region, rng).crop(planes, ROI_SIZE) for _ in range(2))
+    return [Slice(*crop / np.float32(255), drawn.label) for crop in crops]
 
 
 def _blur(image: np.ndarray, radius: float) -> np.ndarray:
@@ -276,15 +292,15 @@ def _resample(source: Slice, x: np.ndarray, y: np.ndarray) -> Slice:
     return Slice(image, mask, source.label)
 
 
-def _warp(source: Slice, rng: np.random.Generator) -> Slice:
+def _warp(source: Slice, size: int, rng: np.random.Generator) -> Slice:
     """Mirror, turn, zoom and bend a slice, and often enlarge its tumour or its ventricles."""
     zoom = rng.uniform(1.1, 1.7) if rng.random() < 0.22 else rng.lognormal(-0.01, 0.08)
     stretch = rng.lognormal(0, 0.06)
-    y, x = _grid(INPUT_SIZE)
+    y, x = _grid(size)
     x, y = _rotate(x * rng.choice([-1, 1]).item(), y, rng.normal(0, 0.13))
     shift = rng.normal(0, 0.04 + 0.4 * max(0, 1 - 1 / zoom), 2).tolist()
-    x = x * (stretch / zoom) + shift[0] + 0.025 * _noise(5, rng, INPUT_SIZE)
-    y = y / (stretch * zoom) + shift[1] + 0.025 * _noise(5, rng, INPUT_SIZE)
+    x = x * (stretch / zoom) + shift[0] + 0.025 * _noise(5, rng, size)
+    y = y / (stretch * zoom) + shift[1] + 0.025 * _noise(5, rng, size)
     if rng.random() < 0.45:
         has_tumour = source.mask.sum() > 8
         at_x, at_y, radius = _centre_and_radius(source.mask) if has_tumour else (0.0, 0.0, 0.2)
@@ -297,10 +313,10 @@ def _warp(source: Slice, rng: np.random.Generator) -> Slice:
 
 def _display(image: np.ndarray, rng: np.random.Generator, *, may_coarsen: bool) -> np.ndarray:
     """Shade a slice, add noise, window it into 8 bits, and blur, sharpen and compress it."""
-    image = image * np.exp(rng.uniform(0, 0.15) * _noise(3, rng, INPUT_SIZE))
+    image = image * np.exp(rng.uniform(0, 0.15) * _noise(3, rng, len(image)))
     if rng.random() < 0.6:
         image = np.abs(
-            image + rng.uniform(0, 0.06) * _noise(rng.integers(96, 160), rng, INPUT_SIZE)
+            image + rng.uniform(0, 0.06) * _noise(rng.integers(96, 160), rng, len(image))
         )
     low, high, gamma = 0.0, 3.0, rng.lognormal(0, 0.1)
     if rng.random() < 0.7:  # Published pictures have a narrow window, which saturates tumours.

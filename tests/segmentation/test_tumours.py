@@ -9,7 +9,7 @@ import pytest
 
 from braincad.io.scan import Scan
 from braincad.segmentation import tumours
-from braincad.segmentation.tumours import TumourNetwork
+from braincad.segmentation.tumours import TumourNetworks
 
 TISSUE, LESION = 100, 260
 
@@ -30,7 +30,7 @@ def _stand_in(monkeypatch):
 
 
 def find(scan, threshold=0.0):
-    return TumourNetwork(b"", threshold).find(scan)
+    return TumourNetworks(b"", b"", threshold).find(scan)
 
 
 def ball(shape, centre, radius, spacing=1):

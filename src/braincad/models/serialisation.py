@@ -96,7 +96,7 @@ KINDS = {
         "backbone detector segmenter single_lesion scorer calibration quarters threshold task "
         "lesion_classes",
     ),
-    "tumours": Kind(FittedTumours, "onnx threshold calibration"),
+    "tumours": Kind(FittedTumours, "detector segmenter threshold calibration"),
     "harmonised": Kind(FittedHarmonised, "inner column combat"),
     "with-clinical": Kind(clinical.FittedWithClinical, "inner task model"),
     # Fitted stages.

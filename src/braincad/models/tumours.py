@@ -11,7 +11,7 @@ from braincad.features.table import FeatureTable
 from braincad.io.scan import Mask
 from braincad.models.method import FittedMethod, Output
 from braincad.preprocessing.preprocessor import PreprocessedScan
-from braincad.segmentation.tumours import INPUT_SIZE, TumourNetwork
+from braincad.segmentation.tumours import INPUT_SIZE, ROI_SIZE, TumourNetworks, run
 from braincad.segmentation.windows import NormalisedSlices
 
 _MAP_SIZE = 128
@@ -19,9 +19,10 @@ _MAP_SIZE = 128
 
 @dataclass(frozen=True, eq=False)
 class FittedTumours(FittedMethod):
-    """A network that finds, outlines and classifies tumours, with its threshold and calibration."""
+    """Networks that find, outline and classify tumours, with their threshold and calibration."""
 
-    onnx: np.ndarray  # The bytes of the network.
+    detector: np.ndarray  # This and the segmenter are the bytes of ONNX files.
+    segmenter: np.ndarray
     threshold: float  # The logit of presence above which a slice has a tumour.
     calibration: Predictor  # From the logits of the classes to their probabilities.
 
@@ -33,14 +34,14 @@ class FittedTumours(FittedMethod):
         return True
 
     @cached_property
-    def network(self) -> TumourNetwork:
-        """The network, ready to be applied to scans."""
-        return TumourNetwork(self.onnx.tobytes(), self.threshold)
+    def networks(self) -> TumourNetworks:
+        """The networks, ready to be applied to scans."""
+        return TumourNetworks(self.detector.tobytes(), self.segmenter.tobytes(), self.threshold)
 
     def predict(self, features: FeatureTable) -> Output:
         masks, scores, no_lesion = [], [], []
         for source in features.sources:
-            tumour = self.network.find(scan := source.read())
+            tumour = self.networks.find(scan := source.read())
             masks.append(Mask.of(tumour.mask, scan.grid))
             scores.append(tumour.scores)
             no_lesion.append(not tumour.mask.any())
@@ -48,17 +49,20 @@ class FittedTumours(FittedMethod):
 
     def explain(self, scan: PreprocessedScan, output: int) -> np.ndarray:
         """Map the probability of tumour, since the class is read from that place alone."""
-        return scan.from_scan_grid(self.network.find(scan.scan).probabilities, _MAP_SIZE)
+        return scan.from_scan_grid(self.networks.find(scan.scan).probabilities, _MAP_SIZE)
 
     def probe(
         self, scan: PreprocessedScan, saved: Mapping[str, np.ndarray]
     ) -> dict[str, np.ndarray]:
         # One view has no threshold that rounding could tip. Model files store these names.
         slices = NormalisedSlices.of(scan.scan)
-        view = self.network.view(slices.head_window().crop(slices.pixels[0], INPUT_SIZE))
+        planes, window = slices.pixels[0], slices.head_window()
+        view = run(self.networks.detector, window.crop(planes, INPUT_SIZE))
+        close_up = run(self.networks.segmenter, window.crop(planes, ROI_SIZE))
         scores = saved.get("features", view.scores).astype(float)
         return {
-            "outline": view.logits[:, ::4, ::4],
+            "detector": view.logits[:, ::4, ::4],
+            "segmenter": close_up.logits[:, ::4, ::4],
             "features": view.scores,
             "probabilities": self.calibration(scores),
         }

@@ -1,7 +1,8 @@
-"""Find, outline and classify a tumour with the network of the ready-trained model `tumours`.
+"""Find, outline and classify a tumour with the networks of the ready-trained model `tumours`.
 
-The network sees one slice at a time, and `training/tumours.py` makes it. A 2D image is seen whole
-and then closer. A volume is seen in each plane in which it is sharp, and the planes must agree.
+They see one slice at a time, and `training/tumours.py` makes them. The detector searches a 2D
+image, and the segmenter then looks at the likeliest place from close up. A volume is left to the
+detector, which sees it in each plane in which it is sharp. The planes must agree.
 """
 
 from dataclasses import dataclass
@@ -11,12 +12,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from braincad.io.scan import Scan
-from braincad.segmentation.regions import from_slices, paste
+from braincad.segmentation.regions import bounding_box, from_slices, paste
 from braincad.segmentation.windows import NormalisedSlices, Window
 
-INPUT_SIZE = 160  # The side of the slices that the network takes.
+INPUT_SIZE = 160  # The side of the slices that the detector takes.
+ROI_SIZE = 96  # The side of the ROI crops that the segmenter takes.
 
-_ZOOMS = (1.25, 1.55)  # Of the closer views of a 2D image.
+_ZOOMS = (1.25, 1.55)  # Of the detector's closer views of a 2D image.
+_ROI_VIEWS = 2  # Each is framed on the outline that the views before it gave.
+_ROI_WEIGHT = 2  # Of each of the segmenter's views, against each of the detector's.
 _MASK_PROBABILITY = 0.35  # Below one half, since outlines that are unsure tend to be too small.
 _SURE_PROBABILITY = 0.95  # A lesion besides the main one is outlined only if it reaches this.
 _MAX_SLICES = 64  # In each plane of a volume. That is one in about every 3 mm.
@@ -26,7 +30,7 @@ _MAX_LOGIT = 30
 
 
 class Tumour(NamedTuple):
-    """What the network makes of a scan. The arrays of voxels lie on the scan's own grid."""
+    """What the networks make of a scan. The arrays of voxels lie on the scan's own grid."""
 
     mask: np.ndarray  # Empty if no tumour was found.
     probabilities: np.ndarray  # That each voxel is tumour.
@@ -34,7 +38,7 @@ class Tumour(NamedTuple):
 
 
 class View(NamedTuple):
-    """The network's outputs for some images. Each array has an entry for each image."""
+    """A network's outputs for some images. Each array has an entry for each image."""
 
     logits: np.ndarray  # That a pixel is tumour, at half the input's resolution.
     presence: np.ndarray  # The logit that the image shows a tumour.
@@ -42,14 +46,15 @@ class View(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class TumourNetwork:
-    """A network in ONNX form, and the `View.presence` above which a slice has a tumour."""
+class TumourNetworks:
+    """Two networks in ONNX form, and the `View.presence` above which a slice has a tumour."""
 
-    onnx: bytes
+    detector: bytes
+    segmenter: bytes
     threshold: float
 
     def find(self, scan: Scan) -> Tumour:
-        """Apply the network to a 2D image or a volume with one contrast."""
+        """Apply the networks to a 2D image or a volume with one contrast."""
         slices = NormalisedSlices.of(scan)
         if scan.is_picture:
             mask, probabilities, scores = self._in_image(slices)
@@ -59,33 +64,39 @@ class TumourNetwork:
             mask, probabilities, scores = self._in_volume(slices, spacing)
         return Tumour(from_slices(mask, scan), from_slices(probabilities, scan), scores)
 
-    def view(self, images: np.ndarray) -> View:
-        """Run the network on uint8 images shaped (images, `INPUT_SIZE`, `INPUT_SIZE`)."""
-        logits, presence, cells = _session(self.onnx).run(
-            None, {"slices": images / np.float32(255)}
-        )
-        side = cells.shape[-1]
-        blocks = _sigmoid(logits).reshape(len(logits), side, -1, side, logits.shape[-1] // side)
-        weights = blocks.mean(axis=(2, 4))[:, np.newaxis] ** 2 + 1e-12
-        return View(logits, presence, (cells * weights).sum((2, 3)) / weights.sum((2, 3)))
-
     def survey(self, slices: NormalisedSlices) -> View:
-        """Average the views of a 2D image: of the whole head, and closer about its likeliest place.
+        """Average the views of a 2D image: of the whole head, and ever closer to its likeliest place.
 
         Each is seen mirrored too. The logits that come back are those of the image's own pixels.
         """
         planes, whole = slices.pixels[0], slices.head_window()
         total, counts = np.zeros((2, *planes.shape[1:]), np.float32)
-        views = []
-        for zoom in (1, *_ZOOMS):
-            window = _closer(whole, zoom, _sigmoid(_mean_logits(total, counts))) if views else whole
-            [image] = window.crop(planes, INPUT_SIZE)
-            views.append(view := self.view(np.stack([image, image[:, ::-1]])))
-            total += window.paste((view.logits[0] + view.logits[1, :, ::-1]) / 2, total.shape)
-            counts += window.paste(np.ones((1, 1), np.float32), total.shape)
-        _, presence, scores = (np.concatenate(part) for part in zip(*views, strict=True))
-        logits = _mean_logits(total, counts)
-        return View(logits[np.newaxis], presence.mean(keepdims=True), scores.mean(0, keepdims=True))
+        views, weights = [], []
+
+        def look(network: bytes, window: Window, size: int, weight: float) -> np.ndarray:
+            """Add a view, and mask the likeliest place in all the views so far."""
+            [image] = window.crop(planes, size)
+            view = run(network, np.stack([image, image[:, ::-1]]))
+            views.append(view)
+            weights.extend([weight, weight])
+            logits = (view.logits[0] + view.logits[1, :, ::-1]) / 2
+            total[:] += window.paste(weight * logits, total.shape)
+            counts[:] += window.paste(np.full((1, 1), weight, np.float32), total.shape)
+            return main_lesion(_mean_logits(total, counts))
+
+        lesion = look(self.detector, whole, INPUT_SIZE, 1)
+        for zoom in _ZOOMS:
+            lesion = look(self.detector, _closer(whole, zoom, lesion), INPUT_SIZE, 1)
+        for _ in range(_ROI_VIEWS):
+            roi = slices.roi_window(bounding_box(lesion))
+            lesion = look(self.segmenter, roi, ROI_SIZE, _ROI_WEIGHT)
+        presence = np.concatenate([view.presence for view in views])
+        scores = np.concatenate([view.scores for view in views])
+        return View(
+            _mean_logits(total, counts)[np.newaxis],
+            np.average(presence, weights=weights, keepdims=True),
+            np.average(scores, axis=0, weights=weights, keepdims=True),
+        )
 
     def _in_image(self, slices: NormalisedSlices) -> Tumour:
         logits, [presence], [scores] = self.survey(slices)
@@ -127,7 +138,7 @@ class TumourNetwork:
         whole = tuple(slice(0, length) for length in planes.shape)
         window = NormalisedSlices(planes[:, np.newaxis], pixel_size, whole).head_window()
         seen = np.linspace(0, len(planes) - 1, min(len(planes), _MAX_SLICES)).round().astype(int)
-        view = self.view(window.crop(planes[seen], INPUT_SIZE))
+        view = run(self.detector, window.crop(planes[seen], INPUT_SIZE))
         maps = np.zeros((len(seen), *planes.shape[1:]), np.float32)
         for index in np.flatnonzero(view.presence > self.threshold):
             maps[index] = window.paste(_sigmoid(view.logits[index]), planes.shape[1:])
@@ -135,7 +146,21 @@ class TumourNetwork:
         return maps[nearest], view
 
 
-@lru_cache(maxsize=1)
+def run(network: bytes, images: np.ndarray) -> View:
+    """Run a network on square uint8 images of the size that it takes."""
+    logits, presence, cells = _session(network).run(None, {"slices": images / np.float32(255)})
+    side = cells.shape[-1]
+    blocks = _sigmoid(logits).reshape(len(logits), side, -1, side, logits.shape[-1] // side)
+    weights = blocks.mean(axis=(2, 4))[:, np.newaxis] ** 2 + 1e-12
+    return View(logits, presence, (cells * weights).sum((2, 3)) / weights.sum((2, 3)))
+
+
+def main_lesion(logits: np.ndarray) -> np.ndarray:
+    """Mask the likeliest place in a map of logits, however unlikely it is."""
+    return _lesions(_sigmoid(logits), only_main=True)
+
+
+@lru_cache(maxsize=2)
 def _session(onnx: bytes) -> Any:
     import onnxruntime
 
@@ -158,9 +183,9 @@ def _planes(stack: np.ndarray, axis: int) -> np.ndarray:
     return np.moveaxis(stack, axis, 0)[:, ::-1] if axis else stack
 
 
-def _closer(whole: Window, zoom: float, probabilities: np.ndarray) -> Window:
-    """Zoom in on the main lesion, without leaving the window of the `whole` head."""
-    centre = np.argwhere(_lesions(probabilities, only_main=True)).mean(axis=0)[::-1]
+def _closer(whole: Window, zoom: float, lesion: np.ndarray) -> Window:
+    """Zoom in on a lesion, without leaving the window of the `whole` head."""
+    centre = np.argwhere(lesion).mean(axis=0)[::-1]
     near, far = np.reshape(whole, (2, 2))
     extent = np.ceil((far - near) / zoom)
     corner = np.round(centre - extent / 2).clip(near, far - extent)
