@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from braincad.cohort.cohort import Cohort
 from braincad.errors import Finding
@@ -25,6 +24,7 @@ from braincad.qc.acquisition import MEASURES
 from braincad.qc.measurements import BACKGROUND_COLUMNS, MARGIN_COLUMNS
 from braincad.report.records import Baseline, BaselineKind
 from braincad.report.wording import amount, capitalised
+from braincad.runtime.threads import one_thread
 from braincad.stats.additive import AdditiveModel, Regressor, linear_spline
 from braincad.stats.regression import RegressionScores
 from braincad.stats.splits import Split, in_mixed_group
@@ -197,7 +197,7 @@ def _cross_validate(
         # Rounding errors must break no ties.
         return task.uncalibrated(model.fit_predict(coded)[split.test].round(9))
 
-    with threadpool_limits(1):  # Threads only slow down matrices this small.
+    with one_thread():  # Threads only slow down matrices this small.
         return [
             OutOfFold.gather(splits, [Output(predict(each)) for each in splits])
             for splits in plan.repeats

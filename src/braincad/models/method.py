@@ -7,7 +7,6 @@ from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from braincad.estimators.predictors import Predictor
 from braincad.features.extractor import Extractor
@@ -18,6 +17,7 @@ from braincad.models import occlusion
 from braincad.models.tasks import LabelTask, Task
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.report.records import Inputs
+from braincad.runtime.threads import one_thread
 from braincad.stats.diagnostics import Diagnostics
 
 INNER_FOLDS = 3
@@ -240,7 +240,7 @@ class Method(ABC):
         import scipy.linalg  # noqa: F401  (The limit reaches only a BLAS that is loaded.)
 
         # With one BLAS thread, no sum depends on the number of cores or processes.
-        with threadpool_limits(1, user_api="blas"):
+        with one_thread("blas"):
             return self._fit(training)
 
     @abstractmethod

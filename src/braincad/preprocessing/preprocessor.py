@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from braincad.io.scan import Box, Scan
 from braincad.io.source import ScanSource
@@ -18,6 +17,7 @@ from braincad.preprocessing.registration import (
 from braincad.preprocessing.resampling import resample, slab_means
 from braincad.preprocessing.views import Crop, Frame, RegisteredVolume
 from braincad.runtime.cache import Arrays, Cache
+from braincad.runtime.threads import one_thread
 
 VERSION = 3  # Raise it whenever the readers or this package come to give other pixels.
 _HEAD_FILL = 0.95  # The share of a cropped slice that the head's longer side takes.
@@ -203,7 +203,7 @@ class PreprocessedScan:
 
         affine = self.scan.affine @ stack_to_voxels(self.scan)
         early_exit = self.preprocessor.registration_version > FULL_SEARCH_VERSION
-        with threadpool_limits(1):  # Otherwise the sums, and so the result, depend on the cores.
+        with one_thread():  # Otherwise the sums, and so the result, depend on the cores.
             found = find_template(
                 self.contrasts, affine, in_mm=self.scan.in_mm, early_exit=early_exit
             )

@@ -14,7 +14,6 @@ import hashlib
 from functools import cache
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from braincad.cohort.cohort import Cohort
 from braincad.features.extraction import Measurement
@@ -23,6 +22,7 @@ from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.qc import matching, patients
 from braincad.qc.matching import GRID, HEAD_RADIUS, RINGS, SIDE, standardise
 from braincad.runtime.cache import Arrays
+from braincad.runtime.threads import one_thread
 
 # Model files hold fingerprints, so these three, and the thumbnails, are part of their format.
 _N_TERMS, _N_PROJECTIONS, _CORE_RADIUS = 16, 1024, 0.8
@@ -76,7 +76,7 @@ VIEWS = Measurement("views", (2, patients.DESCRIPTOR_VERSION), _measure_views)
 def make_fingerprints(thumbnails: np.ndarray) -> np.ndarray:
     """Turn thumbnails of heads into fingerprints, shaped (scans, `FINGERPRINT_BYTES`)."""
     rows = []
-    with threadpool_limits(1):
+    with one_thread():
         for batch in matching.batches(len(thumbnails)):
             frames, _, spectra = matching.describe_heads(thumbnails[batch])
             terms = spectra[:, :_N_TERMS].view(np.float32).reshape(len(spectra), -1)
@@ -90,7 +90,7 @@ def match_views(scans: np.ndarray, fingerprints: np.ndarray) -> np.ndarray:
     is_distinct = (scans != scans[:, :1]).any(axis=(2, 3))
     is_distinct[:, 0] = True
     thumbnails, found = scans[is_distinct], np.zeros_like(is_distinct)
-    with threadpool_limits(1):
+    with one_thread():
         index, blocks = _Index(fingerprints), matching.batches(len(thumbnails))
         found[is_distinct] = np.concatenate([index.holds(thumbnails[at]) for at in blocks])
     return found.any(axis=1)

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from braincad.preprocessing.filters import blur
+from braincad.runtime.threads import one_thread
 from braincad.runtime.workers import map_threads
 
 Result = TypeVar("Result")
@@ -171,7 +171,7 @@ class Matcher:
 
     def _map(self, work: Callable[[slice], Result], count: int) -> list[Result]:
         """Do `work` on the `batches` of `count` items, each with one BLAS thread."""
-        with threadpool_limits(1):
+        with one_thread():
             return list(map_threads(work, batches(count), threads=self._threads))
 
 

@@ -21,13 +21,13 @@ from typing import Any, TypeVar, cast
 import joblib
 import numpy as np
 import psutil
-from threadpoolctl import threadpool_limits
 
 from braincad.errors import InputError
 from braincad.runtime.cache import Cache
 from braincad.runtime.limits import available_cores, total_memory
 from braincad.runtime.output import scratch_folder, writing_to
 from braincad.runtime.progress import say, track
+from braincad.runtime.threads import one_thread
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -69,7 +69,7 @@ def map_tasks(
     if jobs != 1 and (client := _dask_client.get()):
         yield from track(_map_on_cluster(client, work, tasks), title, len(tasks))
         return
-    with threadpool_limits(1), _ignoring_worker_restarts():
+    with one_thread(), _ignoring_worker_restarts():
         if frees_gil and cores(jobs) <= _MAX_THREADS:
             results = map_threads(work, tasks, threads=cores(jobs))
         else:
@@ -291,5 +291,5 @@ def _run_pickled(payload: bytes, cache: Path) -> Any:
             "the machines share."
         )
     work, task = _Unpickler(io.BytesIO(payload)).load()
-    with Cache(cache).in_use(), threadpool_limits(1):
+    with Cache(cache).in_use(), one_thread():
         return work(task)

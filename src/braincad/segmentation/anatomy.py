@@ -10,13 +10,13 @@ from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from braincad.io.scan import Grid, Mask, Scan
 from braincad.preprocessing.preprocessor import VERSION, PreprocessedScan
 from braincad.preprocessing.registration import REGISTRATION_VERSION
 from braincad.preprocessing.standard_head import StandardHead
 from braincad.runtime.cache import Arrays, Cache
+from braincad.runtime.threads import one_thread
 from braincad.segmentation import anatomy_quality as checks
 from braincad.segmentation.anatomy_atlas import WEIGHTS_FOLDER, atlas
 from braincad.segmentation.anatomy_structures import (
@@ -125,7 +125,7 @@ def find_anatomy(scan: Scan | PreprocessedScan) -> Anatomy:
 
 def _analyse(scan: PreprocessedScan) -> Arrays:
     """Run the checks and the network on a registered volume, and give the fields as arrays."""
-    with threadpool_limits(1):  # Otherwise the sums, and so the result, depend on the cores.
+    with one_thread():  # Otherwise the sums, and so the result, depend on the cores.
         heads = [StandardHead.of(scan, index) for index in range(len(scan.contrasts))]
         head = min(heads, key=lambda each: each.grey_ratio)  # T1 has the darkest grey matter.
         arrays = {"contrast": np.array([heads.index(head)])}

@@ -17,11 +17,11 @@ from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from threadpoolctl import threadpool_limits
 
 from braincad.cohort.cohort import Cohort
 from braincad.errors import InputError
 from braincad.runtime.output import OutputFolder
+from braincad.runtime.threads import one_thread
 from braincad.web.display import warm_up
 from braincad.web.routes import router
 from braincad.web.workspace import Workspace
@@ -59,7 +59,7 @@ def serve(
         server = make_server(workspace, debug=debug)
         warm_up()
         # One BLAS thread, as in the other commands: more are slower on a busy machine.
-        with threadpool_limits(1, "blas"), _stop_on_signals(server):
+        with one_thread("blas"), _stop_on_signals(server):
             ready(f"http://{_HOST}:{listener.getsockname()[1]}/")
             server.run([listener])
 
