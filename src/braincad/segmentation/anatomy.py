@@ -13,7 +13,6 @@ import numpy as np
 
 from braincad.io.scan import Grid, Mask, Scan
 from braincad.preprocessing.preprocessor import VERSION, PreprocessedScan
-from braincad.preprocessing.registration import REGISTRATION_VERSION
 from braincad.preprocessing.standard_head import StandardHead
 from braincad.runtime.cache import Arrays, Cache
 from braincad.runtime.threads import one_thread
@@ -114,7 +113,8 @@ def find_anatomy(scan: Scan | PreprocessedScan) -> Anatomy:
     if volume.digest is None:
         arrays = _analyse(volume)
     else:
-        key = ("structures", volume.digest, VERSION, REGISTRATION_VERSION, ANATOMY_VERSION)
+        versions = VERSION, volume.preprocessor.registration_version, ANATOMY_VERSION
+        key = ("structures", volume.digest, *versions)
         arrays = Cache().get(key, lambda: _analyse(volume))
     if "reason" in arrays:
         return Anatomy(arrays["reason"].tobytes().decode(), grid, arrays["contrast"].item())
