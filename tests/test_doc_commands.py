@@ -20,7 +20,9 @@ from braincad.models.catalogue import SUITES, parse_method
 from braincad.runtime.output import csv_text
 
 # These never end, need a download or take minutes. Other tests run them; here they are parsed.
-ONLY_PARSED = re.compile(r"serve|lesion-guided|dinov2|tumours|--suite|--controls|^models|^demo")
+ONLY_PARSED = re.compile(
+    r"serve|lesion-guided|lesions\.braincad|dinov2|tumours|--suite|--controls|^models|^demo"
+)
 
 
 def commands(page):

@@ -81,7 +81,8 @@ def test_confidence_falls_with_distance_but_the_class_stays(trained):
     undiscounted = replace(model, fitted=replace(model.fitted, discount=None))
     kept = []
     for share in (0, 0.2, 0.8):
-        scans = [(1 - share) * image + share * noise for image in images]
+        # Noise in the air would make it all head, and then even a little is wholly unfamiliar.
+        scans = [image + share * (image > 40) * (noise - image) for image in images]
         found, plain = (
             probabilities(each.predict(scans, pictures=False, jobs=1).predictions)
             for each in (model, undiscounted)
@@ -115,10 +116,8 @@ def test_augmentation_enlarges_the_lesion_in_a_quarter_of_the_rows_and_leaves_th
 
 
 def test_standardising_undoes_a_gamma_and_keeps_the_order_of_intensities():
-    def slices(gamma):
-        return PreprocessedScan(Scan.from_picture((head(0)[4] / 255) ** gamma)).slices(128)
-
-    plain, other = slices(1), slices(1.5)
+    plain = PreprocessedScan(Scan.from_picture(head(0)[4])).slices(128)
+    other = plain**1.5  # Before the crop, a gamma could move the crop too.
     gaps = [np.abs(standardised(plain, s) - standardised(other, s)).mean() for s in (0, 0.5, 1)]
     assert gaps[0] > gaps[1] > gaps[2] and gaps[2] < gaps[0] / 2
     assert (np.diff(standardised(plain, 0.5).ravel()[plain.argsort(axis=None)]) >= 0).all()

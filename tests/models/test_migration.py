@@ -39,6 +39,7 @@ def test_the_released_models_give_every_kind_of_theirs_with_all_its_required_fie
         "detection",
         *("regression", "thresholded", "harmonised", "combat"),
         *("with-clinical", "linear-model", "covariate", "auto-with-anatomy"),
+        *("discount", "tumours"),
         "segmentation",
         "output",
         "mask",
