@@ -7,8 +7,9 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 demo: .venv/has-base
 	$(BIN)/braincad demo
 
+# Many tests start Python anew, and without bytecode each would compile braincad again.
 test: .venv/has-dev
-	$(BIN)/pytest -q
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q --numprocesses auto --maxprocesses 4
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

@@ -12,11 +12,3 @@ def write_backbone(folder, *, seed=0, **settings):
         torch.manual_seed(seed)
         transformers.Dinov2Model(config).save_pretrained(folder)
     return folder
-
-
-@pytest.fixture(scope="module")
-def tiny_backbone(tmp_path_factory):
-    folder = write_backbone(tmp_path_factory.mktemp("backbone"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("BRAINCAD_BACKBONE", str(folder))
-        yield folder

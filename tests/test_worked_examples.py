@@ -10,7 +10,6 @@ import shlex
 
 import pandas as pd
 import pytest
-from backbones import tiny_backbone  # noqa: F401
 from fastapi.testclient import TestClient
 from test_docs import EXAMPLES, blocks
 from typer.testing import CliRunner

@@ -1,9 +1,10 @@
 import shutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from backbones import tiny_backbone, write_backbone  # noqa: F401
+from backbones import write_backbone
 
 torch = pytest.importorskip("torch")
 
@@ -86,14 +87,15 @@ def test_unusable_weights_are_refused(fault, tmp_path, monkeypatch):
         load_backbone(find_weights(), CPU)
 
 
-def test_the_callers_threads_and_random_state_are_left_alone():
-    threads, state = torch.get_num_threads(), torch.get_rng_state()
-    draws = []
+def test_the_callers_threads_and_random_state_are_left_alone(request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(2)
+    state, draws = torch.get_rng_state(), []
     for _ in range(2):
         with deterministic(3):
             draws.append(torch.rand(4))
     assert draws[0].equal(draws[1])
-    assert torch.get_num_threads() == threads
+    assert torch.get_num_threads() == 2
     assert torch.get_rng_state().equal(state)
 
 

@@ -18,6 +18,7 @@ from cohorts import (
 )
 from PIL import Image
 from stand_in_methods import NearestMean, Watched
+from threadpoolctl import threadpool_limits
 
 import braincad
 from braincad.cohort.simulated import simulated_files
@@ -85,8 +86,10 @@ def test_nothing_about_a_test_patient_reaches_the_model(tmp_path, method):
     assert probabilities(after) == pytest.approx(probabilities(before), abs=1e-9)
 
 
-def test_results_depend_on_neither_jobs_nor_order_nor_names(simulated, tmp_path, monkeypatch):
-    expected = evaluate(simulated, "dwt+pca+svm", repeats=1).predictions
+@pytest.mark.usefixtures("own_cache")
+def test_results_depend_on_neither_cores_nor_order_nor_names(simulated, tmp_path, monkeypatch):
+    with threadpool_limits(2):  # Workers have one BLAS thread, and a user's own process has more.
+        expected = evaluate(simulated, "dwt+pca+svm", repeats=1).predictions
     order = np.random.default_rng(0).permutation(len(simulated))
     shuffled = braincad.Cohort.from_entries("shuffled", [simulated.entries[at] for at in order])
     renamed = changed(shuffled, patient=lambda e: e.patient[::-1], image=lambda e: e.image[::-1])

@@ -159,6 +159,7 @@ def test_cross_validation_carries_it(partly_missed, options):
     assert "does not rule out disease" in result.report()
 
 
+@pytest.mark.usefixtures("own_cache")
 def test_a_fold_from_the_cache_carries_it(partly_missed, monkeypatch):
     allow_saving(monkeypatch)
     monkeypatch.setattr("braincad.evaluation.cross_validation._run_key", lambda *_: "spots")

@@ -3,7 +3,7 @@ import sys
 
 import numpy as np
 import pytest
-from backbones import tiny_backbone, write_backbone  # noqa: F401
+from backbones import write_backbone
 from cohorts import easy_cohort
 from heads import head
 
@@ -29,7 +29,7 @@ def test_resolving_pins_the_weights(tmp_path, monkeypatch):
         resolved.resolved()
 
 
-def test_the_features_are_those_of_transformers_own_model(tiny_backbone):  # noqa: F811
+def test_the_features_are_those_of_transformers_own_model(tiny_backbone):
     import torch
     from transformers import AutoModel
     from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD

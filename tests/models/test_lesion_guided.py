@@ -4,7 +4,7 @@ import nibabel
 import numpy as np
 import pandas as pd
 import pytest
-from backbones import tiny_backbone, write_backbone  # noqa: F401
+from backbones import write_backbone
 from cohorts import changed, probabilities
 from heads import head
 from PIL import Image
@@ -74,7 +74,7 @@ def training(cohort):
 
 
 @pytest.fixture(scope="module")
-def fitted(training, tiny_backbone):  # noqa: F811
+def fitted(training, tiny_backbone):
     return QUICK.fit(training)[0]
 
 

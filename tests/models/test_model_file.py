@@ -14,6 +14,7 @@ import pytest
 import safetensors.numpy
 from cohorts import QUICK, easy_cohort, probabilities
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
 import braincad
@@ -80,7 +81,8 @@ def test_the_file_holds_no_paths_or_ids_and_is_reproducible(saved, table, tmp_pa
 def test_the_file_does_not_depend_on_the_cores(method, table, tmp_path, monkeypatch):
     monkeypatch.setattr("braincad.models.auto._BATCH_SCANS", 5)
     for jobs in (1, 3):
-        braincad.train(table, method, jobs=jobs).save(tmp_path / f"{jobs}")
+        with threadpool_limits(jobs):
+            braincad.train(table, method, jobs=jobs).save(tmp_path / f"{jobs}")
     assert (tmp_path / "1").read_bytes() == (tmp_path / "3").read_bytes()
 
 

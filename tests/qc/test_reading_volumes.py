@@ -4,6 +4,7 @@ import nibabel
 import numpy as np
 import pytest
 from simulated_volumes import ball, pose, whole_head
+from threadpoolctl import threadpool_limits
 
 from braincad import Box
 from braincad.cohort.cohort import Cohort, Entry
@@ -54,7 +55,8 @@ def test_failed_and_partial_volumes_are_named(volumes):
 
 def test_a_workers_registration_serves_every_step_and_equals_a_fresh_one(volumes, monkeypatch):
     source = volumes.entries[0].source
-    fresh = PIXELS(PreprocessedScan(source.read()))
+    with threadpool_limits(2):  # The worker had one BLAS thread.
+        fresh = PIXELS(PreprocessedScan(source.read()))
     monkeypatch.delattr("braincad.preprocessing.template_search.find_template")
     table = extract_table([(source, None)], Preprocessor(), PIXELS, jobs=1)
     assert np.array_equal(table.values(), fresh)
