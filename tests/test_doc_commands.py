@@ -60,6 +60,7 @@ def stand_ins(tmp_path_factory):
     return folder
 
 
+@pytest.mark.usefixtures("unregistered")
 @pytest.mark.parametrize("page", list(filter(commands, OTHER_PAGES)), ids=lambda page: page.name)
 def test_commands_run(page, stand_ins, monkeypatch, tmp_path):
     # Each page gets its own copy, so that none depends on what another has written.

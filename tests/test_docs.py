@@ -1,11 +1,14 @@
 """The manual's Python examples run, and its links lead somewhere."""
 
 import re
+from functools import partial
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
 from cohorts import easy_cohort
+
+from braincad.cohort.simulated import simulated_files
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -26,6 +29,8 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, OTHER_PAGES)), ids=lambda page: page.name)
 def test_examples_run_and_print(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    small = partial(simulated_files, patients=12, slices=2)  # Another test runs the whole demo.
+    monkeypatch.setattr("braincad.api.cohorts.simulated_files", small)
     if page.name == "README.md":
         easy_cohort(tmp_path, 6)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {})

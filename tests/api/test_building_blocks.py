@@ -40,6 +40,7 @@ def test_ten_images_in_one_frame_keep_it(tmp_path):
     assert values(found)[0].mean() < 0.9 * values(cropped).mean()  # The dark margins are kept.
 
 
+@pytest.mark.usefixtures("unregistered")
 def test_a_volume_gives_a_numbered_row_for_each_slice():
     volume = nibabel.Nifti1Image(head(0, slices=12).T, np.diag([2.0, 2, 6, 1]))
     found = extract_features([volume, head(1)[4]], PIXELS, jobs=1)

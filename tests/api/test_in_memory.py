@@ -15,6 +15,8 @@ import braincad
 from braincad import InputError
 
 both_ways = pytest.mark.parametrize("jobs", [1, 2])
+# With this a phantom is too small to be a head, which spares even a worker a futile registration.
+AFFINE = np.diag([-0.5, -0.5, 1, 1])
 
 
 @pytest.fixture(scope="module")
@@ -39,9 +41,8 @@ def arrays(paths):
 
 
 @pytest.fixture(autouse=True)
-def _cold_cache_and_small_tasks(tmp_path, monkeypatch):
+def _cold_cache_and_small_tasks(own_cache, monkeypatch):
     """Compute every result anew, and with two jobs send even these few scans to workers."""
-    monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("braincad.features.extraction._BATCH_SCANS", 5)
     monkeypatch.setattr("braincad.api.segmentation._MIN_BYTES_FOR_WORKERS", 0)
 
@@ -62,8 +63,8 @@ def test_arrays_and_data_frames_are_predicted_like_files(model, table, paths, ar
 def test_a_nibabel_image_is_predicted_and_mapped_like_its_file(model, tmp_path, jobs):
     model = replace(model, provenance=replace(model.provenance, volumes=True))  # Quicker to train.
     scan, _ = head_with_lesion(slices=12)
-    path = volume(tmp_path / "head.nii.gz", scan.voxels[0], scan.affine)
-    images = [nibabel.load(path), nibabel.Nifti1Image(scan.voxels[0], scan.affine)]
+    path = volume(tmp_path / "head.nii.gz", scan.voxels[0], AFFINE)
+    images = [nibabel.load(path), nibabel.Nifti1Image(scan.voxels[0], AFFINE)]
     expected, found = model.predict(path, jobs=1), model.predict(images, jobs=jobs)
     assert probabilities(found.predictions) == pytest.approx(
         probabilities(expected.predictions)[[0, 0]], abs=1e-12
@@ -73,7 +74,7 @@ def test_a_nibabel_image_is_predicted_and_mapped_like_its_file(model, tmp_path, 
     maps = [nibabel.load(path) for path in tmp_path.glob("*/maps/*.nii.gz")]
     assert len(maps) == 3
     for each in maps:
-        assert np.array_equal(each.affine, scan.affine)
+        assert np.array_equal(each.affine, AFFINE)
         assert np.array_equal(each.get_fdata(), maps[0].get_fdata())
 
 
@@ -109,9 +110,9 @@ def test_images_in_memory_get_the_masks_and_scores_of_their_files(tmp_path, slic
         for image, file in zip(images, files, strict=True):
             Image.fromarray(image).save(file)
     else:
-        images = [nibabel.Nifti1Image(each.astype("u1"), scan.affine) for each in (voxels, truth)]
+        images = [nibabel.Nifti1Image(each.astype("u1"), AFFINE) for each in (voxels, truth)]
         files = [
-            volume(tmp_path / f"{name}.nii", np.asarray(image.dataobj), scan.affine)
+            volume(tmp_path / f"{name}.nii", np.asarray(image.dataobj), AFFINE)
             for name, image in zip(("scan", "truth"), images, strict=True)
         ]
     frame = pd.DataFrame({"image": [files[0], images[0]], "mask": [files[1], images[1]]})

@@ -40,6 +40,7 @@ def test_a_scan_gets_the_same_prediction_as_png_tiff_and_dicom(model, tmp_path):
     assert found == pytest.approx(found[[0, 0, 0]], abs=1e-5)
 
 
+@pytest.mark.usefixtures("unregistered")
 def test_a_volume_is_one_scan_in_any_axis_order_and_gets_a_map_on_its_own_grid(model, tmp_path):
     model = replace(model, provenance=replace(model.provenance, volumes=True))  # Quicker to train.
     image = nibabel.Nifti1Image(head(0, slices=12).T, np.diag([2.0, 2, 6, 1]))

@@ -43,19 +43,8 @@ def ages(table):
 
 
 def test_a_numeric_label_is_a_regression_from_the_command_line(table, tmp_path):
-    arguments = [
-        "evaluate",
-        table,
-        "--label",
-        "age",
-        "--repeats",
-        1,
-        "--jobs",
-        1,
-        "--out",
-        tmp_path,
-    ]
-    run = CliRunner().invoke(app, list(map(str, arguments)))
+    options = ["--label", "age", "--repeats", "1", "--jobs", "1"]
+    run = CliRunner().invoke(app, ["evaluate", str(table), *options, "--out", str(tmp_path)])
     assert "this is a regression" in run.stderr and "mean absolute error of" in run.stdout
     patients, comparison = (pd.read_csv(tmp_path / f"{n}.csv") for n in ("patients", "comparison"))
     error = mean_absolute_error(patients["label"], patients["predicted"])

@@ -106,6 +106,7 @@ def test_a_repeated_sample_gets_a_row_each_time(container, frame, expected):
     assert np.array_equal(found, expected.iloc[drawn])
 
 
+@pytest.mark.usefixtures("unregistered")
 @pytest.mark.filterwarnings("ignore:.*could not be aligned")
 def test_a_volume_gives_the_mean_of_its_slices(tmp_path):
     volumes = [

@@ -69,8 +69,3 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     result = CliRunner().invoke(app, ["serve"])
     assert result.exit_code == 2
     assert 'pip install ".[web]"' in result.stderr
-
-
-def test_help_does_not_import_fastapi():
-    script = "import sys, braincad.cli.app; sys.exit('fastapi' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

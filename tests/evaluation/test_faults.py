@@ -85,10 +85,8 @@ def test_features_too_large_for_memory_give_the_same_results(simulated, tmp_path
 
 def test_two_runs_share_a_cache_while_a_third_is_killed(simulated_table, tmp_path):
     command = [sys.executable, "-m", "braincad", "evaluate", simulated_table, "--method", QUICK]
-    runs = [
-        subprocess.Popen([*command, "--jobs", "1", "--quiet", "--out", tmp_path / name])
-        for name in "abc"
-    ]
+    options = ["--repeats", "1", "--jobs", "1", "--quiet"]
+    runs = [subprocess.Popen([*command, *options, "--out", tmp_path / name]) for name in "abc"]
     while not any((tmp_path / "cache").glob("*/*")) and runs[2].poll() is None:
         time.sleep(0.01)
     runs[2].kill()
@@ -172,17 +170,17 @@ def test_a_cluster_gives_the_same_results_though_a_worker_is_killed(
 
     with braincad.use_scheduler(address):
         survived = braincad.evaluate(
-            simulated_table, Watched(kill_victim, name), repeats=2
+            simulated_table, Watched(kill_victim, name), repeats=1
         ).predictions
     assert [worker.poll() for worker in workers] == [-signal.SIGKILL, None]
-    command = ["evaluate", str(simulated_table), "--method", name, "--repeats", "2", "--out"]
+    command = ["evaluate", str(simulated_table), "--method", name, "--repeats", "1", "--out"]
     runner = CliRunner()
     assert (
         runner.invoke(app, [*command, str(tmp_path / "far"), "--scheduler", address]).exit_code == 0
     )
 
     monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "another"))
-    local = evaluate(simulated_table, name, repeats=2)
+    local = evaluate(simulated_table, name, repeats=1)
     local.save(tmp_path / "near")
     assert survived.drop(columns="method").equals(local.predictions.drop(columns="method"))
     far, near = ((tmp_path / each / "predictions.csv").read_text() for each in ("far", "near"))

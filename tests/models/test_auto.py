@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from cohorts import easy_cohort, probabilities
+from cohorts import easy_cohort, predict, probabilities
 from heads import head
 from PIL import Image
 
@@ -19,9 +19,7 @@ from braincad.models import auto
 from braincad.models.auto_augmentation import augment
 from braincad.models.auto_discount import depth_profiles
 from braincad.models.tasks import ClassificationTask
-from braincad.preprocessing import template_search
 from braincad.preprocessing.preprocessor import PreprocessedScan
-from braincad.preprocessing.registration import Registration, RegistrationStatus
 from braincad.runtime.output import csv_text
 
 
@@ -31,8 +29,7 @@ def split(cohort, patients):
 
 
 def accuracy(model, cohort):
-    table = model.predict(cohort, jobs=1).predictions
-    return (table.predicted == cohort["label"]).mean()
+    return (predict(model, cohort)["predicted"] == cohort["label"]).mean()
 
 
 @pytest.fixture(scope="module")
@@ -55,11 +52,11 @@ def test_landmarks_serve_nearly_as_well_as_all_rows(simulated, monkeypatch):
 
 def test_a_scan_gets_the_same_probabilities_alone_and_from_the_file(trained, tmp_path):
     model, test = trained
-    together = probabilities(model.predict(test, jobs=1).predictions)
+    together = probabilities(predict(model, test))
     model.save(tmp_path / "model")
     loaded = braincad.load_model(tmp_path / "model")
     for index in (0, 17, 35):
-        alone = loaded.predict(test.take([index]), jobs=1).predictions
+        alone = predict(loaded, test.take([index]))
         np.testing.assert_allclose(probabilities(alone)[0], together[index], atol=1e-9)
 
 
@@ -83,10 +80,7 @@ def test_confidence_falls_with_distance_but_the_class_stays(trained):
     for share in (0, 0.2, 0.8):
         # Noise in the air would make it all head, and then even a little is wholly unfamiliar.
         scans = [image + share * (image > 40) * (noise - image) for image in images]
-        found, plain = (
-            probabilities(each.predict(scans, pictures=False, jobs=1).predictions)
-            for each in (model, undiscounted)
-        )
+        found, plain = (probabilities(predict(each, scans)) for each in (model, undiscounted))
         np.testing.assert_array_equal(found.argmax(axis=1), plain.argmax(axis=1))
         np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-6)
         kept.append(np.median(np.ptp(found, axis=1) / np.ptp(plain, axis=1)))
@@ -169,12 +163,8 @@ def test_a_label_about_left_and_right_is_learned(tmp_path):
     assert accuracy(model, test) == 1
 
 
-def test_a_lesion_in_two_slices_of_a_second_contrast_is_found(tmp_path, monkeypatch):
-    # Registration is slow, and these heads are no brains.
-    failed = Registration(RegistrationStatus.NO_MATCH, np.eye(4))
-    monkeypatch.setattr(template_search, "find_template", lambda *arguments, **options: failed)
-    monkeypatch.setenv("BRAINCAD_CACHE", str(tmp_path / "cache"))
-
+@pytest.mark.usefixtures("unregistered")
+def test_a_lesion_in_two_slices_of_a_second_contrast_is_found(tmp_path):
     def scan(number):
         voxels = head(number, slices=8, side=64).T.astype(np.float32)
         affine = np.diag([3.0, 3, 8, 1])

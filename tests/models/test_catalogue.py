@@ -2,7 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
-from cohorts import easy_cohort, evaluate, probabilities
+from cohorts import changed, easy_cohort, evaluate, predict, probabilities
 
 import braincad
 from braincad.errors import InputError
@@ -32,10 +32,12 @@ def test_every_stage_is_evaluated_trained_explained_and_saved(method, cohort, tm
     scan = model.preprocessor.read(cohort.entries[0].source)
     assert np.isfinite(model.fitted.explain(scan, 0)).all()
     model.save(tmp_path / "model")
-    before = model.predict(cohort, jobs=1).predictions
-    assert before.equals(
-        braincad.load_model(tmp_path / "model").predict(cohort, jobs=1).predictions
+    loaded, unlabelled = (
+        braincad.load_model(tmp_path / "model"),
+        changed(cohort, label=lambda _: None),
     )
+    assert predict(loaded, unlabelled).equals(predict(model, unlabelled))
+    assert len(loaded.predict(unlabelled.take([2]), maps=True, jobs=1).maps) == 1
 
 
 @pytest.mark.parametrize("suite", SUITES)

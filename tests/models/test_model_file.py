@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
-from cohorts import QUICK, easy_cohort, probabilities
+from cohorts import QUICK, easy_cohort, predict, probabilities
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
@@ -87,18 +87,16 @@ def test_the_file_does_not_depend_on_the_cores(method, table, tmp_path, monkeypa
 
 
 def test_damage_anywhere_is_noticed(saved, model, table):
-    content, expected = saved.read_bytes(), model.predict(table, jobs=1).predictions
+    content, expected = saved.read_bytes(), predict(model, table)
     refused = 0
-    for place in np.random.default_rng(0).integers(len(content), size=60).tolist() + list(
-        range(400)
-    ):
+    for place in [*range(400), *np.random.default_rng(0).integers(len(content), size=60)]:
         saved.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
         try:
             opened = braincad.load_model(saved)
         except InputError:
             refused += 1
         else:  # Only the note of which version wrote it is outside the checksum.
-            assert opened.predict(table, jobs=1).predictions.equals(expected)
+            assert predict(opened, table).equals(expected)
     assert refused > 430
 
 

@@ -46,12 +46,16 @@ def installed(*names):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
+    """A window of Chromium. Tests open tabs in it, since a new window takes a second."""
     from playwright.sync_api import sync_playwright
 
     program = installed("chromium", "chromium-browser")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        browser = playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+        context = browser.new_context(viewport={"width": 1366, "height": 680})
+        context.new_page()  # The window would close with its last tab.
+        yield context
 
 
 @pytest.fixture(scope="module")
@@ -81,17 +85,17 @@ def served(workspace):
 
 
 @pytest.fixture
-def visit(browser, served):
+def visit(window, served):
     """Serves a workspace and opens its page, which must raise nothing and ask no other host."""
     faults = []
 
     def open_page(*scans, **options):
-        address, page = served(*scans, **options), context.new_page()
+        address, page = served(*scans, **options), cleanup.enter_context(window.new_page())
         page.on("pageerror", faults.append)
         page.on("request", lambda asked: asked.url.startswith(address) or faults.append(asked))
         page.goto(address)
         return page
 
-    with browser.new_context(viewport={"width": 1366, "height": 680}) as context:
+    with ExitStack() as cleanup:
         yield open_page
     assert not faults
