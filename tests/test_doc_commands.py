@@ -20,7 +20,9 @@ from braincad.models.catalogue import SUITES, parse_method
 from braincad.runtime.output import csv_text
 
 # These never end, need a download or take minutes. Other tests run them; here they are parsed.
-ONLY_PARSED = re.compile(r"serve|lesion-guided|dinov2|tumours|--suite|--controls|^models|^demo")
+ONLY_PARSED = re.compile(
+    r"serve|lesion-guided|lesions\.braincad|dinov2|tumours|--suite|--controls|^models|^demo"
+)
 
 
 def commands(page):
@@ -58,6 +60,7 @@ def stand_ins(tmp_path_factory):
     return folder
 
 
+@pytest.mark.usefixtures("unregistered")
 @pytest.mark.parametrize("page", list(filter(commands, OTHER_PAGES)), ids=lambda page: page.name)
 def test_commands_run(page, stand_ins, monkeypatch, tmp_path):
     # Each page gets its own copy, so that none depends on what another has written.

@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import safetensors.numpy
-from cohorts import QUICK, easy_cohort, probabilities
+from cohorts import QUICK, easy_cohort, predict, probabilities
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 from typer.testing import CliRunner
 
 import braincad
@@ -80,23 +81,22 @@ def test_the_file_holds_no_paths_or_ids_and_is_reproducible(saved, table, tmp_pa
 def test_the_file_does_not_depend_on_the_cores(method, table, tmp_path, monkeypatch):
     monkeypatch.setattr("braincad.models.auto._BATCH_SCANS", 5)
     for jobs in (1, 3):
-        braincad.train(table, method, jobs=jobs).save(tmp_path / f"{jobs}")
+        with threadpool_limits(jobs):
+            braincad.train(table, method, jobs=jobs).save(tmp_path / f"{jobs}")
     assert (tmp_path / "1").read_bytes() == (tmp_path / "3").read_bytes()
 
 
 def test_damage_anywhere_is_noticed(saved, model, table):
-    content, expected = saved.read_bytes(), model.predict(table, jobs=1).predictions
+    content, expected = saved.read_bytes(), predict(model, table)
     refused = 0
-    for place in np.random.default_rng(0).integers(len(content), size=60).tolist() + list(
-        range(400)
-    ):
+    for place in [*range(400), *np.random.default_rng(0).integers(len(content), size=60)]:
         saved.write_bytes(content[:place] + bytes([content[place] ^ 1]) + content[place + 1 :])
         try:
             opened = braincad.load_model(saved)
         except InputError:
             refused += 1
         else:  # Only the note of which version wrote it is outside the checksum.
-            assert opened.predict(table, jobs=1).predictions.equals(expected)
+            assert predict(opened, table).equals(expected)
     assert refused > 430
 
 
