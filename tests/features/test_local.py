@@ -84,7 +84,7 @@ def test_channels_find_each_contrasts_maps():
     image = head(0)[4]
     contrasts = [image, image[::-1, ::-1]]
     view = PreprocessedScan(Scan.from_picture(np.dstack(contrasts)))
-    maps = local_features(view).reshape(2 * len(MAPS), SIDE, SIDE)
+    maps = local_features(view, standardise=0).reshape(2 * len(MAPS), SIDE, SIDE)
     expected = 255 * block_means(view.slices(128)[0], 4)
     np.testing.assert_allclose(maps[channels(["brightness"], 2)[0]], expected, atol=0.51)
     assert channels(["grey"], 2).tolist() == [[2 * MAPS.index("grey") + at for at in (0, 1)]]
