@@ -8,6 +8,7 @@ from braincad.preprocessing.filters import (
     gradient_histograms,
     local_maximum,
     local_mean,
+    stable_order,
     thumbnail,
 )
 from braincad.preprocessing.head import tissue_units
@@ -85,3 +86,9 @@ def test_local_maximum_matches_scipy(radius):
     images = np.random.default_rng(radius).random((2, 20, 31))
     expected = ndimage.maximum_filter(images, (1, 2 * radius + 1, 2 * radius + 1), mode="nearest")
     assert (local_maximum(images, radius) == expected).all()
+
+
+@pytest.mark.parametrize("limit", [3, 2**31])
+def test_stable_order_is_the_stable_argsort(limit):
+    integers = np.random.default_rng(0).integers(-limit, limit, (3, 500), np.int32)
+    assert np.array_equal(stable_order(integers), np.argsort(integers, kind="stable"))

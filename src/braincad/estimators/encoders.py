@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from braincad.estimators.predictors import Predictor, in_blocks
-from braincad.preprocessing.filters import block_means
+from braincad.preprocessing.filters import block_means, stable_order
 
 _BATCH_ROWS = 16  # The descriptors of this many rows stay in the processor's cache.
 _MAX_DESCRIPTORS = 12_000  # A codebook is learned from a sample of this many.
@@ -85,7 +85,7 @@ class SalientSampler:
             intensity = self.darker_than - intensity
         # As integers, ties break alike in any precision, and sorting is quick.
         salience = (intensity.max(axis=1).clip(0) * inside + 0.01).astype(np.int16)
-        cells = np.argsort(-salience, axis=1, kind="stable")[:, : self.count]
+        cells = stable_order(-salience)[:, : self.count]
         rows = np.arange(len(maps))[:, np.newaxis]
         kept = salience[rows, cells].astype(maps.dtype)
         weights = np.exp((kept - kept[:, :1]) / self.temperature)
@@ -124,7 +124,10 @@ class Encoder(Predictor):
 
     def maps(self, rows: np.ndarray) -> np.ndarray:
         """Select the maps that it reads, shaped (rows, channels, side, side)."""
-        maps = rows.reshape(len(rows), -1, self.side, self.side)[:, self.channels]
+        maps = rows.reshape(len(rows), -1, self.side, self.side)
+        count = len(self.channels)
+        are_first = np.array_equal(self.channels, range(count))  # These need no copy.
+        maps = maps[:, :count] if are_first else maps[:, self.channels]
         return maps.astype(np.result_type(rows.dtype, np.float32), copy=False)
 
     @abstractmethod

@@ -198,10 +198,11 @@ def depth_map(tissue: np.ndarray) -> np.ndarray:
 def _depth_along(tissue: np.ndarray, axis: int) -> np.ndarray:
     """Count the pixels to the nearer end of the tissue along one axis."""
     size = tissue.shape[axis]
-    first = np.where(tissue.any(axis, keepdims=True), tissue.argmax(axis, keepdims=True), size)
-    last = size - 1 - np.flip(tissue, axis).argmax(axis, keepdims=True)
-    positions = np.arange(size, dtype=np.float32).reshape(-1, *[1] * (-axis - 1))
-    return np.minimum(positions - first + 1, last + 1 - positions, dtype=np.float32).clip(0)
+    before = tissue.argmax(axis, keepdims=True).astype(np.float32)
+    after = np.flip(tissue, axis).argmax(axis, keepdims=True).astype(np.float32)
+    before[~tissue.any(axis, keepdims=True)] = size
+    counts = np.arange(1, size + 1, dtype=np.float32).reshape(-1, *[1] * (-axis - 1))
+    return np.minimum(counts - before, (size + 1 - after) - counts).clip(0, size)
 
 
 def _image_side(settings: Settings) -> int:

@@ -47,16 +47,27 @@ def local_mean(array: np.ndarray, sigmas: np.ndarray) -> np.ndarray:
 
 def local_maximum(images: np.ndarray, radius: int) -> np.ndarray:
     """Take the maximum over a square around each pixel, which is a grey-level dilation."""
-    width = 2 * radius + 1
-    padded = np.pad(images, [(0, 0)] * (images.ndim - 2) + [(radius, radius)] * 2, "edge")
-    for _ in range(2):
+    *stack, rows, columns = images.shape
+    padded = np.full((*stack, rows + 2 * radius, columns + 2 * radius), images.min())
+    padded[..., radius : radius + rows, radius : radius + columns] = images
+    # Once flattened, a shift along either axis is one contiguous pass, which is far quicker.
+    flat, width = padded.ravel(), 2 * radius + 1
+    for stride in (padded.shape[-1], 1):
         covered = 1
         while covered < width:  # Each pass doubles the width that is covered.
             step = min(covered, width - covered)
-            padded = np.maximum(padded[..., :-step, :], padded[..., step:, :])
+            flat = np.maximum(flat[: -step * stride], flat[step * stride :])
             covered += step
-        padded = padded.swapaxes(-1, -2)
-    return padded
+    return np.ndarray(images.shape, flat.dtype, flat, strides=padded.strides)
+
+
+def stable_order(integers: np.ndarray) -> np.ndarray:
+    """Give the stable `argsort` of integers of up to 32 bits, along their last axis.
+
+    With each one's index appended as its low bits, a plain sort does that several times faster.
+    """
+    keys = integers.astype(np.int64) << 32 | np.arange(integers.shape[-1])
+    return np.sort(keys) & 0xFFFFFFFF
 
 
 def gradient_histograms(
@@ -107,7 +118,7 @@ def thumbnail(image: np.ndarray, shape: Sequence[int], *, blur: float) -> np.nda
     The frame comes from the moments of the intensities. When an image is resized, a bounding box
     moves by whole pixels, but moments by the small fraction that duplicate detection needs.
     """
-    tissue = np.maximum(image, np.float32(_AIR_LEVEL))
+    tissue = image.clip(np.float32(_AIR_LEVEL), np.inf)  # With two bounds, NumPy vectorises it.
     tissue -= np.float32(_AIR_LEVEL)
     for axis, samples in enumerate(shape):
         weights = _footprints(_profile(tissue, axis), samples, blur)
@@ -131,7 +142,7 @@ def _footprints(profile: np.ndarray, samples: int, blur: float) -> np.ndarray:
     sigma = float(max(blur * width, 0.6))  # A narrower footprint would fall between pixels.
     weights = (centres / sigma).astype(np.float32)[:, None] - (pixels / sigma).astype(np.float32)
     weights *= weights
-    np.minimum(weights, np.float32(50), out=weights)  # Denormal numbers are slow.
+    weights.clip(0, 50, out=weights)  # Denormal numbers are slow.
     weights *= np.float32(-0.5)
     np.exp(weights, out=weights)
     weights *= np.float32(1 / (sigma * np.sqrt(2 * np.pi)))

@@ -12,7 +12,7 @@ from PIL import Image
 
 from braincad.features.local import depth_map
 from braincad.io.scan import Scan
-from braincad.preprocessing.filters import blur, thumbnail
+from braincad.preprocessing.filters import blur, stable_order, thumbnail
 from braincad.preprocessing.head import find_head, grey_image
 
 APPEARANCE_VERSION = 3  # A model file names its version, so a released one must stay as it is.
@@ -59,8 +59,9 @@ def _middle_slices(volume: np.ndarray) -> np.ndarray:
 def _describe_slice(image: np.ndarray) -> np.ndarray:
     """Take quantiles of the ranks and of their detail by depth, and the skew of the brain."""
     head, depth = _head_square(image)
-    inside = np.flatnonzero(depth) if depth.any() else np.arange(depth.size)
-    by_depth = inside[np.argsort(depth.take(inside), kind="stable")]
+    inside = np.flatnonzero(depth > 0) if depth.any() else np.arange(depth.size)
+    # The bits of positive floats are in the order of their values.
+    by_depth = inside[stable_order(depth.take(inside).view(np.int32))]
     bands = by_depth[(_BANDS * len(by_depth)).astype(int)]
 
     levels = (head.clip(0, _MAX_LEVEL) * _LEVELS).astype(int)
@@ -70,8 +71,8 @@ def _describe_slice(image: np.ndarray) -> np.ndarray:
     parts = [
         _quantiles(ranks.take(_CORNERS), (0.3,)),  # They hold air, unless this is no head.
         _quantiles(ranks.take(bands), _RANK_QUANTILES),
-        _quantiles(_detail(ranks)[:, bands], _DETAIL_QUANTILES),
-        _skew(_detail(head)[:, brain]),
+        _quantiles(_detail(ranks).take(bands, axis=1), _DETAIL_QUANTILES),
+        _skew(_detail(head).take(brain, axis=1)),
     ]
     return np.concatenate(parts, axis=None)
 
