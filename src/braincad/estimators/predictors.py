@@ -136,16 +136,26 @@ class NaiveBayes(Predictor):
         return softmax(np.log(self.priors) + np.stack(log_likelihoods, axis=1))
 
 
-def squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Compute squared Euclidean distances, shaped (len(rows), len(others))."""
+def squared_norms(rows: np.ndarray) -> np.ndarray:
+    """Compute the squared length of each row."""
+    return np.einsum("ij,ij->i", rows, rows)
+
+
+def squared_distances(
+    rows: np.ndarray, others: np.ndarray, others_norms: np.ndarray | None = None
+) -> np.ndarray:
+    """Compute squared Euclidean distances, shaped (len(rows), len(others)).
+
+    For a few rows, most of the work is the `squared_norms` of the others, so those may be given.
+    """
     if rows.shape[1] < 400:
         distances = (-2 * rows) @ others.T
     else:
         # If both are one array, BLAS halves the work, which outweighs a pass over the result.
         distances = rows @ others.T
         distances *= -2
-    distances += np.einsum("ij,ij->i", rows, rows)[:, np.newaxis]
-    distances += np.einsum("ij,ij->i", others, others)
+    distances += squared_norms(rows)[:, np.newaxis]
+    distances += squared_norms(others) if others_norms is None else others_norms
     return np.maximum(distances, 0, out=distances)
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from braincad.estimators import encoders
 from braincad.estimators.encoders import Encoder, PatchSampler, SalientSampler
-from braincad.estimators.predictors import Kernel, Predictor
+from braincad.estimators.predictors import Kernel, Predictor, squared_distances, squared_norms
 from braincad.features.extractor import Extractor
 from braincad.features.local import GRADIENTS, LOCAL, MAPS, MIRRORED, SHAPES, SIDE, channels
 from braincad.features.table import POOLED_SLICES, FeatureTable
@@ -93,7 +93,8 @@ class BaseLearner(Predictor):
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         inputs = encode(self.quantisers, rows).astype(np.float32)
         if self.basis is not None:
-            inputs = _GAUSSIAN(inputs, self._float_basis)
+            distances = squared_distances(inputs, self._float_basis, self._basis_norms)
+            inputs = _GAUSSIAN.from_pairwise(distances)
         return inputs @ self.weights.astype(float)
 
     def attribute(self, rows: np.ndarray, direction: np.ndarray) -> np.ndarray:
@@ -126,7 +127,7 @@ class BaseLearner(Predictor):
 
     @cached_property
     def _basis_norms(self) -> np.ndarray:
-        return np.einsum("ij,ij->i", self._float_basis, self._float_basis)
+        return squared_norms(self._float_basis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -183,8 +184,10 @@ class FittedAuto(FittedPipeline):
 
         Each slice's map sums to its own score, or if `per_scan` to its share of the scan's.
         """
-        pooled = np.argsort(-self.scores(rows)[:, direction.argmax()], kind="stable")
-        pooled = pooled[:POOLED_SLICES] if len(direction) > 1 else pooled
+        pooled = np.arange(len(rows))
+        if len(direction) > 1 and len(rows) > POOLED_SLICES:
+            scores = self.scores(rows)[:, direction.argmax()]
+            pooled = np.argsort(-scores, kind="stable")[:POOLED_SLICES]
         parts = [learner.attribute(rows[pooled], direction) for learner in self.scorer.learners]
         maps = np.zeros((len(rows), *parts[0].shape[1:]), np.float32)
         maps[pooled] = np.sum(parts, axis=0) / (len(pooled) if per_scan else 1)

@@ -12,7 +12,8 @@ from braincad.io.scan import Box, Grid
 from braincad.io.source import ScanSource
 from braincad.models.method import FittedMethod
 from braincad.preprocessing.preprocessor import Preprocessor
-from braincad.qc.pictures import THUMBNAIL_SIZE, for_display, jpeg
+from braincad.qc.lettering import jpeg
+from braincad.qc.pictures import THUMBNAIL_SIZE, for_display
 from braincad.results.base import VolumeMap
 from braincad.runtime.workers import map_if_slow
 
