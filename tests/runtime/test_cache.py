@@ -1,6 +1,7 @@
 import os
 
 import numpy as np
+import pytest
 from typer.testing import CliRunner
 
 from braincad.cli.app import app
@@ -14,6 +15,16 @@ def test_a_damaged_entry_is_recomputed(tmp_path):
     [entry] = (tmp_path / "cache").glob("*/*")
     entry.write_bytes(entry.read_bytes()[:-1] + b"\x01")
     assert cache.get("key", lambda: {"x": np.ones(100)})["x"].all()
+
+
+@pytest.mark.parametrize("length", [0, 20, 32, 500])
+def test_an_entry_that_a_killed_run_left_unfinished_is_recomputed(tmp_path, length):
+    cache = Cache(tmp_path / "cache")
+    cache.get("key", lambda: {"x": np.zeros(100)})
+    [entry] = (tmp_path / "cache").glob("*/*")
+    os.truncate(entry, length)
+    assert cache.get("key", lambda: {"x": np.ones(100)})["x"].all()
+    assert cache.get("key", dict)["x"].all()
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(tmp_path):

@@ -15,7 +15,6 @@ import platformdirs
 import safetensors.numpy
 
 from braincad.errors import InputError
-from braincad.runtime.output import remove_abandoned_staging, write_file
 
 Arrays = dict[str, np.ndarray]
 
@@ -56,7 +55,8 @@ class _Entry(NamedTuple):
 class Cache:
     """A folder of cached arrays.
 
-    Entries are written in one step and carry a checksum, so runs can share one without locks.
+    Entries carry a checksum, and one that is only partly written counts as absent. So runs can
+    share a cache without locks, and may be killed at any time.
     """
 
     folder: Path = field(default_factory=_default_folder)
@@ -76,7 +76,7 @@ class Cache:
     def get(self, key: object, compute: Callable[[], Arrays]) -> Arrays:
         """Return the arrays stored under `repr(key)`, computing them if absent or damaged."""
         name = hashlib.sha256(repr(key).encode()).hexdigest()
-        path = self.folder / name[:2] / name[2:]
+        path = self.folder.joinpath(name[:2], name[2:])
         with suppress(OSError):
             stored = path.read_bytes()
             checksum = hashlib.sha256(memoryview(stored)[_CHECKSUM_BYTES:]).digest()
@@ -87,10 +87,7 @@ class Cache:
         arrays = {part: np.ascontiguousarray(array) for part, array in compute().items()}
         content = safetensors.numpy.save(arrays)
         with suppress(OSError):  # A cache that cannot be written costs time, not results.
-            if not path.parent.is_dir():
-                self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                path.parent.mkdir(mode=0o700, exist_ok=True)
-            write_file(path, hashlib.sha256(content).digest() + content, tidy=False)
+            self._write(path, hashlib.sha256(content).digest() + content)
         return arrays
 
     def size(self) -> int:
@@ -115,8 +112,14 @@ class Cache:
             if size < 0:
                 with suppress(OSError):
                     entry.path.unlink()
-        for shard in _SHARDS:
-            remove_abandoned_staging(self.folder / shard)
+
+    def _write(self, path: Path, content: bytes) -> None:
+        try:
+            path.write_bytes(content)
+        except FileNotFoundError:
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            path.write_bytes(content)
 
     def _entries(self, shard: str) -> Iterator[_Entry]:
         for path in (self.folder / shard).glob(_ENTRY_PATTERN):
