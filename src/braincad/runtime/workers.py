@@ -69,6 +69,7 @@ def map_tasks(
     if jobs != 1 and (client := _dask_client.get()):
         yield from track(_map_on_cluster(client, work, tasks), title, len(tasks))
         return
+    _reuse_freed_memory()
     with threadpool_limits(1), _ignoring_worker_restarts():
         if frees_gil and cores(jobs) <= _MAX_THREADS:
             results = map_threads(work, tasks, threads=cores(jobs))
@@ -82,7 +83,7 @@ def _start(
 ) -> Iterator[Result]:
     """Hand the tasks to joblib's worker processes, and return an iterator over the results."""
     with joblib.parallel_config(
-        "loky", inner_max_num_threads=1, initializer=_exit_with_parent, initargs=(os.getpid(),)
+        "loky", inner_max_num_threads=1, initializer=_set_up_worker, initargs=(os.getpid(),)
     ):
         parallel = joblib.Parallel(cores(jobs), return_as="generator")
         cache = Cache()
@@ -109,6 +110,20 @@ def _ignoring_worker_restarts() -> Iterator[None]:
 def _run(cache: Cache, work: Callable[[Task], Result], task: Task) -> Result:
     with cache.in_use():
         return work(task)
+
+
+def _set_up_worker(parent: int) -> None:
+    _reuse_freed_memory()
+    _exit_with_parent(parent)
+
+
+def _reuse_freed_memory() -> None:
+    """Have glibc's allocator keep the memory of temporary arrays, and not fetch it for each scan.
+
+    It hands free memory back to the system only beyond twice the largest block that was ever
+    freed, up to 32 MB: see the dynamic mmap threshold in mallopt(3). This block is never touched.
+    """
+    np.empty(30 * 2**20, np.uint8)
 
 
 def _exit_with_parent(parent: int) -> None:
