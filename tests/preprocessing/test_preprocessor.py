@@ -144,3 +144,14 @@ def test_the_middle_slice_alone_differs_only_in_scale(upright):
         slices, alone = view.slices(32), view.middle_slice(32)
         expected = slices[len(slices) // 2, 0]
         assert np.allclose(alone / alone.max(), expected / expected.max(), atol=1e-3)
+
+
+@pytest.mark.parametrize("frame", [None, Frame(1, 0.3, 0.3, 0.3)])
+def test_a_mask_of_a_2d_image_lands_on_its_lesion_in_the_standard_slice(frame):
+    pixels = np.zeros((90, 140))
+    pixels[10:80, 50:120], pixels[20:35, 60:90] = 100, 300
+    view = PreprocessedScan(Scan.from_picture(pixels), Preprocessor(frame))
+    shares = view.from_scan_grid(view.scan.voxels[0] == 300, 48)
+    assert np.array_equal(shares > 0.999, view.slices(48)[:, 0] > 0.999)
+    centre = apply_affine(view.to_scan(48), ndimage.center_of_mass(shares.T))
+    assert centre == pytest.approx([74.5, 27, 0], abs=0.1)

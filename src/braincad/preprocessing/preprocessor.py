@@ -128,6 +128,8 @@ class PreprocessedScan:
 
         For a mask, the result is the share of each pixel that it covers.
         """
+        if self.scan.is_picture and isinstance(self._view, Crop):  # This spares loading SimpleITK.
+            return self._view.crop(voxels.T.astype(np.float32), size)
         return slab_means(voxels, self.to_scan(size), (size, size, len(self._view.levels))).T
 
     def standard_affine(self, size: int) -> np.ndarray | None:

@@ -134,10 +134,20 @@ class Crop:
     def slices(self, size: int) -> np.ndarray:
         """Give the cropped slices, shaped (slices, contrasts, size, size)."""
         contrasts = [
-            self._crop(scaled(self._average_levels(stack), head.background, head.median), size)
+            self.crop(scaled(self._average_levels(stack), head.background, head.median), size)
             for stack, head in self.contrasts
         ]
         return np.stack(contrasts, axis=1)
+
+    def crop(self, stack: np.ndarray, size: int) -> np.ndarray:
+        """Cut the window from each slice of a float32 stack, and resize it into a square."""
+        left, top, width, height = self._placement(size)
+        squares = np.zeros((len(stack), size, size), np.float32)
+        for square, pixels in zip(squares, stack, strict=True):
+            cropped = Image.fromarray(pixels).crop(self.window)
+            resized = cropped.resize((width, height), Image.Resampling.BILINEAR)
+            square[top : top + height, left : left + width] = np.asarray(resized)
+        return squares
 
     def to_stack(self, size: int) -> np.ndarray:
         """Give the affine from the (column, row, slice) of `slices(size)` to `Scan.slices`."""
@@ -163,16 +173,6 @@ class Crop:
         longest = size * self.fill
         height, width = (max(1, round(side)) for side in extent * longest / extent.max())
         return (size - width) // 2, (size - height) // 2, width, height
-
-    def _crop(self, stack: np.ndarray, size: int) -> np.ndarray:
-        """Cut the window from each slice, and resize it into a square of `size`."""
-        left, top, width, height = self._placement(size)
-        squares = np.zeros((len(stack), size, size), np.float32)
-        for square, pixels in zip(squares, stack, strict=True):
-            cropped = Image.fromarray(pixels).crop(self.window)
-            resized = cropped.resize((width, height), Image.Resampling.BILINEAR)
-            square[top : top + height, left : left + width] = np.asarray(resized)
-        return squares
 
 
 @dataclass(frozen=True)

@@ -96,28 +96,35 @@ def _diameters(in_stack: np.ndarray, scan: Scan) -> tuple[float, float]:
     """Measure the longest diameter of voxels (column, row, slice), and the longest in a slice."""
     steps = (scan.affine @ stack_to_voxels(scan))[:3, :3] if scan.in_mm else np.eye(3)
     pixel = float(np.linalg.norm(steps[:, :2], axis=0).min())
-    corners = [
-        _hull_corners(in_stack[in_stack[:, 2] == level]) @ steps.T
-        for level in np.unique(in_stack[:, 2])
-    ]
-    axial = max(pixel, *map(_longest_distance, corners))
-    return max(axial, _longest_distance(np.concatenate(corners))), axial
+    levels = np.unique(in_stack[:, 2])
+    ends = [_row_ends(in_stack[in_stack[:, 2] == level]) @ steps.T for level in levels]
+    axial = max(pixel, *map(_longest_distance, ends))
+    if len(levels) == 1:
+        return axial, axial
+    return max(axial, _longest_distance(_hull_corners(np.concatenate(ends)))), axial
 
 
-def _hull_corners(pixels: np.ndarray) -> np.ndarray:
-    """Keep those pixels of one slice that could be the end of a diameter."""
+def _row_ends(pixels: np.ndarray) -> np.ndarray:
+    """Keep the first and last pixel in each row of one slice, as only those can end a diameter."""
+    pixels = pixels[np.lexsort(pixels.T)]
+    is_first = np.diff(pixels[:, 1], prepend=-1) > 0
+    return pixels[is_first | np.roll(is_first, -1)]
+
+
+def _hull_corners(points: np.ndarray) -> np.ndarray:
     from scipy.spatial import ConvexHull
 
-    if len(pixels) < 4:
-        return pixels
-    return pixels[ConvexHull(pixels[:, :2], qhull_options="QJ").vertices]  # QJ allows a line.
+    if len(points) < 5:
+        return points
+    return points[ConvexHull(points, qhull_options="QJ").vertices]  # QJ allows a line or a plane.
 
 
 def _longest_distance(points: np.ndarray) -> float:
-    from scipy.spatial.distance import cdist
-
-    blocks = np.array_split(points, 1 + len(points) // 1000)  # This bounds the memory.
-    return float(max(cdist(block, points).max() for block in blocks))
+    longest = 0.0
+    for block in np.array_split(points, 1 + len(points) // 100):  # This bounds the memory.
+        offsets = block[:, np.newaxis] - points
+        longest = max(longest, np.einsum("ijk,ijk->ij", offsets, offsets).max() ** 0.5)
+    return float(longest)
 
 
 def _side(to_right: np.ndarray) -> str:
