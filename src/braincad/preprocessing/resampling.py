@@ -1,5 +1,6 @@
 """Resample arrays: through any affine with SimpleITK, or axis by axis with matrix products."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,9 @@ Shape = Sequence[int] | np.ndarray
 Vector = Sequence[float] | np.ndarray
 
 _MAX_PLANES_PER_SLAB = 5  # One for each millimetre of a standard slab.
+
+_earlier_limits: list[int] = []  # SimpleITK's threads as each open `one_thread` block found them.
+_limit_lock = threading.Lock()
 
 
 def grid(steps: Vector, origin: Vector) -> np.ndarray:
@@ -29,17 +33,20 @@ def finer(factors: Vector) -> np.ndarray:
 def one_thread() -> Iterator[Any]:
     """Yield SimpleITK, limited to one thread for the duration.
 
-    Its sums depend on the number of threads, and worker processes already fill the cores.
+    Its sums depend on the number of threads, and worker processes already fill the cores. The
+    setting is global, so of blocks that overlap on several threads, the last to end restores it.
     """
     import SimpleITK
 
     process: Any = SimpleITK.ProcessObject
-    threads = process.GetGlobalDefaultNumberOfThreads()
-    process.SetGlobalDefaultNumberOfThreads(1)
+    with _limit_lock:
+        _earlier_limits.append(process.GetGlobalDefaultNumberOfThreads())
+        process.SetGlobalDefaultNumberOfThreads(1)
     try:
         yield SimpleITK
     finally:
-        process.SetGlobalDefaultNumberOfThreads(threads)
+        with _limit_lock:
+            process.SetGlobalDefaultNumberOfThreads(_earlier_limits.pop())
 
 
 def resample(voxels: np.ndarray, affine: np.ndarray, shape: Sequence[int]) -> np.ndarray:
