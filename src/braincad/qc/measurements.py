@@ -1,4 +1,4 @@
-"""What quality control measures on each scan. Each array becomes a column of the cohort."""
+"""What quality control measures on each scan. The arrays become columns of the cohort."""
 
 import hashlib
 from functools import partial
@@ -17,14 +17,25 @@ MARGIN_COLUMNS = ["margin_top", "margin_left", "margin_right"]  # As shares of t
 REGISTRATION_COLUMNS = ["registration", "registration_match", "brain_coverage"]  # 0 if 2D.
 BACKGROUND_COLUMNS = ["background_mean", "background_spread", "background_flat"]
 
+# These arrays give a column for each element. To store and send each apart would take longer than
+# to measure it.
+COLUMNS_OF_ARRAYS = {
+    "shape": SHAPE_COLUMNS,
+    "margins": MARGIN_COLUMNS,
+    "registration_fit": REGISTRATION_COLUMNS[1:],
+    "background": BACKGROUND_COLUMNS,
+}
+
 
 def _geometry(scan: PreprocessedScan) -> Arrays:
     """Measure the scan's shape, the margins around its head, and how its registration went."""
     found = scan.registration
-    registration = (int(found.status), found.match, found.coverage) if found else (0, 0.0, 0.0)
-    names = [*SHAPE_COLUMNS, *MARGIN_COLUMNS, *REGISTRATION_COLUMNS]
-    values = [*scan.scan.slices()[0].shape, *scan.margins, *registration]
-    return {name: np.array([value]) for name, value in zip(names, values, strict=True)}
+    return {
+        "shape": np.array(scan.scan.slices()[0].shape),
+        "margins": scan.margins,
+        "registration": np.array([int(found.status) if found else 0]),
+        "registration_fit": np.array([found.match, found.coverage] if found else [0, 0], float),
+    }
 
 
 def _background(scan: PreprocessedScan) -> Arrays:
@@ -37,8 +48,7 @@ def _background(scan: PreprocessedScan) -> Arrays:
     air = np.concatenate([part[::2, ::2] for part in above_and_below + beside], axis=None)
     air = (air - head.background) / (head.median - head.background or 1)
     values = (air.mean(), air.std(), np.mean(air <= 0)) if air.size else (0.0, 0.0, 1.0)
-    named = zip(BACKGROUND_COLUMNS, values, strict=True)
-    return {name: np.array([value], float) for name, value in named}
+    return {"background": np.array(values, float)}
 
 
 def _acquisition(scan: PreprocessedScan) -> Arrays:
@@ -64,15 +74,15 @@ def _appearance(version: int, scan: PreprocessedScan) -> Arrays:
 
 def appearance(version: int) -> Measurement:
     """Give the measurement of appearance for a detector with this `descriptor_version`."""
-    return Measurement("appearance", (1, version), partial(_appearance, version))
+    return Measurement("appearance", (2, version), partial(_appearance, version))
 
 
 # Every entry of the cache is a file, so the geometry is part of the next two rather than a third.
-GEOMETRY = Measurement("geometry", 1, _geometry)
+GEOMETRY = Measurement("geometry", 2, _geometry)
 SCREENING = Measurement(
     "screening",
     (
-        2,
+        3,
         acquisition.ACQUISITION_VERSION,
         duplicates.FINGERPRINT_VERSION,
         patients.DESCRIPTOR_VERSION,

@@ -17,7 +17,12 @@ from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.preprocessing.registration import RegistrationStatus
 from braincad.qc.contrasts import ScanKind, match_contrasts, settle_contrasts, with_contrast_column
 from braincad.qc.geometry import Geometry, geometry_findings
-from braincad.qc.measurements import MARGIN_COLUMNS, REGISTRATION_COLUMNS, SHAPE_COLUMNS
+from braincad.qc.measurements import (
+    COLUMNS_OF_ARRAYS,
+    MARGIN_COLUMNS,
+    REGISTRATION_COLUMNS,
+    SHAPE_COLUMNS,
+)
 from braincad.report.records import RegistrationSummary
 from braincad.runtime.cache import Cache
 from braincad.runtime.workers import map_batches, map_if_slow
@@ -76,8 +81,8 @@ def read_cohort(
 
     Named contrasts are put in one order. A scan is bad if it cannot be read, or is not of the
     `kind` that a model takes. By default the cohort decides that, or with an `external_test` its
-    training side. The cohort that is returned has a column for each array of the `measurements`,
-    which must include the geometry, and the columns ``digest`` and ``contrast``.
+    training side. The cohort that is returned has the columns of the `measurements`, which must
+    include the geometry, and the columns ``digest`` and ``contrast``.
     """
     Cache().bound()
     training = cohort["split"] == "train" if external_test else np.ones(len(cohort), bool)
@@ -111,9 +116,9 @@ def read_cohort(
         if isinstance(result, ScanError):
             problems[positions[index]] = str(result)
             continue
-        count = int(result.measured["n_contrasts"][0])
+        n_slices, count = result.measured["shape"][:2].tolist()
         outputs[index] = result._replace(rows=[])
-        shapes[index] = int(result.measured["n_slices"][0]), count
+        shapes[index] = n_slices, count
         for builder, rows in zip(builders[count], result.rows, strict=True):
             builder.add(rows)
 
@@ -247,7 +252,10 @@ def _columns(outputs: Sequence[ScanOutputs]) -> dict[str, list | np.ndarray]:
     columns: dict[str, list | np.ndarray] = {"digest": [each.digest for each in outputs]}
     for name, first in outputs[0].measured.items():
         cells = [each.measured[name] for each in outputs]
-        columns[name] = np.concatenate(cells) if first.size == 1 else cells
+        if name in COLUMNS_OF_ARRAYS:
+            columns.update(zip(COLUMNS_OF_ARRAYS[name], np.array(cells).T, strict=True))
+        else:
+            columns[name] = np.concatenate(cells) if first.size == 1 else cells
     return columns
 
 
