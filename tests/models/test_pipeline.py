@@ -14,7 +14,6 @@ from braincad.estimators.catalogue import CLASSIFIERS, REDUCERS
 from braincad.features.table import FeatureTable
 from braincad.models.catalogue import make_method, parse_method
 from braincad.models.method import TrainingSet
-from braincad.models.pipeline import fit_classifier
 from braincad.models.serialisation import deserialise, serialise
 from braincad.models.tasks import ClassificationTask
 
@@ -113,14 +112,6 @@ def test_too_few_patients_to_hold_out_get_the_first_settings():
     _, diagnostics, _ = parse_method("texture+pca+knn").fit(TRAINING.take(np.arange(3)))
     assert diagnostics.chosen == {"pca:components": 20, "knn:k": 31}
     assert not diagnostics.trials
-
-
-def test_fit_classifier_is_a_pipeline_without_a_reducer():
-    scorer, calibration, _ = fit_classifier("lssvm:gamma=0.25,C=10", TRAINING)
-    expected = probabilities(parse_method("texture+none+lssvm:gamma=0.25,C=10"))
-    np.testing.assert_allclose(
-        calibration(scorer(UNSEEN.values().astype(float))), expected, atol=1e-6
-    )
 
 
 def fit_on_blank_rows(name, count, width):

@@ -6,19 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from braincad.errors import InputError
-from braincad.estimators.catalogue import (
-    CLASSIFIERS,
-    REDUCERS,
-    STANDARDISATION,
-    EstimatorStage,
-    Layout,
-)
+from braincad.estimators.catalogue import EstimatorStage, Layout
 from braincad.estimators.predictors import Chain, KernelExpansion, Predictor, Selection
 from braincad.features.extractor import Extractor
 from braincad.models.method import INNER_FOLDS, Fit, FittedPipeline, Method, TrainingSet
 from braincad.models.tuning import StageInput, as_predictor, tune
 from braincad.runtime.limits import available_memory
-from braincad.stages import parse_stage
 from braincad.stats.diagnostics import Details, Diagnostics
 
 _BYTES_PER_FEATURE = 12  # The table, an inner fold of it and a reducer's work, in single precision.
@@ -82,21 +75,6 @@ class Pipeline(Method):
                 f"each need about {needed / 1e9:.1f} GB, and {memory}. Use auto, or fewer "
                 "features, such as pixels:size=32."
             )
-
-
-def parse_classifier(spec: str) -> EstimatorStage:
-    """Read a classifier as users spell it, such as ``lssvm:gamma=0.25,C=10``."""
-    return parse_stage(spec, CLASSIFIERS, "classifier")
-
-
-def fit_classifier(spec: str, training: TrainingSet) -> tuple[Predictor, Predictor, np.ndarray]:
-    """Standardise the features, and fit a classifier to them.
-
-    Return its scorer, its calibration and its held-out outputs.
-    """
-    transformers = STANDARDISATION, REDUCERS["none"]
-    scorer, scores, _ = _fit_stages(transformers, parse_classifier(spec), training, None)
-    return scorer, *training.calibrate(scores)
 
 
 def _fit_stages(
