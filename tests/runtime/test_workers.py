@@ -1,11 +1,14 @@
+import math
 import os
+import threading
 import warnings
 
 import numpy as np
+import pytest
 
 from braincad.runtime import workers
 from braincad.runtime.cache import Cache
-from braincad.runtime.workers import map_tasks, map_threads
+from braincad.runtime.workers import map_if_slow, map_tasks, map_threads
 
 
 def test_workers_and_their_threads_use_the_callers_cache_without_changing_the_environment(tmp_path):
@@ -36,3 +39,16 @@ def test_a_large_array_reaches_a_cluster_as_one_file_for_all_its_tasks(tmp_path)
     payloads = list(workers._pickle_jobs(jobs, tmp_path))
     assert len(list(tmp_path.glob("*.npy"))) == 4 and max(map(len, payloads)) < 1000
     assert [workers._run_pickled(payload, tmp_path)[0] for payload in payloads] == [1, 2, 3]
+
+
+@pytest.mark.parametrize("thread_safe", [False, True])
+def test_quick_tasks_stay_in_this_process_and_get_threads_only_if_safe(monkeypatch, thread_safe):
+    monkeypatch.setattr(workers, "_MIN_PARALLEL_SECONDS", math.inf)
+
+    def work(task):
+        return task, os.getpid(), threading.current_thread()
+
+    results = map_if_slow(work, range(9), jobs=2, title="", thread_safe=thread_safe)
+    tasks, processes, threads = zip(*results, strict=True)
+    assert tasks == tuple(range(9)) and set(processes) == {os.getpid()}
+    assert (set(threads) != {threading.current_thread()}) == thread_safe

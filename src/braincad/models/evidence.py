@@ -95,7 +95,9 @@ class EvidenceMap:
 
 def evidence_maps(requests: Sequence[MapRequest], *, jobs: int | None) -> Iterator[EvidenceMap]:
     """Yield the map for each request in turn."""
-    return map_if_slow(_evidence_map, requests, jobs=jobs, title="Drawing maps")
+    # Networks and users' own functions, which are costly or have no extractor, keep to one thread.
+    safe = all(each.fitted.extractor and not each.fitted.costly for each in requests)
+    return map_if_slow(_evidence_map, requests, jobs=jobs, title="Drawing maps", thread_safe=safe)
 
 
 def _evidence_map(request: MapRequest) -> EvidenceMap:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.loading import CohortLike, ScansLike, load_any, load_scans
@@ -362,7 +363,11 @@ class Model(ModelParts):
         else:
             batch = _BATCH_SLICES // int(cohort["n_slices"].max())
         batches = features.batches(max(1, batch))
-        output = Output.join(list(map_tasks(fitted.predict, batches, jobs=jobs, title="Scoring")))
+        # Features are scored by matrix products, and threads need no copy of them or the model.
+        outputs = map_tasks(
+            fitted.predict, batches, jobs=jobs, title="Scoring", frees_gil=bool(extractor)
+        )
+        output = Output.join(list(outputs))
         if (unscored := np.isnan(output.values).any(axis=1)).any():
             raise InputError(
                 f"The model gives no number for {cohort['image'][unscored][0]}, so it "
@@ -418,7 +423,8 @@ class Model(ModelParts):
         """Flag the scans that look unlike the training scans, or are of a kind that none was."""
         seen = self.provenance
         of_a_seen_kind = np.where(cohort["n_slices"] > 1, seen.volumes, seen.pictures)
-        distances = self.detector.distances(np.stack(list(cohort["appearance"])))
+        with threadpool_limits(1):  # So that no sum depends on the number of cores.
+            distances = self.detector.distances(np.stack(list(cohort["appearance"])))
         return (distances > 1) | ~of_a_seen_kind
 
     def _draw_maps(

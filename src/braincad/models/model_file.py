@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from threadpoolctl import threadpool_limits
 
 from braincad.errors import InputError
 from braincad.io.scan import Box, Scan
@@ -92,7 +93,8 @@ def read_model(path: Path) -> ModelParts:
         contents = deserialise(recipe, arrays)
         model: ModelParts = contents["model"]
         _check_consistency(model)
-        with np.errstate(all="ignore"):  # An overflow fails the probe, and needs no warning too.
+        # An overflow fails the probe, and needs no warning too. Threads only slow its small sums.
+        with np.errstate(all="ignore"), threadpool_limits(1):
             if changed := _changed_preprocessing(model, contents["volume_probe"]):
                 raise InputError(
                     f"{path} was saved by braincad {header.get('written_by')}, whose {changed} "

@@ -1,5 +1,6 @@
 """Fit a pipeline's stages, and choose their settings on inner folds of the training patients."""
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,6 +20,8 @@ from braincad.stats.splits import inner_splits
 _TABU_TENURE = 3  # Going back to a value just left is tabu for this many moves.
 _TABU_PATIENCE = 4  # The search ends after this many moves without a new best,
 _TABU_BUDGET = 24  # or when it has scored this many points.
+
+_LIVE_LOCK = threading.RLock()  # Threads share a model, but a user's estimator may be unsafe there.
 
 _Point = tuple[int, ...]  # An index along each axis of a lattice.
 
@@ -81,6 +84,10 @@ class _LiveEstimator(Predictor):
     n_scores: int | None
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
+        with _LIVE_LOCK:
+            return self._apply(rows)
+
+    def _apply(self, rows: np.ndarray) -> np.ndarray:
         if self.n_scores is None:
             return np.asarray(self.estimator.transform(rows))
         if self.n_scores == 1:

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from braincad.preprocessing.filters import thumbnail
 from braincad.qc.matching import standardise
@@ -49,10 +50,8 @@ def find_duplicates(fingerprints: np.ndarray) -> np.ndarray:
         scans = np.flatnonzero((originals == np.arange(count)) & (fingerprints[:, 0] == n_axes))
         if len(scans) > 1:
             thumbnails = fingerprints[scans, 1:].reshape(-1, *shape)
-            blocks = np.split(thumbnails, range(_BLOCK_ROWS, len(scans), _BLOCK_ROWS))
-            for i, j in _close_pairs(np.concatenate([_keys(block) for block in blocks])):
-                if _are_duplicates(thumbnails[i], thumbnails[j]):
-                    links.append((scans[i], scans[j]))
+            with threadpool_limits(1):  # So that no sum depends on the number of cores.
+                links += [(scans[i], scans[j]) for i, j in _duplicate_pairs(thumbnails)]
     return connected_groups(count, *np.array(links, dtype=int).reshape(-1, 2).T)
 
 
@@ -74,6 +73,12 @@ def first_equal(rows: np.ndarray) -> np.ndarray:
     """Find, for each row, the index of the first row that is equal to it."""
     seen: dict[bytes, int] = {}
     return np.array([seen.setdefault(row.tobytes(), i) for i, row in enumerate(rows)], dtype=int)
+
+
+def _duplicate_pairs(thumbnails: np.ndarray) -> list[tuple[int, int]]:
+    blocks = np.split(thumbnails, range(_BLOCK_ROWS, len(thumbnails), _BLOCK_ROWS))
+    close = _close_pairs(np.concatenate([_keys(block) for block in blocks]))
+    return [(i, j) for i, j in close if _are_duplicates(thumbnails[i], thumbnails[j])]
 
 
 def _keys(thumbnails: np.ndarray) -> np.ndarray:

@@ -12,17 +12,20 @@ no outline and no intensity. It has two parts, of one bit for each number:
 
 import hashlib
 from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from braincad.cohort.cohort import Cohort
 from braincad.features.extraction import Measurement
 from braincad.preprocessing.head import grey_image, tissue_units
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.qc import matching, patients
 from braincad.qc.matching import GRID, HEAD_RADIUS, RINGS, SIDE, standardise
 from braincad.runtime.cache import Arrays
+
+if TYPE_CHECKING:  # Workers measure `VIEWS`, and need no pandas for that.
+    from braincad.cohort.cohort import Cohort
 
 # Model files hold fingerprints, so these three, and the thumbnails, are part of their format.
 _N_TERMS, _N_PROJECTIONS, _CORE_RADIUS = 16, 1024, 0.8
@@ -41,12 +44,12 @@ _TO_DISC = np.diag(np.array([1 / HEAD_RADIUS, 1 / HEAD_RADIUS, 1], np.float32))
 _CORE = np.flatnonzero(np.hypot(GRID[0], GRID[1]) < _CORE_RADIUS * HEAD_RADIUS)
 
 
-def cohort_fingerprints(cohort: Cohort) -> np.ndarray:
+def cohort_fingerprints(cohort: "Cohort") -> np.ndarray:
     """Give the fingerprint of each scan of a cohort that was read with `SCREENING`."""
     return make_fingerprints(np.stack([each[0] for each in cohort["patient_descriptor"]]))
 
 
-def find_copies(cohort: Cohort, fingerprints: np.ndarray) -> np.ndarray:
+def find_copies(cohort: "Cohort", fingerprints: np.ndarray) -> np.ndarray:
     """Tell which scans have one of the `fingerprints`. They must have been read with `VIEWS`."""
     return match_views(np.stack(list(cohort["views"])), fingerprints)
 

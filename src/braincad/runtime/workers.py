@@ -174,19 +174,31 @@ def _run_batch(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Re
 
 
 def map_if_slow(
-    work: Callable[[Task], Result], tasks: Sequence[Task], *, jobs: int | None, title: str
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    *,
+    jobs: int | None,
+    title: str,
+    thread_safe: bool = False,
 ) -> Iterator[Result]:
-    """Map tasks of unknown cost, in parallel only if the first two, run here, prove slow."""
+    """Map tasks of unknown cost, on workers only if the first two, run here, prove slow.
+
+    Otherwise the rest run here too, and on threads if the work is `thread_safe`.
+    """
     first, rest, quickest = tasks[:2], tasks[2:], math.inf
     for task in first:
         started = time.perf_counter()
         [result] = map_tasks(work, [task], jobs=1)
         quickest = min(quickest, time.perf_counter() - started)
         yield result
-    is_slow = quickest * len(rest) > _MIN_PARALLEL_SECONDS
-    # A single batch runs in this process.
-    size = min(_MAX_BATCH_SIZE, len(rest) // _MAX_BATCH_SIZE) if is_slow else len(rest)
-    yield from map_batches(work, rest, size=max(1, size), jobs=jobs, title=title)
+    if quickest * len(rest) > _MIN_PARALLEL_SECONDS:
+        size = max(1, min(_MAX_BATCH_SIZE, len(rest) // _MAX_BATCH_SIZE))
+        yield from map_batches(work, rest, size=size, jobs=jobs, title=title)
+        return
+    threads = min(cores(jobs), _MAX_THREADS) if thread_safe else 1
+    with threadpool_limits(1):
+        results = list(map_threads(work, rest, threads=threads))
+    yield from results
 
 
 def map_threads(
