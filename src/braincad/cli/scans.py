@@ -13,7 +13,10 @@ import braincad
 from braincad.cli.console import command_context, print_paragraph, print_table, tell_findings
 from braincad.cli.options import MODEL_HELP, Out, Reading, Running, Scans, SkipBad
 from braincad.errors import InputError
+from braincad.io.formats import split_name
 from braincad.runtime.progress import say
+
+_MANY_FILES = 100
 
 
 def predict(
@@ -30,9 +33,14 @@ def predict(
 ) -> None:
     """Apply a saved or ready-trained model to new scans."""
     with command_context(running):
-        braincad.Prediction.check_folder(out)
-        model = braincad.load_model(file)
-        cohort = model.load_scans(scans, **asdict(reading))
+        from braincad.runtime.workers import starting_workers
+
+        # A few images need no workers. For a folder or a table, they start while the model opens.
+        few = len(scans) < _MANY_FILES and all(split_name(each.name)[1] for each in scans)
+        with starting_workers("braincad.qc.measurements", jobs=1 if few else running.jobs):
+            braincad.Prediction.check_folder(out)
+            model = braincad.load_model(file)
+            cohort = model.load_scans(scans, **asdict(reading))
         result = model.predict(cohort, maps=maps, skip_bad=skip_bad, jobs=running.jobs)
         report = result.save(out, jobs=running.jobs)
 
