@@ -12,7 +12,8 @@ from braincad.io.scan import Box, Grid
 from braincad.io.source import ScanSource
 from braincad.models.method import FittedMethod
 from braincad.preprocessing.preprocessor import Preprocessor
-from braincad.qc.pictures import THUMBNAIL_SIZE, for_display, jpeg
+from braincad.qc.lettering import jpeg
+from braincad.qc.pictures import THUMBNAIL_SIZE, for_display
 from braincad.results.base import VolumeMap
 from braincad.runtime.workers import map_if_slow
 
@@ -94,7 +95,9 @@ class EvidenceMap:
 
 def evidence_maps(requests: Sequence[MapRequest], *, jobs: int | None) -> Iterator[EvidenceMap]:
     """Yield the map for each request in turn."""
-    return map_if_slow(_evidence_map, requests, jobs=jobs, title="Drawing maps")
+    # Networks and users' own functions, which are costly or have no extractor, keep to one thread.
+    safe = all(each.fitted.extractor and not each.fitted.costly for each in requests)
+    return map_if_slow(_evidence_map, requests, jobs=jobs, title="Drawing maps", thread_safe=safe)
 
 
 def _evidence_map(request: MapRequest) -> EvidenceMap:

@@ -69,6 +69,7 @@ def map_tasks(
     if jobs != 1 and (client := _dask_client.get()):
         yield from track(_map_on_cluster(client, work, tasks), title, len(tasks))
         return
+    _reuse_freed_memory()
     with one_thread(), _ignoring_worker_restarts():
         if frees_gil and cores(jobs) <= _MAX_THREADS:
             results = map_threads(work, tasks, threads=cores(jobs))
@@ -82,7 +83,7 @@ def _start(
 ) -> Iterator[Result]:
     """Hand the tasks to joblib's worker processes, and return an iterator over the results."""
     with joblib.parallel_config(
-        "loky", inner_max_num_threads=1, initializer=_exit_with_parent, initargs=(os.getpid(),)
+        "loky", inner_max_num_threads=1, initializer=_set_up_worker, initargs=(os.getpid(),)
     ):
         parallel = joblib.Parallel(cores(jobs), return_as="generator")
         cache = Cache()
@@ -109,6 +110,20 @@ def _ignoring_worker_restarts() -> Iterator[None]:
 def _run(cache: Cache, work: Callable[[Task], Result], task: Task) -> Result:
     with cache.in_use():
         return work(task)
+
+
+def _set_up_worker(parent: int) -> None:
+    _reuse_freed_memory()
+    _exit_with_parent(parent)
+
+
+def _reuse_freed_memory() -> None:
+    """Have glibc's allocator keep the memory of temporary arrays, and not fetch it for each scan.
+
+    It hands free memory back to the system only beyond twice the largest block that was ever
+    freed, up to 32 MB: see the dynamic mmap threshold in mallopt(3). This block is never touched.
+    """
+    np.empty(30 * 2**20, np.uint8)
 
 
 def _exit_with_parent(parent: int) -> None:
@@ -159,19 +174,31 @@ def _run_batch(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Re
 
 
 def map_if_slow(
-    work: Callable[[Task], Result], tasks: Sequence[Task], *, jobs: int | None, title: str
+    work: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    *,
+    jobs: int | None,
+    title: str,
+    thread_safe: bool = False,
 ) -> Iterator[Result]:
-    """Map tasks of unknown cost, in parallel only if the first two, run here, prove slow."""
+    """Map tasks of unknown cost, on workers only if the first two, run here, prove slow.
+
+    Otherwise the rest run here too, and on threads if the work is `thread_safe`.
+    """
     first, rest, quickest = tasks[:2], tasks[2:], math.inf
     for task in first:
         started = time.perf_counter()
         [result] = map_tasks(work, [task], jobs=1)
         quickest = min(quickest, time.perf_counter() - started)
         yield result
-    is_slow = quickest * len(rest) > _MIN_PARALLEL_SECONDS
-    # A single batch runs in this process.
-    size = min(_MAX_BATCH_SIZE, len(rest) // _MAX_BATCH_SIZE) if is_slow else len(rest)
-    yield from map_batches(work, rest, size=max(1, size), jobs=jobs, title=title)
+    if quickest * len(rest) > _MIN_PARALLEL_SECONDS:
+        size = max(1, min(_MAX_BATCH_SIZE, len(rest) // _MAX_BATCH_SIZE))
+        yield from map_batches(work, rest, size=size, jobs=jobs, title=title)
+        return
+    threads = min(cores(jobs), _MAX_THREADS) if thread_safe else 1
+    with threadpool_limits(1):
+        results = list(map_threads(work, rest, threads=threads))
+    yield from results
 
 
 def map_threads(
