@@ -9,6 +9,7 @@ a.hdr?orientation=ASL      where a volume's axes point
 a.nii.gz?channels=0,2      the volumes of a 4D file that are contrasts, counted from 0
 a.tif?contrasts=t1,flair   the name of each contrast
 p1/*.png?spacing=1,1,5     the size of a voxel in millimetres, where the files do not tell
+a_1.png|a_2.png            the masks of one scan's lesions, which are joined
 seg.nii.gz?labels=1,4      the values of a mask that are lesion
 a.jpg?polygons=x,y,...;... a mask as polygons, in fractions of that image's width and height
 """
@@ -189,7 +190,8 @@ class CellReader:
             return MaskSource.from_memory(self._table.images[cell], name=cell)
         if file := self._file(cell):
             return as_mask(file_row(file, cell).source)
-        mask, labels = as_mask(self._single(cell).source), _query(cell, "labels")
+        parts = [self._single(part.strip()).source for part in cell.split("|")]
+        mask, labels = as_mask(ScanSource.of_contrasts(parts)), _query(cell, "labels")
         if (polygons := _query(cell, "polygons")) is not None:
             return MaskSource.of_polygons(mask.files[0], _polygons(polygons))
         return mask if labels is None else replace(mask, labels=parse_mask_labels(labels))

@@ -14,7 +14,7 @@ from braincad.cohort.cells import CellReader, parse_mask_labels
 from braincad.cohort.cohort import Schema
 from braincad.cohort.columns import read_labels, rows_where, without_margins
 from braincad.cohort.identifiers import infer_patients, join_sheet, key_headings, read_patients
-from braincad.cohort.layouts import annotations, bids, naming, sequences
+from braincad.cohort.layouts import annotations, bids, naming, outlines, sequences
 from braincad.cohort.layouts.catalogue import find_sheet, read_files, read_folder
 from braincad.cohort.layouts.generic import class_folders, unlabelled_folder
 from braincad.cohort.manifest import (
@@ -290,6 +290,10 @@ class InputReader:
             text = f"The column {patient} gives the patients; --patient picks another."
             self.findings.append(Finding("note", text))
         labels = self._select_lines(table, label, image)
+        others = [heading for heading in table.columns if heading not in (label, patient)]
+        if outlines.is_outlines(table):
+            (table, labels), folder = outlines.by_scan(table, labels), table.folder
+            others = [heading for heading in others if not outlines.is_own_heading(heading)]
         table = table.take(list(labels))
         found = CellReader(table, folder, self.findings).scans(image)
         rows = []
@@ -301,7 +305,6 @@ class InputReader:
             read_patients(rows, table.columns[patient])
         else:
             infer_patients(rows, self.findings)
-        others = [heading for heading in table.columns if heading not in (label, patient)]
         return Manifest(rows, table, _schema(rows, "table", label, patient), others)
 
     def _joined(self, table: Table, id_column: str | None, found: list[Row]) -> Manifest:

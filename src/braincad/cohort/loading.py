@@ -27,6 +27,7 @@ from braincad.cohort.inputs import InputReader, ReadingOptions, checked_options
 from braincad.cohort.layouts.catalogue import find_sheet
 from braincad.cohort.layouts.contrast_names import with_contrast_names
 from braincad.cohort.layouts.naming import SPLITS
+from braincad.cohort.layouts.outlines import is_own_heading
 from braincad.cohort.layouts.published import with_tcga_channels
 from braincad.cohort.manifest import Manifest, Row, check_name
 from braincad.cohort.series import select_series
@@ -486,6 +487,14 @@ def cohort_rows(cohort: Cohort, folder: Path) -> list[dict[str, str]]:
             for row in rows:
                 row[heading] = "|".join(names)
     return rows
+
+
+def outline_cells(cohort: Cohort) -> list[dict[str, str]]:
+    """Write each scan's label, patient and other cells, by which outlines.csv is a cohort too."""
+    rows = cohort_rows(cohort.with_columns(mask=None, box=None), Path())
+    filled = [name for name in rows[0] if name != "image" and any(row[name] for row in rows)]
+    headings = {name: _COVARIATE_PREFIX + name if is_own_heading(name) else name for name in filled}
+    return [{heading: row[name] for name, heading in headings.items()} for row in rows]
 
 
 def _standard_cells(entry: Entry, folder: Path, series: str | None) -> dict[str, str]:

@@ -157,7 +157,7 @@ def folder_names(folder: str) -> Folders:
 
 def as_mask(source: ScanSource) -> MaskSource:
     """Take files that were found as a scan for a mask instead."""
-    return MaskSource(source.files, spellings=source.spellings)
+    return MaskSource(source.files, counts=source.counts, spellings=source.spellings)
 
 
 def check_name(name: str) -> None:

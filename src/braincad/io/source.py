@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, Self
@@ -260,12 +260,10 @@ class ScanSource(_Source):
         if not self.counts or len(self.contrast_names) > len(self.counts):  # They share files.
             kept = (self.selected[at] if self.selected else at for at in positions)
             return replace(self, selected=tuple(kept))
-        starts = list(accumulate(self.counts, initial=0))
+        sets = _sets(self.files, self.counts)
         return replace(
             self,
-            files=tuple(
-                file for at in positions for file in self.files[starts[at] : starts[at + 1]]
-            ),
+            files=tuple(file for at in positions for file in sets[at]),
             counts=tuple(self.counts[at] for at in positions) if len(positions) > 1 else (),
             contrast_names=tuple(
                 self.contrast_names[at] for at in positions if self.contrast_names
@@ -320,8 +318,7 @@ class ScanSource(_Source):
 
     def _read_contrasts(self) -> Scan:
         """Read each set of files onto the grid of the first."""
-        bounds = pairwise(accumulate(self.counts, initial=0))
-        sets = [self.files[start:stop] for start, stop in bounds]
+        sets = _sets(self.files, self.counts)
         first = self._read_contrast(sets[0])
         check_size(self.name, (*first.shape, len(sets)))
         others = [
@@ -364,10 +361,13 @@ class MaskSource(_Source):
         The values that count as lesion, or None for all but 0.
     polygons
         The lesions as polygons, if the mask has no file of its own. See `of_polygons`.
+    counts
+        How many of `files` each mask has, if several are to be joined.
     """
 
     labels: tuple[int, ...] | None = None
     polygons: tuple[tuple[float, ...], ...] | None = None
+    counts: tuple[int, ...] = ()
 
     @classmethod
     def of_polygons(cls, picture: Path, polygons: Iterable[Sequence[float]]) -> Self:
@@ -412,7 +412,7 @@ class MaskSource(_Source):
 
     def digest(self) -> str:
         """Hash all that decides the mask, but its scan. Raise a ScanError if it is unreadable."""
-        return self._digest(self.labels, self.polygons)
+        return self._digest(self.labels, self.polygons, *self.counts)
 
     def read(self, scan: Scan) -> Mask:
         """Read the mask onto the grid of `scan`.
@@ -427,6 +427,11 @@ class MaskSource(_Source):
         ScanError
             If the mask is unreadable, has no background, or cannot be placed on the scan.
         """
+        if self.counts:
+            parts = (MaskSource(files, self.labels) for files in _sets(self.files, self.counts))
+            return Mask.of(
+                reduce(np.maximum, (each.read(scan).labels for each in parts)), scan.grid
+            )
         if self.polygons is not None:
             if not scan.is_picture:
                 raise ScanError(f"{self.name} is a volume, so polygons cannot be its mask.")
@@ -447,6 +452,11 @@ class MaskSource(_Source):
             on_file_axes = placement.mask_on_grid_of(scan.as_stored(), stored, self.name)
             return Mask.of(scan.grid.from_stored(on_file_axes), scan.grid)
         return Mask.of(placement.mask_on_grid_of(scan, stored, self.name), scan.grid)
+
+
+def _sets(files: tuple[Path, ...], counts: Sequence[int]) -> list[tuple[Path, ...]]:
+    """Split files into consecutive sets of the given sizes."""
+    return [files[start:stop] for start, stop in pairwise(accumulate(counts, initial=0))]
 
 
 def _read_files(

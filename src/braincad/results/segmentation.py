@@ -1,6 +1,6 @@
 """The results of `segment`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,19 +22,22 @@ class Segmentation(Results):
     ----------
     sources : sequence
         Which scan each mask is of: its files, or for a scan in memory a digest of its voxels.
+    cells : sequence of mappings
+        What the cohort said of that scan, such as its label and patient, for outlines.csv.
     """
 
     command = "segment"
     main_files = ("outlines.csv", "lesions.csv")
 
     sources: Sequence[ScanSource | str]
+    cells: Sequence[Mapping[str, str]] = ()
 
     def __repr__(self) -> str:
         return mask_verdict(self.measured_masks, self.method).headline
 
     @property
     def table(self) -> pd.DataFrame:
-        """A row for each of `masks`, as in outlines.csv."""
+        """A row for each of `masks`, as in outlines.csv but for its `sources` and `cells`."""
         return self._mask_table()
 
     def _kept_files(self, folder: Path) -> list[str]:
@@ -64,4 +67,5 @@ class Segmentation(Results):
             own_files[source].pop(0) if own_files[source] else f"masks/{stem}{mask_suffix(mask)}"
             for source, stem, mask in zip(table["source"], free, self.masks, strict=True)
         ]
-        return earlier, self._mask_table(files).assign(source=table["source"])
+        named = self._mask_table(files).assign(source=table["source"])
+        return earlier, named.join(pd.DataFrame(self.cells))
