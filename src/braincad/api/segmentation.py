@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from braincad.cohort.cohort import Cohort, Entry
-from braincad.cohort.loading import ScansLike, load_scans
+from braincad.cohort.loading import ScansLike, load_scans, outline_cells
 from braincad.errors import Finding, InputError, ScanError
 from braincad.io.scan import Box, Mask
 from braincad.models.model import Model, load_model
@@ -117,6 +117,7 @@ def segment(
         method=method,
         measured_masks=masks,
         sources=[each.digest() if each.in_memory else each for each in cohort["source"]],
+        cells=outline_cells(cohort),
     )
 
 
