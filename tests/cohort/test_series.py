@@ -65,7 +65,7 @@ def test_headers_and_folders_that_name_different_rows(tmp_path):
     for folder, patient in ("12", "21"):
         write_series(tmp_path / "d" / folder, VOXELS[:2], patient=patient)
     sheet = table(tmp_path / "s.csv", "ID,PatientID,label", "1,1,x", "2,2,y")
-    with pytest.raises(InputError, match="names another ID"):
+    with pytest.raises(InputError, match="its path names another"):
         load_cohort(sheet, images=tmp_path / "d", id="ID")
     assert column(load_cohort(sheet, images=tmp_path / "d", id="PatientID"), "image") == ["2", "1"]
 

@@ -16,6 +16,8 @@ from braincad.io.source import MaskSource, ScanSource
 
 CovariateKind = Literal["continuous", "categorical"]
 
+_DTYPES = {"continuous": float, "categorical": object}
+
 
 class Entry(NamedTuple):
     """One row of a cohort. Its fields are the columns that every cohort has.
@@ -212,6 +214,16 @@ class Cohort:
         return bool(self["estimated"].any()) or self.has_unreliable_ids
 
     @property
+    def public_names(self) -> dict[str, str]:
+        """What reports call each patient, by id: see `is_private_id`."""
+        given = self.take(self.has("patient")).entries
+        names = {str(entry.patient): str(entry.patient) for entry in given}
+        for entry in sorted(given, key=lambda entry: entry.image, reverse=True):
+            if not entry.estimated and is_private_id(entry.patient, entry.image, entry.source):
+                names[str(entry.patient)] = entry.image
+        return names
+
+    @property
     def boxed_sources(self) -> list[tuple[ScanSource, Box | None]]:
         """Each scan with its box, which is all that a model may know of it."""
         return list(zip(self["source"], self["box"], strict=True))
@@ -271,4 +283,10 @@ class Cohort:
         return replace(self, findings=self.findings + findings)
 
 
-_DTYPES = {"continuous": float, "categorical": object}
+def is_private_id(patient: str | None, image: str, source: ScanSource) -> bool:
+    """Tell whether an id may be a hospital's, so that reports name the patient by a scan instead.
+
+    That holds for any id of a DICOM scan that its name does not show: even one from a table may be
+    the PatientID, as it is in scans.csv.
+    """
+    return patient is not None and source.format == "DICOM" and patient not in image

@@ -354,9 +354,9 @@ def _reconcile_headers(
             if heading_key(heading) == "patientid":
                 return [header if header in ids else None for header in headers]
             raise InputError(
-                f"{scan.image} has the patient id {scan.header_id} in its header, but its path "
-                f"names another {heading} of the sheet. Call the column PatientID to go by the "
-                "headers, or list the folders in a column called image."
+                f"{scan.image} has one {heading} of the sheet in its header, but its path names "
+                "another. Call the column PatientID to go by the headers, or list the folders in a "
+                "column called image."
             )
     return matches
 
@@ -406,8 +406,7 @@ def infer_patients(
     if all(header_ids) and len(set(header_ids)) == 1:
         others = zip(sheet_ids or name_ids, name_ids, folder_ids, strict=True)
         if len({sheet or name or folder for sheet, name, folder in others}) > 2:
-            text = f"Every header has the patient id {header_ids[0]}, so it is ignored."
-            findings.append(Finding("note", text))
+            findings.append(Finding("note", "All headers have one patient id, so it is ignored."))
             header_ids = [""] * len(rows)
     evidence = list(zip(sheet_ids or header_ids, header_ids, name_ids, folder_ids, strict=True))
     aliases = {}  # Each list of a patient's ids starts with the most reliable.

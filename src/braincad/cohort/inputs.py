@@ -356,7 +356,7 @@ class InputReader:
             )
             self.findings.append(Finding("warning", text, tuple(folders)))
         labels = self._select_lines(table, "label", "image")
-        classes, owners = defaultdict(set), _owners(rows)
+        classes, owners = defaultdict[str | None, set[str]](set), _owners(rows)
         for line, label in labels.items():
             row = rows[line]
             row.line, row.label = line, label
@@ -364,12 +364,13 @@ class InputReader:
             row.case = table, row.origin, whose, self.labelled and label
             if row.patient and label:
                 classes[row.patient].add(label)
-        if shared := sorted(patient for patient in classes if len(classes[patient]) > 1):
+        shared = {row.patient: row.public_name for row in rows if len(classes[row.patient]) > 1}
+        if shared:
             text = (
                 "The same patient's name is in several class folders, and counts as one person. If "
                 "they are different people, give them different names."
             )
-            self.findings.append(Finding("note", text, tuple(shared)))
+            self.findings.append(Finding("note", text, tuple(sorted(shared.values()))))
         rows = [rows[line] for line in labels]
         layout = "class folders" if any(columns["label"]) else "files without labels"
         return Manifest(rows, table, _schema(rows, layout), [])

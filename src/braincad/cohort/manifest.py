@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from braincad.cohort.cohort import Schema
+from braincad.cohort.cohort import Schema, is_private_id
 from braincad.cohort.tables import (
     FRAME_NAME,
     Table,
@@ -77,6 +77,12 @@ class Row:
     def file(self) -> Path:
         """The first of the scan's files."""
         return self.source.files[0]
+
+    @property
+    def public_name(self) -> str:
+        """What reports call its patient: the id or, if that is private or unknown, the scan."""
+        is_private = is_private_id(self.patient, self.image, self.source)
+        return self.patient if self.patient and not is_private else self.image
 
     @property
     def is_volume_file(self) -> bool:

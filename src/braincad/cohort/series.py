@@ -407,18 +407,11 @@ def _quoted_if_needed(
     return pattern if quoted == alternatives else "|".join(quoted)
 
 
-def _public_name(volume: _Volume) -> str:
-    """Name a volume's patient for a report, but never by an id that only a DICOM header gave."""
-    patient = volume.row.patient
-    is_hidden = patient == volume.row.header_id and str(patient) not in volume.image
-    return volume.image if is_hidden or not patient else patient
-
-
 def _overview(volumes: Sequence[_Volume]) -> tuple[str, ...]:
     """Say how many patients have each kind of volume, starting with the commonest."""
     total, lines = len({volume.person for volume in volumes}), []
     for kind, each in _grouped(volumes, lambda volume: volume.kind).items():
-        people = {volume.person: _public_name(volume) for volume in each}
+        people = {volume.person: volume.row.public_name for volume in each}
         examples = f" ({listing(sorted(people.values()), 5)})" if len(people) < total else ""
         line = f"{kind}: {len(people):,} of {total:,} patients{examples}"
         lines.append((-len(people), kind, line))
@@ -457,7 +450,7 @@ def _report_losses(
     visits = {volume.visit for volume in chosen}
     others = [volume for volume in volumes if volume not in kept]
     lacking = (each for each in others if each.person not in people)
-    absent = {volume.person: _public_name(volume) for volume in lacking}
+    absent = {volume.person: volume.row.public_name for volume in lacking}
     if absent:
         text = f"Patients left out for lack of the series: {len(absent):,}."
         findings.append(Finding("warning", text, tuple(sorted(absent.values()))))

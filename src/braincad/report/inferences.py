@@ -65,7 +65,9 @@ def _patients(cohort: Cohort) -> str:
     rest = f"; estimated from the pixels for {estimated.sum():,} scan(s)" if estimated.any() else ""
     if cohort.has_unreliable_ids:
         rest = "; these seem to name scans, so folds follow the pixels"
-    return f"{origin}, such as {cohort['patient'][~estimated][0]}{rest}"
+    first = cohort["patient"][~estimated][0]
+    example = f", such as {first}" if cohort.public_names[first] == first else ""
+    return origin + example + rest
 
 
 def _contrasts(cohort: Cohort) -> str:

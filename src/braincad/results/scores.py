@@ -1,7 +1,7 @@
 """The results of `check`, `evaluate` and `predict`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -200,6 +200,8 @@ class Prediction(Results):
         The name of the number that it predicted, in regression.
     verdict : Verdict or None
         The model's score on these scans, if they have labels. ``evaluate(model=...)`` gives more.
+    public_names : mapping
+        What the report calls each patient, since it shows no id that may be a hospital's.
     """
 
     command = "predict"
@@ -212,6 +214,7 @@ class Prediction(Results):
     can_find_none: bool = False
     target: str | None = None
     verdict: verdicts.Verdict | None
+    public_names: Mapping[str, str]
 
     def __repr__(self) -> str:
         header, lines = self.listing()
