@@ -23,7 +23,7 @@ from braincad.evaluation.question import Question
 from braincad.evaluation.saved_model import evaluate_saved_model
 from braincad.evaluation.summary import summarise
 from braincad.models.catalogue import DEFAULT_METHOD, SUITES, parse_method
-from braincad.models.external_score import patient_hashes, short_hashes
+from braincad.models.external_score import patient_hashes, short_hashes, shortened
 from braincad.models.harmonised import site_column
 from braincad.models.method import Method
 from braincad.models.model import Model, load_model
@@ -442,7 +442,7 @@ def train(
             shortcuts=tuple(each.subject for each in shortcuts if _is_suspect(each, own)),
             doubts=(*filter(None, (each.doubt for each in findings)), *doubts),
             verdict_level=level,
-            patient_hashes=patient_hashes(study.cohort),
+            patient_hashes=shortened(patient_hashes(study.cohort)),
             scan_hashes=short_hashes(study.cohort),
             fingerprints=cohort_fingerprints(study.cohort),
             seed=seed,

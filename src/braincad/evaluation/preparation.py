@@ -164,7 +164,7 @@ class Study:
                 f"{len(np.unique(self.groups[changing]))} {who} have scans under more than one "
                 f"label{doubt}. They stay on one side of each fold, and are scored once for each "
                 "label.",
-                tuple(sorted(set(self.cohort["patient"][changing]))),
+                tuple(sorted(self.cohort.take(changing).public_names.values())),
             )
 
 

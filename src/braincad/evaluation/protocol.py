@@ -145,8 +145,8 @@ def _given_folds(study: Study, groups: np.ndarray) -> list[Split]:
     if (parted := in_mixed_group(groups, cohort.codes("fold"))).any():
         raise InputError(
             f"The fold column puts scans of one patient, or copies of one image, in different "
-            f"folds: {listing(sorted(set(cohort['patient'][parted])))}. That would inflate the "
-            f"score. {remedy}"
+            f"folds: {listing(sorted(cohort.take(parted).public_names.values()))}. That would "
+            f"inflate the score. {remedy}"
         )
     splits = predefined_splits(cohort["fold"].astype(str))
     _check_training_sides(study, splits, "Fold", remedy)

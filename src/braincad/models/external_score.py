@@ -36,6 +36,7 @@ from braincad.stats.intervals import Tested
 
 _LESION = "lesion"
 _HASH_BYTES = 8
+_SPARE_ID_BITS = 8  # Of an id's hash, beyond those that it takes to number the patients.
 _SAME_IDS_P_VALUE = 0.05
 # A scan this near to one that the out-of-distribution detector kept has the same pixels. Strangers
 # lie at distances above 1.
@@ -118,6 +119,15 @@ def patient_hashes(cohort: Cohort) -> np.ndarray:
     return np.array(
         [zlib.crc32(person_key(each).encode()) if each else 0 for each in ids], np.uint32
     )
+
+
+def shortened(hashes: np.ndarray, n_bits: int | None = None) -> np.ndarray:
+    """Cut `patient_hashes` so short that trying every hospital number does not give the ids back.
+
+    By default, one stranger's id in about 400 then has the hash of one of these patients.
+    """
+    n_bits = n_bits or len(np.unique(hashes)).bit_length() + _SPARE_ID_BITS
+    return np.where(hashes, np.maximum(hashes & np.uint32(2**n_bits - 1), 1), hashes)
 
 
 def can_score(model: ModelParts, cohort: Cohort) -> bool:
@@ -287,8 +297,10 @@ def _same_ids(model: ModelParts, cohort: Cohort) -> np.ndarray:
     """
     from scipy.special import gammainc
 
-    trained, own = model.provenance.patient_hashes, patient_hashes(cohort)
-    if trained is None or not (shared := (own != 0) & np.isin(own, trained)).any():
+    if (trained := model.provenance.patient_hashes) is None:
+        return np.zeros(len(cohort), bool)
+    own = shortened(patient_hashes(cohort), int(trained.max()).bit_length())
+    if not (shared := (own != 0) & np.isin(own, trained)).any():
         return np.zeros(len(cohort), bool)
     owners = trained[example_scans(len(trained))]
     nearest, _ = model.detector.nearest(np.stack(list(cohort["appearance"][shared])))

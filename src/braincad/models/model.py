@@ -278,6 +278,7 @@ class Model(ModelParts):
             can_find_none=self.can_find_none,
             target=self.target,
             verdict=verdict,
+            public_names=cohort.public_names,
             predictions=by_scan,
             patients=by_patient,
         )

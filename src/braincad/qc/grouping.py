@@ -231,8 +231,9 @@ def _id_findings(cohort: Cohort, known: np.ndarray) -> Iterator[Finding]:
     groups, has_id = cohort["fold_group"], cohort.has("patient")
     members: dict[int, set[str]] = {}
     joined = in_mixed_group(groups[has_id], known[has_id])
+    names = cohort.public_names
     for group, patient in cohort[["fold_group", "patient"]][has_id][joined]:
-        members.setdefault(group, set()).add(patient)
+        members.setdefault(group, set()).add(names[patient])
     lines = tuple(sorted(" = ".join(sorted(each)) for each in members.values()))
     n_ids = sum(map(len, members.values()))
     if cohort.has_unreliable_ids:
