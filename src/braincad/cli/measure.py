@@ -59,7 +59,13 @@ def measure(
         tell_findings(result.findings)
         measured = [head for head in result.heads if head.volumes]
         if 0 < len(measured) <= _MAX_LISTED:
-            rows = [(h.image, *(f"{h.volumes[name]:.1f}" for name in _LISTED)) for h in measured]
+            rows = [
+                (head.image, *(_cell(head.volumes.get(n)) for n in _LISTED)) for head in measured
+            ]
             print_table(["Volumes in mL", *(title_of(name).capitalize() for name in _LISTED)], rows)
         print_paragraph(str(result.verdict))
         print(f"Report: {report}")
+
+
+def _cell(volume: float | None) -> str:
+    return "withheld" if volume is None else f"{volume:.1f}"

@@ -48,10 +48,13 @@ def declare_geometry(
     }
     if orientation and rows:
         able = [row for row in rows if stated[row].assumed_axes or row.source.takes_orientation]
-        lacking = [row for row in able if stated[row].assumed_axes and not row.source.orientation]
+        untold = [row for row in able if stated[row].assumed_axes]
+        # The identity tells no more, though it is taken at its word.
+        untold = untold or [row for row in able if stated[row].is_placeholder]
+        lacking = [row for row in untold if not row.source.orientation]
         if not able:
             raise UnusedGeometryError("orientation")
-        for row in lacking or [row for row in able if stated[row].assumed_axes] or able:
+        for row in lacking or untold or able:
             row.source = replace(row.source, orientation=orientation)
     if spacing and rows:
         spacing = check_spacing(spacing)

@@ -10,9 +10,9 @@ from PIL import Image
 from braincad.preprocessing.preprocessor import PreprocessedScan, stack_to_voxels
 from braincad.preprocessing.registration import CENTRE
 from braincad.preprocessing.resampling import grid, resample
-from braincad.report.verdicts import Verdict
+from braincad.report.verdicts import Tone, Verdict
 from braincad.report.wording import and_list, count_scans
-from braincad.segmentation.anatomy import OK, Anatomy
+from braincad.segmentation.anatomy import OK, UNKNOWN_SIDES, Anatomy
 from braincad.segmentation.anatomy_structures import STRUCTURES
 
 _SIDE, _PIXEL_MM = 256, 0.82  # Of a panel.
@@ -76,11 +76,16 @@ def _jpeg(picture: np.ndarray) -> bytes:
 
 def measurement_verdict(qualities: Sequence[str]) -> Verdict:
     """Say how many scans were measured, and why the others were not."""
-    reasons = Counter(each.partition(":")[0] for each in qualities if each != OK)
+    reasons = Counter(
+        each.partition(":")[0] for each in qualities if each not in (OK, UNKNOWN_SIDES)
+    )
     measured = len(qualities) - reasons.total()
-    advice = ("Look at the pictures before you use the volumes.",) if measured else ()
+    advice = ["Look at the pictures before you use the volumes."] if measured else []
+    if unsided := qualities.count(UNKNOWN_SIDES):
+        advice.append(f"Left and right volumes are withheld for {count_scans(unsided)}.")
     if not reasons:
-        return Verdict("good", f"Measured {count_scans(measured)}.", advice)
+        tone: Tone = "warning" if unsided else "good"
+        return Verdict(tone, f"Measured {count_scans(measured)}.", tuple(advice))
     withheld = and_list([f"{reason} ({count:,})" for reason, count in reasons.most_common()])
     return Verdict(
         "warning" if measured else "serious",

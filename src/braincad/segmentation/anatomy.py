@@ -32,6 +32,7 @@ from braincad.segmentation.anatomy_structures import (
 # the version of the features that are made from the structures.
 ANATOMY_VERSION = 1
 OK = "ok"
+UNKNOWN_SIDES = "unknown sides: the file does not tell left from right; pass --orientation"
 # Smaller probabilities are dropped. Over a whole head they would add up to a small structure.
 _MIN_PROBABILITY = 0.02
 

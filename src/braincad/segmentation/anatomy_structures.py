@@ -4,6 +4,7 @@ A kind is a structure regardless of its side. The network and the atlas tell 23 
 which the first is the background. The first 7 have no side, and each other has two labels.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +97,12 @@ def kind_indices(kinds: tuple[str, ...]) -> list[int]:
 def label_of(kinds: np.ndarray, is_right: np.ndarray) -> np.ndarray:
     """Turn indices in `KINDS`, and whether each lies on the patient's right, into labels."""
     return np.where(kinds < N_UNPAIRED, kinds, 2 * kinds - N_UNPAIRED + is_right).astype(np.uint8)
+
+
+def without_sides(volumes: Mapping[str, float]) -> dict[str, float]:
+    """Keep the totals and the structures that have no side."""
+    sided = {each.name for each in STRUCTURES if each.side}
+    return {name: volume for name, volume in volumes.items() if name not in sided}
 
 
 def log_volumes(millilitres: np.ndarray) -> np.ndarray:

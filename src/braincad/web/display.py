@@ -33,7 +33,6 @@ class Display:
 
     scan: Scan
     axial: Scan  # A volume reoriented so that x, y and z are slices, rows and columns, or `scan`.
-    oriented: bool  # Whether the file or the user said how the head lies.
     geometry: Geometry = field(default_factory=Geometry)  # Only `axial` has its estimated gap.
 
     @classmethod
@@ -46,20 +45,19 @@ class Display:
                 f"is {_MAX_VOXELS:,}. Downsample it, or use `braincad segment`."
             )
         geometry = Geometry.of(source, scan)
-        shown = cls.of(geometry.applied_to(scan), oriented=scan.placed or bool(source.orientation))
-        return replace(shown, scan=scan, geometry=geometry)
+        return replace(cls.of(geometry.applied_to(scan)), scan=scan, geometry=geometry)
 
     @classmethod
-    def of(cls, scan: Scan, *, oriented: bool = False) -> "Display":
+    def of(cls, scan: Scan) -> "Display":
         """Reorient a scan once, since for a large volume that takes longer than segmenting it."""
         if scan.is_picture:
-            return cls(scan, scan, oriented)
+            return cls(scan, scan)
         voxels = np.ascontiguousarray(scan.slices()[0].swapaxes(0, 1))
         transform = orientations.ornt_transform(
             orientations.io_orientation(scan.affine), orientations.axcodes2ornt("SPL")
         )
         affine = scan.affine @ orientations.inv_ornt_aff(transform, scan.shape)
-        return cls(scan, replace(scan, voxels=voxels, affine=affine, stored_axes=None), oriented)
+        return cls(scan, replace(scan, voxels=voxels, affine=affine, stored_axes=None))
 
     @property
     def stacks(self) -> np.ndarray:
@@ -78,7 +76,7 @@ class Display:
             "in_mm": scan.in_mm,
             "voxel_size": scan.grid.voxel_size,
             "towards": [towards[axis] for axis in order],
-            "oriented": self.oriented,
+            "oriented": self.scan.tells_sides,
             "partial": self.geometry.partial,
             "gap": self.geometry.gap,
             "tilt": round(math.degrees(math.acos(min(tilt_cosine, 1)))),

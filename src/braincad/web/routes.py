@@ -10,9 +10,8 @@ from fastapi.responses import FileResponse
 
 from braincad.errors import Finding, InputError, ScanError, by_severity
 from braincad.io.labels import MAX_LABEL, label_colour
-from braincad.segmentation.anatomy_structures import STRUCTURES, TOTALS, title_of
 from braincad.segmentation.prompts import METHODS
-from braincad.web import finding
+from braincad.web import finding, structures
 from braincad.web.names import short_name
 from braincad.web.workspace import DroppedMask, OpenScan, Workspace
 
@@ -170,32 +169,15 @@ def read_evidence_map(workspace: Current, id: str) -> Response:
 @router.get("/scans/{id}/structures")
 def measure_structures(workspace: Current, id: str) -> Json:
     """Give the volumes of the brain's structures in millilitres, or say why they are withheld."""
-    anatomy = workspace.anatomy(id)
-    if anatomy.labels is None:
-        return {"withheld": anatomy.quality}
-    volumes, places = anatomy.volumes, workspace.display(id).places_in(anatomy.labels)
-    structures = [
-        {
-            "value": each.value,
-            "title": each.title,
-            "kind": title_of(each.kind),
-            "colour": each.colour,
-            "volume": volumes[each.name],
-            "place": places.get(each.value),
-        }
-        for each in STRUCTURES
-    ]
-    totals = [{"title": title_of(name), "volume": volumes[name]} for name in TOTALS]
-    return {"totals": totals, "structures": structures}
+    return structures.describe(workspace.anatomy(id), workspace.display(id))
 
 
 @router.get("/scans/{id}/structures/labels")
 def read_structure_labels(workspace: Current, id: str) -> Response:
     """Send the structure at each voxel, as a byte."""
-    anatomy = workspace.anatomy(id)
-    if anatomy.labels is None:
-        raise InputError(f"The scan was not measured: {anatomy.quality}")
-    return Response(workspace.display(id).encode_labels(anatomy.labels), media_type=_BINARY)
+    display = workspace.display(id)
+    labels = structures.label_map(workspace.anatomy(id), display)
+    return Response(display.encode_labels(labels), media_type=_BINARY)
 
 
 @router.post("/scans/{id}/mask")
