@@ -25,8 +25,9 @@ from braincad.report.records import Pictures
 from braincad.results.anatomy import MeasuredHead, Measurements, Shading
 from braincad.runtime.cache import Cache
 from braincad.runtime.workers import map_tasks
-from braincad.segmentation.anatomy import OK, find_anatomy
+from braincad.segmentation.anatomy import UNKNOWN_SIDES, find_anatomy
 from braincad.segmentation.anatomy_atlas import voxels_to_mni
+from braincad.segmentation.anatomy_structures import without_sides
 
 _COARSE_VOXEL_MM = 3.0
 _GAIN_STRIDE = 2
@@ -138,12 +139,12 @@ def _measure_one(corrected: bool, entry: Entry) -> MeasuredHead | ScanError:
     )
     if found.labels is None:
         return head
+    head = replace(head, confidence=found.confidence, stripped=found.stripped)
+    if not scan.scan.tells_sides:
+        return replace(head, quality=UNKNOWN_SIDES, volumes=without_sides(found.volumes))
     return replace(
         head,
         volumes=found.volumes,
-        confidence=found.confidence,
-        stripped=found.stripped,
-        tells_sides=scan.scan.tells_sides,
         to_mni=_file_to_mni(scan),
         label_file=encode_mask(found.labels)[1],
         shading=_shading(entry, scan, found.contrast) if corrected else None,
@@ -172,19 +173,20 @@ def _shading(entry: Entry, scan: PreprocessedScan, contrast: int) -> Shading:
 
 def _doubts(heads: Sequence[MeasuredHead]) -> Iterator[Finding]:
     """Name the scans that were withheld, and those whose volumes do not compare with the rest."""
-    if withheld := tuple(f"{each.image}: {each.quality}" for each in heads if each.quality != OK):
+    if withheld := tuple(f"{each.image}: {each.quality}" for each in heads if not each.volumes):
         yield Finding("warning", f"{len(withheld)} scan(s) were not measured.", withheld)
-    measured = [each for each in heads if each.quality == OK]
+    measured = [each for each in heads if each.volumes]
     if coarse := tuple(e.image for e in measured if e.grid.spacing.max() > _COARSE_VOXEL_MM + 0.01):
         text = (
             f"{len(coarse)} scan(s) have voxels more than {_COARSE_VOXEL_MM:g} mm long, so the "
             "volumes of the cortex and of small structures are rough."
         )
         yield Finding("warning", text, coarse)
-    if unsure := tuple(each.image for each in measured if not each.tells_sides):
+    if unsure := tuple(each.image for each in measured if each.quality == UNKNOWN_SIDES):
         text = (
-            f"{len(unsure)} scan(s) do not tell left from right, and no picture can. Their left "
-            "and right volumes may be swapped, but their sums hold. Pass --orientation."
+            f"{len(unsure)} scan(s) do not tell left from right, and no picture can. They get only "
+            "the totals and the unpaired structures. For the rest, and for label maps and "
+            "z-scores, say where the file's axes point, as in --orientation LAS."
         )
         yield Finding("warning", text, unsure)
     if stripped := tuple(each.image for each in measured if each.stripped):

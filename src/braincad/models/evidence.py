@@ -1,5 +1,6 @@
 """Evidence maps, which show what drove a prediction: for one scan, and on average for a class."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -109,5 +110,7 @@ def _evidence_map(request: MapRequest) -> EvidenceMap:
         on_scan = VolumeMap(evidence.T, scan.scan.grid, scan.to_scan(evidence.shape[-1]))
     pixels = scan.slices(THUMBNAIL_SIZE)[:, 0]
     to_mni = scan.standard_affine(THUMBNAIL_SIZE)
-    structures = request.fitted.core.explain_structures(scan, request.output)
-    return EvidenceMap(pixels, np.array(resized), to_mni, on_scan, structures)
+    structures: dict[str, float] = defaultdict(float)
+    for name, value in request.fitted.core.explain_structures(scan, request.output).items():
+        structures[name if scan.scan.tells_sides else re.sub("^(left|right) ", "", name)] += value
+    return EvidenceMap(pixels, np.array(resized), to_mni, on_scan, dict(structures))

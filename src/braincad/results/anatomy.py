@@ -63,7 +63,7 @@ class MeasuredHead:
     image, stem
         The scan's name, and the stem of its file.
     quality
-        "ok", or the reason why its volumes are withheld.
+        "ok", or the reason why its volumes, or those of the left and right, are withheld.
     grid
         The geometry of the scan.
     picture
@@ -82,8 +82,6 @@ class MeasuredHead:
         Its bias field, if the corrected head is to be saved.
     source
         Which scan it is: its files, or for a scan in memory a digest of its voxels.
-    tells_sides
-        Whether its left and right are known, and not merely assumed.
     """
 
     image: str
@@ -98,14 +96,13 @@ class MeasuredHead:
     label_file: bytes | None = None
     shading: Shading | None = None
     source: ScanSource | str = ""
-    tells_sides: bool = True
 
     def __repr__(self) -> str:
         return f"{self.image}: {self.quality}"
 
     @property
     def labels(self) -> Mask | None:
-        """The label map on the scan's grid, or None if the scan was not measured."""
+        """The label map on the scan's grid, or None unless the `quality` is "ok"."""
         import nibabel
 
         if self.label_file is None:
