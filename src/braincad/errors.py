@@ -5,6 +5,15 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+Topic = Literal[
+    "series",  # Which series or contrasts were chosen, and that others were not.
+    "absent patients",  # Those who lack the chosen series.
+    "pictures beside volumes",
+    "class folders",
+    "unused masks",
+    "rerun",  # Whether inputs and versions are those of a recorded run.
+]
+
 
 class InputError(ValueError):
     """Input that braincad cannot use. The message says what was found and what to do."""
@@ -12,6 +21,10 @@ class InputError(ValueError):
 
 class ScanError(InputError):
     """One scan or mask cannot be used, though the rest of its cohort may be fine."""
+
+
+class ConstantScanError(ScanError):
+    """A file has one value throughout, which no scan may, though an empty mask does."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +42,15 @@ class Finding:
     doubt
         What it means for whoever is given a model that was trained on this data, if anything. The
         model keeps this sentence, so it names no file and no patient.
+    topic
+        What it is about, for the few findings that code must tell apart.
     """
 
     severity: Literal["note", "warning", "serious"]
     text: str
     items: tuple[str, ...] = ()
     doubt: str = ""
+    topic: Topic | None = None
 
 
 def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -354,7 +354,7 @@ class InputReader:
                 f"The folder {listing(folders)} is named as if its scans had no label, so it is "
                 "not taken for a class. If it is one, rename it."
             )
-            self.findings.append(Finding("warning", text, tuple(folders)))
+            self.findings.append(Finding("warning", text, tuple(folders), topic="class folders"))
         labels = self._select_lines(table, "label", "image")
         classes, owners = defaultdict[str | None, set[str]](set), _owners(rows)
         for line, label in labels.items():
@@ -370,7 +370,8 @@ class InputReader:
                 "The same patient's name is in several class folders, and counts as one person. If "
                 "they are different people, give them different names."
             )
-            self.findings.append(Finding("note", text, tuple(sorted(shared.values()))))
+            names = tuple(sorted(shared.values()))
+            self.findings.append(Finding("note", text, names, topic="class folders"))
         rows = [rows[line] for line in labels]
         layout = "class folders" if any(columns["label"]) else "files without labels"
         return Manifest(rows, table, _schema(rows, layout), [])
@@ -395,7 +396,7 @@ class InputReader:
         self.row_counts["Rows given"] += len(table)
         if where := self.options.get("where"):
             self.row_counts[f"Rows that meet {' and '.join(where)}"] += len(lines)
-        names = sorted(filter(None, set(labels)))
+        names = sorted(filter(None, {labels[line] for line in lines}))
         if doubtful := [name for name in names if name.casefold() in _DOUBTFUL_LABELS]:
             text = (
                 f"The label {listing(doubtful)} counts as a class. If it means that the "

@@ -22,7 +22,7 @@ from braincad.cohort.tables import (
     heading_key,
     heading_text,
 )
-from braincad.errors import Finding, InputError
+from braincad.errors import Finding, InputError, Topic
 from braincad.io.dicom import Series
 from braincad.io.formats import PICTURES, VOLUMES, split_name, with_companions
 from braincad.io.scan import Box, Scan
@@ -114,11 +114,12 @@ def report_left_out(
     what: str,
     rows: Sequence[Row],
     severity: Literal["note", "warning"] = "note",
+    topic: Topic | None = None,
 ) -> None:
     """List the files that are not used, if there are any. `what` is a plural that says why."""
     if rows:
         text = f"{what} left out: {len(rows):,}."
-        findings.append(Finding(severity, text, tuple(row.image for row in rows)))
+        findings.append(Finding(severity, text, tuple(row.image for row in rows), topic=topic))
 
 
 def file_row(path: Path, image: str, folders: Folders | None = None) -> Row:

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -20,6 +21,8 @@ from braincad.io.source import ScanSource
 
 # A diffusion or functional series is the default only if twice as many people have it.
 _WEIGHT_OF_NON_STRUCTURAL = 0.5
+
+_finding = partial(Finding, topic="series")
 
 
 @dataclass(eq=False)
@@ -107,7 +110,8 @@ def _leave_out_non_scans(rows: Sequence[Row], findings: list[Finding]) -> set[Ro
         if row.is_volume_file or (row.series and row.series.n_slices > 1 and row not in unwanted)
     }
     pictures = [row for row in rows if row.is_picture and row.case in in_3d] if in_3d else []
-    report_left_out(findings, "2D images of patients who have a volume", pictures, "warning")
+    what = "2D images of patients who have a volume"
+    report_left_out(findings, what, pictures, "warning", "pictures beside volumes")
     return unwanted.union(pictures)
 
 
@@ -196,7 +200,9 @@ def _choose_by_default(volumes: Sequence[_Volume], findings: list[Finding]) -> _
     with_choice = _with_a_choice(volumes, lambda volume: volume.row.case)
     if not with_choice:
         if len({volume.kind for volume in volumes if volume.row.series}) > 1:
-            findings.append(Finding("note", "The DICOM series differ by name.", _overview(volumes)))
+            findings.append(
+                _finding("note", "The DICOM series differ by name.", _overview(volumes))
+            )
         return _Choice([[volume] for volume in volumes])
     # A user who names a folder that holds one series wants that series.
     mixed = _with_a_choice(volumes, lambda volume: volume.row.origin)
@@ -308,7 +314,7 @@ def _choose_strictly(volumes: Sequence[_Volume], pattern: str, findings: list[Fi
     own = [each for each in volumes if each.row.is_fixed and each.row.case not in cases]
     if own := [volume for volume in own if not volume.row.origin]:
         text = f"Rows that name their own series keep it, whatever --series says: {len(own):,}."
-        findings.append(Finding("warning", text, tuple(volume.image for volume in own)))
+        findings.append(_finding("warning", text, tuple(volume.image for volume in own)))
     return choice._replace(scans=choice.scans + _join(own))
 
 
@@ -428,7 +434,7 @@ def _report_choice(
     if all(volume.row.contrasts for volume in volumes) and len(kinds) == len(set(kinds.values())):
         names = ", ".join(sequences.in_order(kinds[str(kind)] for kind in used))
         text = f"Each scan is made of the contrasts {names}; --series picks others."
-        findings.append(Finding("note", text, _overview(volumes)))
+        findings.append(_finding("note", text, _overview(volumes)))
         return
     is_dicom = any(volume.row.series for scan in scans for volume in scan)
     text = f"The {'DICOM ' if is_dicom else ''}series used: {listing(sorted(map(str, used)))}."
@@ -439,7 +445,7 @@ def _report_choice(
             "commonest and plainest kind; --series picks another."
         )
     is_certain = is_one_scan and (asked or is_everything)
-    findings.append(Finding("note" if is_certain else "warning", text, _overview(volumes)))
+    findings.append(_finding("note" if is_certain else "warning", text, _overview(volumes)))
 
 
 def _report_losses(
@@ -453,14 +459,15 @@ def _report_losses(
     absent = {volume.person: volume.row.public_name for volume in lacking}
     if absent:
         text = f"Patients left out for lack of the series: {len(absent):,}."
-        findings.append(Finding("warning", text, tuple(sorted(absent.values()))))
+        names = tuple(sorted(absent.values()))
+        findings.append(Finding("warning", text, names, topic="absent patients"))
     if lost := [v.image for v in others if v.person in people and v.visit not in visits]:
         text = f"Scans left out because their visit, row or folder lacks the series: {len(lost):,}."
-        findings.append(Finding("warning", text, tuple(lost)))
+        findings.append(_finding("warning", text, tuple(lost)))
     images = {volume.image for volume in chosen}.union(lost)
     if rest := tuple(dict.fromkeys(each.image for each in others if each.image not in images)):
         text = f"Other series and files left out, which --series can pick: {len(rest):,}."
-        findings.append(Finding("note", text, rest))
+        findings.append(_finding("note", text, rest))
 
 
 def _report_mixtures(rows: Sequence[Row], findings: list[Finding]) -> None:
@@ -472,7 +479,7 @@ def _report_mixtures(rows: Sequence[Row], findings: list[Finding]) -> None:
         )
         text = "The scans' names show different contrasts. Pick one with --series."
         doubt = "Its training scans were named as different contrasts, so it may tell those apart."
-        findings.append(Finding("warning", text, tuple(overview), doubt))
+        findings.append(_finding("warning", text, tuple(overview), doubt))
     unnamed = defaultdict(list)
     for row in rows:
         if row.is_volume_file and row.patient and not (row.is_fixed or row.source.contrast_names):
@@ -482,4 +489,4 @@ def _report_mixtures(rows: Sequence[Row], findings: list[Finding]) -> None:
             "Some patients have several volumes whose names do not tell their contrast, and each "
             "counts as a scan. If they differ in kind, pick one with --series, as in '*_1'."
         )
-        findings.append(Finding("warning", text, tuple(pooled)))
+        findings.append(_finding("warning", text, tuple(pooled)))

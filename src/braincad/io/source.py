@@ -18,7 +18,7 @@ import joblib
 import numpy as np
 from PIL import Image
 
-from braincad.errors import InputError, ScanError, listing
+from braincad.errors import ConstantScanError, InputError, ScanError, listing
 from braincad.io import dicom_seg, pictures, placement, volumes
 from braincad.io.dicom import read_dicom
 from braincad.io.formats import (
@@ -495,7 +495,7 @@ def _finite_and_varying(scan: Scan, name: Path | str) -> Scan:
         scan = replace(scan, voxels=np.where(finite, scan.voxels, background))
         low, high = scan.voxels.min(), scan.voxels.max()
     if low == high:
-        raise ScanError(f"{name} is constant: every value is {low:g}. Remove it.")
+        raise ConstantScanError(f"{name} is constant: every value is {low:g}. Remove it.")
     return scan
 
 

@@ -82,12 +82,9 @@ def evaluation_verdict(record: EvaluationRecord) -> Verdict:
     subject = "The model" if record.saved_model else "The method"
     forced = [choice(subject, classes, best.detection is not None)] if classes else []
     if record.saved_model:
-        scores, estimated = (
-            (best.per_scan, best.per_patient, best.detection),
-            record.patients_estimated,
-        )
+        scores = best.per_scan, best.per_patient, best.detection
         verdict = saved_model_verdict(
-            *scores, record.saved_model, design.positive, estimated, doubts
+            *scores, record.saved_model, design.positive, record.patients_estimated, doubts
         )
         return replace(verdict, sentences=(*verdict.sentences, *forced))
     groupings = [best.per_scan, *(other.per_scan for other in best.other_splits)]

@@ -35,8 +35,6 @@ _OPTIONS = ("series", "orientation", "spacing", "mask_labels")
 _SIDECARS = (".json", ".yaml", ".yml", ".txt", ".bval", ".bvec")  # A layout may have read these.
 _READERS = 2  # Each holds a whole scan.
 _NO_TABLES = "A table cannot be dropped. Drop its scans, or give it to --scans."
-# Findings about a choice of series that is not made, or classes that are not used.
-_NOT_FOR_DROPS = re.compile(r"--series|series used|series differ|class folders|for a class")
 
 
 @dataclass(frozen=True)
@@ -116,11 +114,11 @@ class Drop:
                 self.findings.append(Finding("warning", f"Every series is open. {error}"))
         entries = list(every.entries)
         for found in every.findings:
-            if found.text.startswith("2D images of patients"):  # They are scans to look at, too.
+            if found.topic == "pictures beside volumes":  # They are scans to look at, too.
                 entries += (
                     each for name in found.items for each in self._alone(self._folder / name)
                 )
-            elif not _NOT_FOR_DROPS.search(found.text):
+            elif found.topic not in ("series", "class folders"):  # A drop uses neither.
                 self.findings.append(found)
         return entries
 
@@ -139,8 +137,9 @@ class Drop:
             for entry in (() if self._reading["series"] else every.entries)
             if entry.patient not in patients and used.isdisjoint(entry.source.files)
         ]
-        lacking = "Patients left out"
-        self.findings += (f for f in chosen.findings if not (others and f.text.startswith(lacking)))
+        self.findings += (
+            f for f in chosen.findings if not (others and f.topic == "absent patients")
+        )
         return [*chosen.entries, *others]
 
     def _load(self, path: Path) -> Cohort:
@@ -207,10 +206,9 @@ class Drop:
     def _forget(self, masks: set[str]) -> None:
         """Take masks that found a scan after all out of the findings that call them unused."""
         for index, found in reversed(list(enumerate(self.findings))):
-            if "not used" in found.text:
+            if found.topic == "unused masks":
                 rest = tuple(name for name in found.items if name not in masks)
-                text = found.text.replace(f": {len(found.items):,}.", f": {len(rest):,}.")
-                self.findings[index : index + 1] = [Finding("warning", text, rest)] if rest else []
+                self.findings[index : index + 1] = [replace(found, items=rest)] if rest else []
 
     def _describe_series(self, files: Sequence[Path]) -> None:
         """Make findings name DICOM series by their descriptions, and not by their UIDs."""

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.loading import cohort_rows
-from braincad.errors import Finding, InputError, ScanError
+from braincad.errors import ConstantScanError, Finding, InputError, ScanError
 from braincad.io.formats import is_file, split_name
 from braincad.io.scan import Mask
 from braincad.io.source import MaskSource, ScanSource
@@ -286,7 +286,7 @@ def _is_blank(mask: Path) -> bool:
     try:
         ScanSource((mask,)).read()
     except ScanError as error:
-        return "is constant" in str(error)
+        return isinstance(error, ConstantScanError)
     return False
 
 

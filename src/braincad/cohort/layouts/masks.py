@@ -38,10 +38,10 @@ def pair(rows: list[Row], root: Path | None, findings: list[Finding]) -> list[Ro
     used = _give(masks, scans)
     if unused := [mask.image for mask in masks if mask not in used]:
         text = (
-            f"Files named like masks that fit no one scan are not used: {len(unused):,}. "
-            "Name each SCAN_mask, or pair them in a table."
+            "Files named like masks that fit no one scan are not used. Name each SCAN_mask, or "
+            "pair them in a table."
         )
-        findings.append(Finding("warning", text, tuple(unused)))
+        findings.append(Finding("warning", text, tuple(unused), topic="unused masks"))
     label_maps = [row for row in rows if row.is_label_map]
     used = _give([row for row in label_maps if not _is_of_anatomy(row)], scans)
     if used:
@@ -76,10 +76,10 @@ def pair_segs(objects: list[Row], scans: list[Row], findings: list[Finding]) -> 
             used.add(seg)
     if unused := tuple(seg.image for seg in segs if seg not in used):
         text = (
-            f"DICOM SEG files that are not used, since their series is absent or has several: "
-            f"{len(unused):,}. Name the one to use in a table's column mask."
+            "Some DICOM SEG files are not used, since their series is absent or has several. Name "
+            "the one to use in a table's column mask."
         )
-        findings.append(Finding("warning", text, unused))
+        findings.append(Finding("warning", text, unused, topic="unused masks"))
 
 
 def _is_of_anatomy(label_map: Row) -> bool:
