@@ -97,16 +97,19 @@ def _differences(old: RunRecord, new: RunRecord) -> Iterator[Finding]:
         changes = ["the labels, patients or covariates of its scans have changed"]
     if changes:
         text = f"{len(changes):,} input(s) differ from those of the recorded run."
-        yield Finding("warning", f"{text} The results may differ too.", tuple(changes))
+        yield Finding(
+            "warning", f"{text} The results may differ too.", tuple(changes), topic="rerun"
+        )
     if moved := tuple(
         f"{name} was {version} and is {new.versions.get(name)}"
         for name, version in old.versions.items()
         if new.versions.get(name) != version
     ):
-        yield Finding("warning", "Versions differ from those of the recorded run.", moved)
+        text = "Versions differ from those of the recorded run."
+        yield Finding("warning", text, moved, topic="rerun")
     if not changes and not moved:
         text = f"All {len(old.inputs):,} inputs, and all versions, are those of the recorded run."
-        yield Finding("note", text)
+        yield Finding("note", text, topic="rerun")
 
 
 def _changed_files(old: Mapping[str, str | None], new: Mapping[str, str | None]) -> Iterator[str]:

@@ -258,7 +258,7 @@ def rerun(
             tell_findings(result.findings)
             print(f"Report: {report}")
         for finding in result.findings:  # In full, and even with --quiet.
-            if "the recorded run" in finding.text:
+            if finding.topic == "rerun":
                 print(finding.text, *finding.items, sep="\n    ")
 
 
