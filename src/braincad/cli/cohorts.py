@@ -13,6 +13,7 @@ import braincad
 from braincad.cli.console import (
     command_context,
     finding_lines,
+    print_model,
     print_paragraph,
     print_table,
     tell_findings,
@@ -226,7 +227,7 @@ def _save_model(model: "Model", out: Path) -> None:
         with writing_to(record):
             write_file(record, model.run.to_json(out.parent).encode())
     tell_findings(model.findings)
-    print_paragraph(repr(model))
+    print_model(model)
     if model.evaluation:
         name, text = model.evaluation.scans_file(out.parent, "train")
         OutputFolder(out.parent).write("train", {name: text}, tidy=False)

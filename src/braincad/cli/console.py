@@ -6,12 +6,19 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import typer
 
 from braincad.cli.options import Running
 from braincad.errors import Finding, InputError, listing
 from braincad.runtime.progress import say, show_progress
+
+if TYPE_CHECKING:
+    from braincad.models.model import Model
+    from braincad.segmentation.metrics import MeasuredMask
+
+MAX_LISTED = 20  # More scans or lesions than this are only summed up.
 
 _OUT_OF_MEMORY = (
     "Error: memory ran out, or a worker was killed. Each process holds a fold, so try a lower "
@@ -75,7 +82,27 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     Console(width=None if sys.stdout.isatty() else 160).print(table, "")
 
 
-def print_paragraph(text: str) -> None:
+def print_paragraph(text: str, indent: str = "") -> None:
     """Print text, wrapped if it goes to a terminal."""
-    width = min(100, shutil.get_terminal_size().columns)
-    print(textwrap.fill(text, width, break_on_hyphens=False) if sys.stdout.isatty() else text)
+    if sys.stdout.isatty():
+        width = min(100, shutil.get_terminal_size().columns) - len(indent)
+        text = textwrap.fill(text, width, break_on_hyphens=False)
+    print(textwrap.indent(text, indent))
+
+
+def print_model(model: "Model") -> None:
+    """Describe a model, under a heading for each question that its user may have."""
+    from braincad.models.description import sections
+
+    for title, text in sections(model).items():
+        print(title)
+        print_paragraph(text, indent="  ")
+    print()
+
+
+def print_lesions(masks: Sequence["MeasuredMask"]) -> None:
+    """List the size and place of each lesion, if they are few."""
+    from braincad.report.masks import LESION_HEADINGS, lesion_rows
+
+    if 0 < len(lesions := lesion_rows(masks)) <= MAX_LISTED:
+        print_table(LESION_HEADINGS, lesions)

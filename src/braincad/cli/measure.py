@@ -6,10 +6,15 @@ from typing import Annotated
 from typer import Option
 
 import braincad
-from braincad.cli.console import command_context, print_paragraph, print_table, tell_findings
+from braincad.cli.console import (
+    MAX_LISTED,
+    command_context,
+    print_paragraph,
+    print_table,
+    tell_findings,
+)
 from braincad.cli.options import Out, Reading, Running, Scans, SkipBad
 
-_MAX_LISTED = 20  # More scans than this are only summed up.
 _LISTED = ("brain", "grey_matter", "ventricles", "left_hippocampus", "right_hippocampus")
 
 
@@ -58,7 +63,7 @@ def measure(
 
         tell_findings(result.findings)
         measured = [head for head in result.heads if head.volumes]
-        if 0 < len(measured) <= _MAX_LISTED:
+        if 0 < len(measured) <= MAX_LISTED:
             rows = [
                 (head.image, *(_cell(head.volumes.get(n)) for n in _LISTED)) for head in measured
             ]

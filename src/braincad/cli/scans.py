@@ -10,7 +10,14 @@ from typing import Annotated
 from typer import Argument, Option
 
 import braincad
-from braincad.cli.console import command_context, print_paragraph, print_table, tell_findings
+from braincad.cli.console import (
+    command_context,
+    print_lesions,
+    print_model,
+    print_paragraph,
+    print_table,
+    tell_findings,
+)
 from braincad.cli.options import MODEL_HELP, Out, Reading, Running, Scans, SkipBad
 from braincad.errors import InputError
 from braincad.runtime.progress import say
@@ -41,9 +48,11 @@ def predict(
             print_paragraph(str(paragraph))
             print()
         print_table(*result.listing())
+        print_lesions(result.measured_masks)
         if result.caveat:
             print_paragraph(result.caveat)
-        print_paragraph(repr(model))
+            print()
+        print_model(model)
         print(f"Report: {report}")
 
 

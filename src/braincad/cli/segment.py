@@ -6,10 +6,16 @@ from typing import Annotated
 from typer import Option
 
 import braincad
-from braincad.cli.console import command_context, print_paragraph, print_table, tell_findings
+from braincad.cli.console import (
+    MAX_LISTED,
+    command_context,
+    print_lesions,
+    print_paragraph,
+    print_table,
+    tell_findings,
+)
 from braincad.cli.options import Out, Reading, Running, Scans, SkipBad
 
-_MAX_LISTED = 20  # More scans than this are only summed up.
 _BOX_HELP = (
     "A box around the lesion: x is the column and y the row, from 0, upper ends excluded. "
     "In a volume add z0,z1; a box one slice thick grows through its neighbours. "
@@ -45,7 +51,7 @@ def segment(
 ) -> None:
     """Outline lesions from a box, a point, a table's boxes, a model, or no prompt."""
     with command_context(running):
-        from braincad.report.masks import LESION_HEADINGS, lesion_rows, mask_verdict
+        from braincad.report.masks import mask_verdict
         from braincad.segmentation.metrics import averages
 
         braincad.Segmentation.check_folder(out)
@@ -65,10 +71,9 @@ def segment(
 
         tell_findings(result.findings)
         masks = result.measured_masks
-        if len(masks) <= _MAX_LISTED:
+        if len(masks) <= MAX_LISTED:
             print_table(["Scan", "Outline"], [(each.image, each.size_text) for each in masks])
-        if 0 < len(lesions := lesion_rows(masks)) <= _MAX_LISTED:
-            print_table(LESION_HEADINGS, lesions)
+        print_lesions(masks)
         if scores := averages(masks):
             rows = [(s.measure, f"{s.mean:.3f}", f"{s.median:.3f}", s.scans) for s in scores]
             print_table(["Against the reference", "Mean", "Median", "Scans"], rows)

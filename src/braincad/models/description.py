@@ -14,10 +14,19 @@ if TYPE_CHECKING:
 
 def describe(model: "Model") -> str:
     """Describe a model in one paragraph, for a reader who did not train it."""
-    sentences = [*_purpose(model), *_record(model), *doubts(model)]
-    if model.ready:
-        sentences.append(f"Its model card is {model.ready.card}, in braincad's manual.")
-    return " ".join(sentences)
+    return " ".join(sections(model).values())
+
+
+def sections(model: "Model") -> dict[str, str]:
+    """Give the same description as short paragraphs, by their titles."""
+    card = [f"Its model card is {model.ready.card}, in braincad's manual."] if model.ready else []
+    parts = {
+        "What it can answer": _answers(model),
+        "What it is for": _purpose(model),
+        "How well it does": [*_record(model), *card],
+        "Doubts": doubts(model),
+    }
+    return {title: text for title, sentences in parts.items() if (text := " ".join(sentences))}
 
 
 def doubts(model: "Model") -> Iterator[str]:
@@ -39,8 +48,8 @@ def doubts(model: "Model") -> Iterator[str]:
     yield from origin.doubts
 
 
-def _purpose(model: "Model") -> Iterator[str]:
-    """Say what it gives, and for what input."""
+def _answers(model: "Model") -> Iterator[str]:
+    """Say what it gives."""
     origin, subject = model.provenance, f"This {model.method} model"
     if model.ready:
         subject = f"The ready-trained model {model.ready.name}"
@@ -60,8 +69,12 @@ def _purpose(model: "Model") -> Iterator[str]:
         yield f"{model.method} outlines lesions, or answers '{NO_LESION}'. {NOT_RULED_OUT}"
     else:
         yield f"{model.method} outlines lesions."
-    if origin.purpose:
-        yield origin.purpose
+
+
+def _purpose(model: "Model") -> Iterator[str]:
+    """Say what input it is for."""
+    if model.provenance.purpose:
+        yield model.provenance.purpose
     beside = f", in a table with the column(s) {and_list(model.columns)}" if model.columns else ""
     yield f"It takes {model.takes}{beside}."
     for each in model.fitted.covariates:

@@ -273,7 +273,7 @@ class Model(ModelParts):
             measured_masks=masks,
             maps=map_files,
             method=self.method,
-            about_model=" ".join([repr(self), *self.task.assumptions()]),
+            about_model="\n".join([*description.sections(self).values(), *self.task.assumptions()]),
             classes=self.classes,
             can_find_none=self.can_find_none,
             target=self.target,

@@ -27,7 +27,7 @@ def choice(subject: str, classes: Sequence[str], can_find_none: bool, given: str
     A name is only a hint, so the words are true even if a class that is not named so is healthy.
     """
     first = f"answers '{NO_LESION}', or else " if can_find_none else ""
-    what = "whatever it takes for a lesion" if can_find_none else "every scan"
+    what = "anything that looks like a lesion" if can_find_none else "every scan"
     forced = f"must give one of them to {what}, even if the scan"
     if any(map(is_named_healthy, classes)):
         forced = f"It {forced} shows another disease."

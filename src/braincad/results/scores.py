@@ -191,7 +191,7 @@ class Prediction(Results):
     patients : pandas.DataFrame
         The same with a row for each patient, from the mean of their scans' probabilities.
     about_model : str
-        The model's description of itself, and of what its probabilities assume.
+        The model's description of itself, and of what its probabilities assume, in several lines.
     classes : tuple of str
         The classes among which it chose.
     can_find_none : bool
@@ -256,8 +256,8 @@ class Prediction(Results):
         lines = answers.answer_lines(self.predictions.to_dict("records"))
         if len(lines) > _MAX_LISTED:
             lines[_MAX_LISTED:] = [(f"and {len(lines) - _MAX_LISTED:,} more", "", "")]
-        title = f"Predicted {self.target} (90% interval)" if self.target else "Predicted"
-        return ["Scan", title, ""], list(lines)
+        detail = f"{self.target} (90% interval)" if self.target else "(probability)"
+        return ["Scan", f"Predicted {detail}", ""], list(lines)
 
     def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
         yield "predictions.csv", csv_text(self.predictions)
