@@ -1,12 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from cohorts import QUICK, evaluate, write_cohort
+from heads import head
 from PIL import Image
+from scan_files import volume
+from spot_finder import spotted_cohort
 from typer.testing import CliRunner
 
 import braincad
 from braincad.cli.app import app
 from braincad.cohort.label_meanings import match_classes
+from braincad.preprocessing.preprocessor import PreprocessedScan
+from braincad.preprocessing.registration import Registration, RegistrationStatus
 from braincad.report.answers import choice, unfamiliar_warning
 
 
@@ -60,3 +67,32 @@ def test_every_result_names_the_classes_and_unfamiliar_scans_lead_with_that(tmp_
     assert captions[0].startswith('<span class="tag warning">unfamiliar')
     assert "batch in doubt" in captions[2]
     assert set(prediction.predictions["predicted"]) <= {"glioma", "meningioma"}
+
+
+@pytest.mark.usefixtures("stand_in_tumours")
+@pytest.mark.parametrize("spot", ["glioma", None])
+def test_one_slice_gets_its_lesion_and_then_short_paragraphs(spot, tmp_path):
+    scan = spotted_cohort(tmp_path, [("any", spot)], first_seed=100).with_name("100-0.png")
+    arguments = ["predict", "tumours", scan, "--out", tmp_path / "out", "--jobs", 1]
+    console = CliRunner().invoke(app, list(map(str, arguments))).stdout
+    result, _, about = console.partition("What it can answer\n")
+    assert ("144 pixels" if spot else "That does not rule out disease") in result
+    assert "healthy" not in result
+    answers, _, rest = about.partition("What it is for\n")
+    assert "chooses among glioma and meningioma. None of these is named healthy" in answers
+    assert rest.startswith("  It finds spots.") and "How well it does\n" in rest
+
+
+@pytest.mark.parametrize("status", [RegistrationStatus.NO_MATCH, RegistrationStatus.TURNED])
+def test_a_model_that_needs_no_registration_tells_only_of_a_turned_head(
+    status, stand_in_tumours, monkeypatch, tmp_path
+):
+    spots = braincad.load_model(stand_in_tumours)
+    failed = Registration(status, np.eye(4), coverage=1.0)
+    monkeypatch.setattr(PreprocessedScan, "registration", failed)
+    model = replace(spots, provenance=replace(spots.provenance, volumes=True))
+    voxels = head(int(status), slices=8, side=64).T
+    result = model.predict(volume(tmp_path / "head.nii", voxels), jobs=1)
+    turned = ["1 volume(s) do not lie the way that their headers say. Pass --orientation."]
+    assert [each.text for each in result.findings] == turned * (status is RegistrationStatus.TURNED)
+    assert "Alignment" not in result.report()

@@ -261,10 +261,9 @@ class Model(ModelParts):
         map_files: dict[str, VolumeMap | bytes] = {}
         if pictures:
             cards, map_files = self._draw_maps(cohort, output, by_scan, maps, jobs)
+            aligned = registration_gallery(cohort, jobs=jobs) if self.fitted.extractor else None
             drawn = Pictures(
-                cards,
-                registrations=registration_gallery(cohort, jobs=jobs),
-                masks=mask_gallery(cohort.entries, masks),
+                cards, registrations=aligned, masks=mask_gallery(cohort.entries, masks)
             )
         return Prediction(
             run=run,

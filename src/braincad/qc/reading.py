@@ -117,6 +117,7 @@ def read_cohort(
         for builder, rows in zip(builders[count], result.rows, strict=True):
             builder.add(rows)
 
+    on_own_grid = kind is not None and not extractors  # A model that reads the scans by itself.
     kind = kind or _usual_kind([shapes[at] for at in shapes if training[positions[at]]], names)
     for index, shape in shapes.items():
         if cause := kind.mismatch(*shape, whose):
@@ -132,7 +133,8 @@ def read_cohort(
     tables = [table.take(np.flatnonzero(suits)) for table in tables]
     usable = built[suits]
     cohort = cohort.take(usable).with_columns(**_columns([outputs[index] for index in usable]))
-    cohort = with_contrast_column(cohort.with_findings(*left_out, *_registration_findings(cohort)))
+    cohort = cohort.with_findings(*left_out, *_registration_findings(cohort, on_own_grid))
+    cohort = with_contrast_column(cohort)
     return cohort, FeatureStore(
         cohort, preprocessor, dict(zip(extractors, tables, strict=True)), jobs
     )
@@ -251,10 +253,14 @@ def _columns(outputs: Sequence[ScanOutputs]) -> dict[str, list | np.ndarray]:
     return columns
 
 
-def _registration_findings(cohort: Cohort) -> Iterator[Finding]:
+def _registration_findings(cohort: Cohort, on_own_grid: bool) -> Iterator[Finding]:
     volumes = summarise_registrations(cohort).values()
     failed = [f"{each.image}: {each.status.problem}" for each in volumes if each.status.problem]
-    if failed:
+    turned = tuple(each.image for each in volumes if each.status is RegistrationStatus.TURNED)
+    if on_own_grid and turned:  # No other failure bears on such a model's answer.
+        text = "volume(s) do not lie the way that their headers say. Pass --orientation."
+        yield Finding("warning", f"{len(turned)} {text}", turned)
+    elif failed and not on_own_grid:
         yield Finding(
             "warning",
             f"{len(failed)} of {len(volumes)} volume(s) could not be aligned "
