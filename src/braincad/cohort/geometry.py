@@ -92,16 +92,14 @@ def _assumptions(row: Row, stated: StatedGeometry) -> Iterator[Finding]:
     if source.spacing:
         return
     remedy = f"Give it in millimetres, as in --spacing {'1,1,5' if stated.is_volume else '1,1'}."
-    if stated.spacing == "missing":
-        unit = "voxels" if stated.is_volume else "pixels"
-        text = f"{subject} do not tell their spacing, so sizes are counted in {unit}. {remedy}"
-        yield Finding("warning", text)
-    elif stated.spacing == "default":
-        text = f"{subject} have no affine, and their spacing of 1 mm may be a default. {remedy}"
-        yield Finding("warning", text)
-    elif stated.spacing == "implausible":
-        text = f"{subject} give a spacing that no brain scan has: its unit may be wrong. {remedy}"
-        yield Finding("warning", text)
+    counted = f"so sizes are counted in {'voxels' if stated.is_volume else 'pixels'}"
+    problems = {
+        "missing": f"do not tell their spacing, {counted}",
+        "default": "have no affine, and their spacing of 1 mm may be a default",
+        "implausible": f"give a spacing that no brain scan has, {counted}",
+    }
+    if stated.spacing in problems:
+        yield Finding("warning", f"{subject} {problems[stated.spacing]}. {remedy}")
     elif stated.is_placeholder:
         yield Finding(
             "note",

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from braincad.io.scan import Grid
+from braincad.io.scan import Grid, unit_scaling
 
 _SPATIAL_UNIT_BITS = 0b111  # Of xyzt_units.
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # Metres and microns. An unknown unit is taken for mm.
@@ -22,7 +22,7 @@ _FIELDS = (
 def to_mm(header: Any) -> np.ndarray:
     """Give the affine that converts a header's coordinates to millimetres."""
     factor = _MM_PER_UNIT.get(int(header["xyzt_units"]) & _SPATIAL_UNIT_BITS, 1.0)
-    return np.diag([factor, factor, factor, 1])
+    return unit_scaling(header.get_best_affine(), factor)
 
 
 def geometry_fields(header: Any) -> np.ndarray:

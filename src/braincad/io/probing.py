@@ -15,7 +15,6 @@ _MAX_LABELS = 256  # FreeSurfer's largest parcellations have about 200.
 _FEW_LABELS = 8  # With no more values than this, even a speckled image is no scan.
 # Of neighbouring foreground voxels, noise leaves few equal in a scan, and most are in a label map.
 _MIN_EQUAL_NEIGHBOURS = 0.6
-_PLAUSIBLE_MM = (0.01, 50)  # The finest side of a voxel, from a mouse's brain to a coarse map.
 
 
 class StatedGeometry(NamedTuple):
@@ -76,7 +75,7 @@ def _geometry_of(grid: Grid, *, placed: bool) -> StatedGeometry:
         return StatedGeometry(is_volume, "missing", axes)
     if grid.nifti_fields is not None and not placed and (grid.spacing == 1).all():
         return StatedGeometry(is_volume, "default", axes)  # A NIfTI saved without an affine.
-    if not _PLAUSIBLE_MM[0] <= grid.spacing.min() <= _PLAUSIBLE_MM[1]:
+    if not grid.has_scale:
         return StatedGeometry(is_volume, "implausible", axes)
     return StatedGeometry(is_volume, "known", axes, placed and is_placeholder(grid.affine))
 

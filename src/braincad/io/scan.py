@@ -13,6 +13,8 @@ PICTURE_AFFINE = np.diag([-1.0, -1.0, 1.0, 1.0])
 # The nibabel orientation that leaves every axis as it is.
 SAME_AXES = np.array([[0, 1], [1, 1], [2, 1]])
 
+_PLAUSIBLE_MM = (0.01, 50)  # The finest side of a voxel, from a mouse's brain to a coarse map.
+
 BOX_FORMS = ("x0,y0,x1,y1", "x0,y0,x1,y1,z0,z1")  # How users write a box, in 2D and in 3D.
 
 
@@ -44,6 +46,11 @@ class Grid:
     def spacing(self) -> np.ndarray:
         """The size of a voxel along x, y and z."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether sizes can be given in millimetres: the spacing is known, and could be true."""
+        return self.in_mm and is_plausible(self.affine)
 
     @property
     def voxel_size(self) -> float:
@@ -271,7 +278,7 @@ class Mask:
     @property
     def size(self) -> float:
         """The labels' area or volume, in millimetres if the spacing is known and else in voxels."""
-        return self.count * (self.grid.voxel_size if self.grid.in_mm else 1.0)
+        return self.count * (self.grid.voxel_size if self.grid.has_scale else 1.0)
 
     def only(self, label: int) -> Self:
         """Make a mask of one label."""
@@ -338,6 +345,21 @@ class Box:
 def is_placeholder(affine: np.ndarray) -> bool:
     """Detect the identity, in RAS or LPS, which scripts write for an array without geometry."""
     return np.array_equal(np.abs(affine), np.eye(4))
+
+
+def is_plausible(affine: np.ndarray) -> bool:
+    """Tell whether an affine in millimetres gives voxels of a size that a brain scan may have."""
+    least, most = _PLAUSIBLE_MM
+    return bool(least <= np.linalg.norm(affine[:3, :3], axis=0).min() <= most)
+
+
+def unit_scaling(affine: np.ndarray, mm_per_unit: float) -> np.ndarray:
+    """Give the matrix that takes an affine to millimetres, from the unit that its header names.
+
+    Some programs name another unit by mistake, so it is ignored if only millimetres make sense.
+    """
+    scaling = np.diag([mm_per_unit] * 3 + [1.0])
+    return np.eye(4) if is_plausible(affine) and not is_plausible(scaling @ affine) else scaling
 
 
 def whole_numbers(

@@ -11,7 +11,7 @@ import numpy as np
 from braincad.errors import InputError, ScanError
 from braincad.io import nifti
 from braincad.io.formats import check_size, shape_text
-from braincad.io.scan import Scan
+from braincad.io.scan import Scan, unit_scaling
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
@@ -21,6 +21,8 @@ _SPACING_FIELD = re.compile(rb"(?im)^\s*(space ?directions|spacings|ElementS(pac
 _ORIENTATION_FIELD = re.compile(
     rb"(?im)^\s*(space ?directions|TransformMatrix|Rotation|Orientation)\s*[:=]"
 )
+_UNIT_FIELD = re.compile(rb'(?im)^space ?units: *"(m|cm|um|micron)s?"')  # Of NRRD.
+_MM_PER_UNIT = {b"m": 1000.0, b"cm": 10.0, b"um": 0.001, b"micron": 0.001}
 _MAX_HEADER_BYTES = 2**16
 _MGH_GOOD_RAS_FLAG = slice(28, 30)  # The bytes that say whether an MGH header holds a geometry.
 
@@ -143,6 +145,8 @@ def _open_with_itk(path: Path, image_io: str) -> tuple[Header, Any]:
         text = file.read(_MAX_HEADER_BYTES)
     in_mm = bool(_SPACING_FIELD.search(text))
     placed = in_mm and bool(_ORIENTATION_FIELD.search(text))
+    if unit := _UNIT_FIELD.search(text):
+        affine = unit_scaling(affine, _MM_PER_UNIT[unit[1].lower()]) @ affine
     return Header(shape, LPS_TO_RAS @ affine, in_mm, placed), reader
 
 

@@ -132,7 +132,7 @@ def measure_mask(
     """
     voxels = mask.voxels
     n_axes = 2 if scan.is_picture else 3
-    if scan.in_mm:
+    if scan.grid.has_scale:
         spacing, unit = scan.spacing, f"mm{n_axes}"
     else:
         spacing, unit = np.ones(3), "pixels" if scan.is_picture else "voxels"

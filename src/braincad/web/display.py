@@ -73,7 +73,7 @@ class Display:
         return {
             "shape": stacks.shape[1:],
             "spacing": scan.spacing[order].tolist(),
-            "in_mm": scan.in_mm,
+            "in_mm": scan.grid.has_scale,
             "voxel_size": scan.grid.voxel_size,
             "towards": [towards[axis] for axis in order],
             "oriented": self.scan.tells_sides,
