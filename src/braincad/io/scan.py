@@ -1,7 +1,7 @@
 """The types for images in memory: `Scan`, `Mask`, the `Grid` that they lie on, and `Box`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -296,7 +296,7 @@ class Box:
 
     In a 2D image x is the column and y is the row, from 0. In a volume x, y and z count voxels
     along the file's own axes. The box runs from `x0` to `x1` and from `y0` to `y1`. `z0` and `z1`
-    are None if it has no depth.
+    are None if it has no depth. A box that was put around several objects has theirs as `parts`.
     """
 
     x0: int
@@ -305,6 +305,7 @@ class Box:
     y1: int
     z0: int | None = None
     z1: int | None = None
+    parts: tuple["Box", ...] = field(default=(), compare=False, repr=False, kw_only=True)
 
     @classmethod
     def of(cls, given: "Box | Sequence[float] | str") -> "Box":

@@ -10,6 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -264,6 +265,12 @@ def _enclosing_box(boxes: Sequence[Sequence[float]], picture: Path) -> Box | Non
             size = image.size[::-1] if is_turned else image.size
     except (OSError, ValueError, Image.DecompressionBombError):
         return None  # The cause is reported when the scan is read.
+    whole = _in_pixels(boxes, size)
+    parts = tuple(filter(None, (_in_pixels([box], size) for box in boxes)))
+    return replace(whole, parts=parts) if whole and len(parts) > 1 else whole
+
+
+def _in_pixels(boxes: Sequence[Sequence[float]], size: Sequence[int]) -> Box | None:
     # Fractions are saved with few digits, so a whole pixel comes back slightly off.
     ends = [[round(box[n] * size[n % 2], 2) for box in boxes] for n in range(4)]
     x0, y0 = (max(0, math.floor(min(each))) for each in ends[:2])
