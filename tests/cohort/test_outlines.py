@@ -74,3 +74,14 @@ def test_dicom_series_of_two_runs_load_once_they_are_given_labels(tmp_path):
     cohort = load_cohort(saved)
     assert list(cohort["patient"]) == ["id-a", "id-b"] and not cohort.schema.covariates
     np.testing.assert_array_equal(masks_of(cohort), [mask.voxels for mask in masks])
+
+
+def test_annotated_objects_are_outlined_one_by_one(tmp_path):
+    pixels = np.full((100, 100), 50, np.uint8)
+    pixels[15:25, 15:25] = pixels[75:85, 65:75] = 200
+    picture(tmp_path / "images/a.png", pixels)
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/a.txt").write_text("0 0.2 0.2 0.14 0.14\n0 0.7 0.8 0.14 0.14")
+    result = segment(tmp_path, method="otsu", pictures=False, jobs=1)
+    assert list(result.lesions["size"]) == [100, 100]
+    np.testing.assert_array_equal(result.masks[0].voxels[..., 0].T, pixels == 200)

@@ -174,7 +174,10 @@ def _segment_scan(
     except ScanError as error:
         return [error] * len(entries)
     outline = partial(segment_lesion, geometry.applied_to(scan), method=method, contrast=contrast)
-    row_prompts = [given or ([Prompt.box(each.box)] if each.box else []) for each in entries]
+    row_prompts = [
+        given or (Prompt.several("box", each.box.parts or each.box) if each.box else ())
+        for each in entries
+    ]
     known: dict[int, Mask] = {}
 
     def segment_row(entry: Entry, prompts: Sequence[Prompt]) -> _Segmented | ScanError:
