@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -147,6 +147,18 @@ class OutputFolder:
                     self._commit(command, staging, new, set(keep) if tidy else None)
             finally:
                 shutil.rmtree(staging, ignore_errors=True)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Wait for other runs to finish with the folder, if it exists and can be locked."""
+        with ExitStack() as stack:
+            with suppress(ImportError, OSError):  # Windows and some network drives cannot.
+                import fcntl
+
+                descriptor = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+                stack.callback(os.close, descriptor)
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
 
     def may_replace(self, name: str, command: str) -> bool:
         """Tell whether the file `name` is absent, or still as `command` wrote it."""
