@@ -1,5 +1,8 @@
 """The outlines.csv of `segment` is a cohort, with the masks that were drawn."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,3 +88,16 @@ def test_annotated_objects_are_outlined_one_by_one(tmp_path):
     result = segment(tmp_path, method="otsu", pictures=False, jobs=1)
     assert list(result.lesions["size"]) == [100, 100]
     np.testing.assert_array_equal(result.masks[0].voxels[..., 0].T, pixels == 200)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows cannot lock a folder.")
+def test_runs_that_save_at_once_keep_each_others_masks(tmp_path):
+    arrays = np.random.default_rng(0).integers(255, size=(6, 90, 90), dtype="u1")
+    results = [segment(each, box=LEFT, method="otsu", pictures=False, jobs=1) for each in arrays]
+    with ThreadPoolExecutor(len(results)) as pool:
+        list(pool.map(lambda result: result.save(tmp_path / "out", jobs=1), results))
+    listed = pd.read_csv(tmp_path / "out/outlines.csv")["mask"]
+    assert sorted(tmp_path / "out" / name for name in listed) == sorted(
+        tmp_path.glob("out/masks/*")
+    )
+    assert len(listed) == len(results)

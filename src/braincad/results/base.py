@@ -19,7 +19,7 @@ from braincad.io.writing import encode_mask, encode_values, file_stems, mask_suf
 from braincad.preprocessing.resampling import resample
 from braincad.report import pages
 from braincad.report.records import Pictures
-from braincad.runtime.output import REPORT, Content, OutputFolder, csv_text
+from braincad.runtime.output import REPORT, Content, OutputFolder, csv_text, writing_to
 from braincad.runtime.run_record import RUN_FILE, RunRecord
 from braincad.runtime.workers import cores, map_threads
 from braincad.segmentation.metrics import MeasuredMask, reference_labels
@@ -81,7 +81,8 @@ class Results:
     @classmethod
     def check_folder(cls, folder: Path) -> None:
         """Refuse a folder that `save` would refuse, before any work is spent."""
-        OutputFolder(folder).check([REPORT, RUN_FILE, *cls.main_files], cls.command)
+        with OutputFolder(folder).locked():
+            OutputFolder(folder).check([REPORT, RUN_FILE, *cls.main_files], cls.command)
 
     @property
     def masks(self) -> list[Mask]:
@@ -119,9 +120,12 @@ class Results:
             If the folder cannot be written, holds another command's results, or has a file in the
             way that is not braincad's.
         """
-        files = self._files(Path(folder), cores(jobs))
-        OutputFolder(folder).write(self.command, files, keep=self._kept_files(Path(folder)))
-        return Path(folder, REPORT)
+        path, output = Path(folder), OutputFolder(folder)
+        with writing_to(path):
+            path.mkdir(parents=True, exist_ok=True)
+        with output.locked():  # Or another run's rows could be lost between reading and writing.
+            output.write(self.command, self._files(path, cores(jobs)), keep=self._kept_files(path))
+        return path / REPORT
 
     def _repr_html_(self) -> str:
         page = html.escape(self.report())
@@ -133,7 +137,8 @@ class Results:
 
     def _saved_rows(self, path: Path) -> list[dict[str, str]]:
         """Read the rows of a table that an earlier run saved, if there is one."""
-        self.check_folder(path.parent)  # Only a table that nobody has edited is trusted.
+        # Only a table that nobody has edited is trusted.
+        OutputFolder(path.parent).check(self.main_files, self.command)
         if not path.exists():
             return []
         columns = read_table(path, ["image"], remedy="Choose another --out.").columns
