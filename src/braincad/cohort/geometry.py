@@ -96,7 +96,7 @@ def _assumptions(row: Row, stated: StatedGeometry) -> Iterator[Finding]:
     problems = {
         "missing": f"do not tell their spacing, {counted}",
         "default": "have no affine, and their spacing of 1 mm may be a default",
-        "implausible": f"give a spacing that no brain scan has, {counted}",
+        "implausible": f"give a spacing that no brain scan has: its unit may be wrong, {counted}",
     }
     if stated.spacing in problems:
         yield Finding("warning", f"{subject} {problems[stated.spacing]}. {remedy}")
