@@ -3,10 +3,9 @@
 import mimetypes
 import re
 import signal
-import socket
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,14 +22,13 @@ from braincad.cohort.cohort import Cohort
 from braincad.errors import InputError
 from braincad.runtime.output import OutputFolder
 from braincad.web.display import warm_up
+from braincad.web.listening import HOST, listen
 from braincad.web.routes import router
 from braincad.web.workspace import Workspace
 
 if TYPE_CHECKING:
     from braincad.models.model import Model
 
-_HOST = "127.0.0.1"
-_DEFAULT_PORT = 8642
 _MAX_POST_BYTES = 2**26  # The runs of a whole head take a hundredth of this.
 # Any port will do, since an SSH tunnel may change it. Other names would allow DNS rebinding.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?")
@@ -60,24 +58,8 @@ def serve(
         warm_up()
         # One BLAS thread, as in the other commands: more are slower on a busy machine.
         with threadpool_limits(1, "blas"), _stop_on_signals(server):
-            ready(f"http://{_HOST}:{listener.getsockname()[1]}/")
+            ready(f"http://{HOST}:{listener.getsockname()[1]}/")
             server.run([listener])
-
-
-def listen(port: int | None) -> socket.socket:
-    """Open a socket on `port`, or for None on the default port or else any free one."""
-    if port is None:
-        with suppress(InputError):
-            return listen(_DEFAULT_PORT)
-    try:
-        listener = socket.create_server((_HOST, port or 0))
-    except OSError as error:
-        raise InputError(
-            f"Cannot listen on port {port}: {error.strerror}. Choose another --port, or give none."
-        ) from error
-    # Otherwise a short response may wait 40 ms for its header to be acknowledged.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 def make_server(workspace: Workspace, *, debug: bool = False) -> uvicorn.Server:
@@ -86,8 +68,10 @@ def make_server(workspace: Workspace, *, debug: bool = False) -> uvicorn.Server:
         make_app(workspace),
         interface="asgi3",
         log_level="info" if debug else "critical",
+        loop="asyncio",  # uvloop would accept connections without asking the listener.
         ws="none",
         proxy_headers=False,
+        timeout_keep_alive=600,  # Finding who owns a new connection takes some milliseconds.
         timeout_graceful_shutdown=3,
     )
     return uvicorn.Server(config)
