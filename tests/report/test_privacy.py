@@ -38,7 +38,8 @@ def test_reports_and_models_hold_no_patient_id_though_tables_do(folder, tmp_path
     checked = braincad.check(folder, jobs=1)
     assert said(checked, "several class folders")[0].items == ("well/0-0.dcm",)
     assert_anonymous(checked.save(tmp_path / "check"))
-    assert IDS[0] in (understood := tmp_path / "check/scans.csv").read_text()
+    understood = tmp_path / "check/scans.csv"
+    assert IDS[0] in understood.read_text()
 
     scored = evaluate(understood, folds=2, repeats=1)
     assert said(scored, "more than one label")

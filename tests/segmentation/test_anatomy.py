@@ -11,7 +11,7 @@ from braincad.io.scan import Scan
 from braincad.preprocessing.standard_head import StandardHead
 from braincad.segmentation import anatomy_quality
 from braincad.segmentation.anatomy import ANATOMY_VERSION, find_anatomy
-from braincad.segmentation.anatomy_atlas import WEIGHTS_FOLDER, atlas, atlas_brain_mask
+from braincad.segmentation.anatomy_atlas import WEIGHTS_FOLDER, atlas
 from braincad.segmentation.anatomy_structures import STRUCTURES, VOLUME_NAMES
 
 VALUES = {each.name: each.value for each in STRUCTURES}
@@ -98,20 +98,13 @@ def test_a_stripped_head_with_a_low_gamma_passes():
 
 
 @pytest.mark.parametrize(
-    ("point", "structure", "region"),
+    ("point", "region"),
     [
-        ([-27, -20, -16], "left_hippocampus", "temporal lobe"),
-        ([12, -18, 8], "right_thalamus", "thalamus"),
-        ([-25, 30, 12], "left_cerebral_white_matter", "frontal lobe"),
-        ([30, -70, -200], "right_cerebellum", "cerebellum"),
+        ([-27, -20, -16], "temporal lobe"),
+        ([12, -18, 8], "thalamus"),
+        ([-25, 30, 12], "frontal lobe"),
+        ([30, -70, -200], "cerebellum"),
     ],
 )
-def test_the_atlas_names_places(point, structure, region):
-    assert atlas().structure_of(np.array(point)).name == structure
+def test_the_atlas_names_places(point, region):
     assert atlas().regions_of(np.array(point)) == {region: 1}
-
-
-def test_the_atlas_gives_a_brain_mask_for_any_contrast():
-    flair = in_place(painted_head(FLAIR))
-    assert np.mean(atlas_brain_mask(flair).voxels == (true_labels() > 0)) > 0.98
-    assert atlas_brain_mask(flair, 4).count > atlas_brain_mask(flair).count

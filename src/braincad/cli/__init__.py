@@ -6,11 +6,12 @@ import sys
 
 
 def main() -> None:
+    """Run the program."""
     from braincad.cli.app import app
 
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="replace")  # A label may not fit the terminal's encoding.
     try:
         app(prog_name="braincad")
     finally:
-        gc.freeze()  # spares a last sweep of every object as the process ends
+        gc.freeze()  # This spares a last sweep of every object as the process ends.

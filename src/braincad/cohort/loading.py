@@ -31,7 +31,7 @@ from braincad.cohort.layouts.outlines import is_own_heading
 from braincad.cohort.layouts.published import with_tcga_channels
 from braincad.cohort.manifest import Manifest, Row, check_name
 from braincad.cohort.series import select_series
-from braincad.cohort.tables import TABLE_SUFFIXES, Table, heading_key, refuse_other_file
+from braincad.cohort.tables import NAMED_TABLE_SUFFIXES, Table, heading_key, refuse_other_file
 from braincad.errors import Finding, InputError, ScanError, listing
 from braincad.io.formats import format_of, split_name
 from braincad.io.scan import Scan
@@ -53,7 +53,6 @@ _ACCEPTED_SCANS = (
     "DataFrame, or a list of these."
 )
 
-_TABLE_FILES = (*TABLE_SUFFIXES, ".txt")  # Excel saves tab-separated and Unicode text as .txt.
 _SERIES_COLUMN = "series_pattern"
 _STANDARD_COLUMNS = (
     *("image", "patient", "patient_source", "fold", "fold_group", "mask"),
@@ -92,9 +91,7 @@ def load_cohort(
         Reading options that were meant for other scans, such as a model's series. Unlike
         `options`, a `series`, `orientation`, `spacing` or `mask_labels` may then fit nothing.
     **options
-        The reading options, which `ReadingOptions` explains: `label`, `patient`, `covariates`,
-        `images`, `id`, `sheet`, `series`, `where`, `merge`, `orientation`, `spacing` and
-        `mask_labels`.
+        The reading options, which `ReadingOptions` lists and explains.
 
     Returns
     -------
@@ -168,9 +165,7 @@ def load_scans(
     defaults
         Reading options that need not fit these scans, as for `load_cohort`.
     **options
-        The reading options, which `ReadingOptions` explains: `label`, `patient`, `covariates`,
-        `images`, `id`, `sheet`, `series`, `where`, `merge`, `orientation`, `spacing` and
-        `mask_labels`.
+        The reading options, which `ReadingOptions` lists and explains.
 
     Returns
     -------
@@ -198,7 +193,7 @@ def load_scans(
     items = _items(scans)
     singles, manifests = [], []
     for item in items:
-        is_table_file = isinstance(item, Path) and item.suffix.lower() in _TABLE_FILES
+        is_table_file = isinstance(item, Path) and item.suffix.lower() in NAMED_TABLE_SUFFIXES
         if isinstance(item, Path) and item.is_dir():
             manifests.append(reader.scan_folder(item, alone=len(items) == 1))
         elif is_table_file or isinstance(item, pd.DataFrame):

@@ -22,6 +22,8 @@ from braincad.errors import InputError, listing
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 TABLE_SUFFIXES = (".csv", ".tsv", *WORKBOOK_SUFFIXES)
+# Excel saves tab-separated and Unicode text as .txt, but such a file is a table only if named.
+NAMED_TABLE_SUFFIXES = (*TABLE_SUFFIXES, ".txt")
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 FRAME_NAME = "the data frame"
 

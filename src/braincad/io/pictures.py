@@ -25,8 +25,6 @@ _GREY_MODES = ("1", "L", "I", "F", "I;16", "I;16B", "I;16L")
 # Bytes 24 and 25 of a PNG are its depth and colour type. Pillow cuts these kinds to 8 bits.
 _16_BIT_COLOUR_PNGS = (b"\x10\x02", b"\x10\x04", b"\x10\x06")
 
-# The codes of `cjdata.label` in the figshare brain tumour set (Cheng et al., 2015).
-_MATLAB_LABELS = {1: "meningioma", 2: "glioma", 3: "pituitary"}
 _MAX_MATLAB_FIELD_SIZE = 1000  # A label or patient id is read whole, so it must be small.
 
 
@@ -216,13 +214,13 @@ def read_matlab(path: Path, *, is_mask: bool) -> Scan:
         return Scan.from_picture(pixels[()].T)  # MATLAB stores columns first.
 
 
-def matlab_facts(path: Path) -> tuple[str | None, str | None, bool]:
-    """Read a MATLAB file's label and patient id, and whether it holds a mask."""
+def matlab_facts(path: Path) -> tuple[int | None, str | None, bool]:
+    """Read a MATLAB file's label code and patient id, and whether it holds a mask."""
     with _open_matlab(path) as fields:
         sizes = [fields[name].size for name in ("label", "PID") if name in fields]
         if max(sizes, default=0) > _MAX_MATLAB_FIELD_SIZE:
             raise ValueError("its label or PID is a large array")
-        label = _MATLAB_LABELS.get(int(fields["label"][()].item())) if "label" in fields else None
+        label = int(fields["label"][()].item()) if "label" in fields else None
         characters = fields["PID"][()].ravel() if "PID" in fields else ()
         patient = "".join(map(chr, characters)).strip("\0 ") or None
         return label, patient, "tumorMask" in fields

@@ -4,7 +4,7 @@ import gzip
 import io
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import PurePath
 
 import numpy as np
@@ -92,14 +92,16 @@ def encode_volume(voxels: np.ndarray, affine: np.ndarray, *, in_mm: bool = True)
     return encode_values(voxels, Grid(voxels.shape, affine, in_mm))
 
 
-def file_stems(images: Sequence[str], stems: Sequence[str]) -> list[str]:
+def file_stems(
+    images: Sequence[str], stems: Sequence[str], earlier: Collection[str] = ()
+) -> list[str]:
     """Give each scan a distinct stem for its output files, even where case is ignored.
 
     Scans that share one of `stems` are told apart by the last folders of their names in `images`,
-    and failing that by a number.
+    and failing that by a number. The stems of `earlier` files count as shared, and are avoided.
     """
-    shared = Counter(stem.casefold() for stem in stems)
-    taken = Counter[str]()
+    taken = Counter(map(str.casefold, earlier))
+    shared = taken + Counter(map(str.casefold, stems))
     names = []
     for image, stem in zip(images, stems, strict=True):
         if shared[stem.casefold()] > 1:

@@ -146,8 +146,11 @@ class Measurements(Results):
     @property
     def volumes(self) -> pd.DataFrame:
         """A row for each scan, as in volumes.csv. Volumes are in mL, and NaN where withheld."""
+        return self._table(self._stems())
+
+    def _stems(self, earlier: Sequence[str] = ()) -> list[str]:
         images = [head.image for head in self.heads]
-        return self._table(file_stems(images, [head.stem for head in self.heads]))
+        return file_stems(images, [head.stem for head in self.heads], earlier)
 
     def _table(self, stems: Sequence[str]) -> pd.DataFrame:
         rows = [
@@ -215,9 +218,7 @@ class Measurements(Results):
 
     def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
         earlier = self._earlier_rows(folder)
-        taken, images = _label_stems(earlier), [head.image for head in self.heads]
-        wanted = taken + [head.stem for head in self.heads]
-        stems = file_stems([""] * len(taken) + images, wanted)[len(taken) :]
+        stems = self._stems(_label_stems(earlier))
         table = self._table(stems).assign(source=self._sources(folder))
         yield "volumes.csv", csv_text([*earlier, *table.to_dict("records")])
         if self.z_scores is not None:

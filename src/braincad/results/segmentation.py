@@ -60,9 +60,9 @@ class Segmentation(Results):
             else:
                 earlier.append(row)
 
-        taken = sorted({split_name(file.name)[0] for file in folder.glob("masks/*")})
+        taken = {split_name(file.name)[0] for file in folder.glob("masks/*")}
         stems = [each.stem for each in self.measured_masks]
-        free = file_stems([""] * len(taken) + list(table["image"]), taken + stems)[len(taken) :]
+        free = file_stems(list(table["image"]), stems, taken)
         files = [
             own_files[source].pop(0) if own_files[source] else f"masks/{stem}{mask_suffix(mask)}"
             for source, stem, mask in zip(table["source"], free, self.masks, strict=True)

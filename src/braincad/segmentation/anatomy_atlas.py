@@ -10,16 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from braincad.io.scan import Mask
 from braincad.preprocessing.preprocessor import PreprocessedScan, stack_to_voxels
-from braincad.preprocessing.resampling import grid, resample
+from braincad.preprocessing.resampling import grid
 from braincad.segmentation.anatomy_structures import (
     CORTEX,
-    KINDS,
-    STRUCTURES,
-    Structure,
     kind_indices,
-    label_of,
 )
 
 WEIGHTS_FOLDER = Path(__file__).with_name("anatomy_weights")
@@ -39,7 +34,6 @@ _REGIONS = {
     "cerebellum": ("cerebellum", "cerebellar_vermis"),
     "brainstem": ("brainstem",),
 }
-_TISSUES: dict[str, tuple[str, ...]] = {kind: (kind,) for kind in KINDS[2:]}
 _MIN_SHARE = 0.4  # A place marks a region if the region lay there in this share of the heads.
 
 
@@ -68,12 +62,6 @@ class Atlas:
             self._maps[kinds] = self.shares[..., kind_indices(kinds)].sum(-1, np.float32) / 255
         return self._maps[kinds]
 
-    def structure_of(self, points: np.ndarray) -> Structure:
-        """Find the structure, other than CSF, in or nearest to which most of the points lie."""
-        kinds = 2 + _look_up(self._nearest_tissue, points)
-        labels = label_of(kinds, np.reshape(points, (-1, 3))[:, 0] > 0)
-        return STRUCTURES[np.bincount(labels).argmax() - 1]
-
     def regions_of(self, points: np.ndarray) -> dict[str, float]:
         """Give the share of the points in or nearest to each lobe or deep region, largest first."""
         counts, names = np.bincount(_look_up(self._nearest_region, points)), list(_REGIONS)
@@ -90,19 +78,12 @@ class Atlas:
         return (_VOXEL_MM * np.where(inside, 0.5 - inwards, outwards - 0.5)).astype(np.float32)
 
     @cached_property
-    def _nearest_tissue(self) -> np.ndarray:
-        return self._nearest(_TISSUES)
-
-    @cached_property
     def _nearest_region(self) -> np.ndarray:
-        return self._nearest(_REGIONS)
-
-    def _nearest(self, groups: dict[str, tuple[str, ...]]) -> np.ndarray:
-        """Map which of the `groups` of kinds is likeliest at each voxel, or else nearest to it."""
+        """Map which of the regions is likeliest at each voxel, or else nearest to it."""
         from scipy import ndimage
 
         shares = np.array(
-            [self.shares[..., kind_indices(each)].sum(-1) for each in groups.values()]
+            [self.shares[..., kind_indices(each)].sum(-1) for each in _REGIONS.values()]
         )
         unmarked = shares.sum(axis=0) < 255 * _MIN_SHARE
         marks = ndimage.distance_transform_edt(
@@ -128,16 +109,3 @@ def voxels_to_mni(scan: PreprocessedScan) -> np.ndarray | None:
     if scan.registration is None or scan.registration.failed:
         return None
     return np.linalg.inv(stack_to_voxels(scan.scan) @ scan.registration.affine)
-
-
-def atlas_brain_mask(scan: PreprocessedScan, margin_mm: float = 0) -> Mask | None:
-    """Mark the atlas's intracranial space on a scan's grid, if the scan could be registered.
-
-    The mask is grown by `margin_mm`, or shrunk if that is negative.
-    """
-    if (to_mni := voxels_to_mni(scan)) is None:
-        return None
-    to_atlas = np.linalg.solve(ATLAS_AFFINE, to_mni)
-    return Mask.of(
-        resample(margin_mm - atlas().outside, to_atlas, scan.scan.shape) > 0, scan.scan.grid
-    )

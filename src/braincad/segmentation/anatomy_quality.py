@@ -29,9 +29,8 @@ _MIN_TISSUE_CONTRAST = 0.135
 # too, so a region must differ further unless it is also unlike the other side of the brain.
 _LESION_SIGMA = 2.7  # In the atlas's voxels.
 _ONE_SIDED, _TWO_SIDED = 0.24, 0.32
-_BRIGHT_WEIGHT = (
-    1.45  # Ageing only darkens a brain, and the bias field hides part of a bright mass.
-)
+# Ageing only darkens a brain, and the bias field hides part of a bright mass.
+_BRIGHT_WEIGHT = 1.45
 _MAX_LESION_ML = 12
 _VENTRICLE_REACH_MM, _FLUID_LEVEL = 20, 0.4  # Fluid so near the atlas's ventricles may be theirs.
 

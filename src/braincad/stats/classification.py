@@ -176,9 +176,9 @@ def ranking_error(labels: np.ndarray, scores: np.ndarray) -> float:
     """Measure how often two scans of different classes are ranked in the wrong order.
 
     For each pair of classes this is 1 - AUC of the difference between their two scores, and pairs
-    weigh equally. Hand and Till's AUC ranks by each score alone, which
-    suits probabilities but not the raw scores that tuning sees. Unlike the error rate, it ignores
-    the offsets that calibration will set anyway, and it is less noisy.
+    weigh equally. Hand and Till's AUC ranks by each score alone, which suits probabilities but not
+    the raw scores that tuning sees. Unlike the error rate, this ignores the offsets that
+    calibration will set anyway, and it is less noisy.
     """
     errors = []
     for one, other in itertools.combinations(np.unique(labels), 2):

@@ -17,7 +17,7 @@ from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.inputs import checked_options
 from braincad.cohort.layouts import naming, sequences
 from braincad.cohort.loading import load_scans
-from braincad.cohort.tables import TABLE_SUFFIXES
+from braincad.cohort.tables import NAMED_TABLE_SUFFIXES, TABLE_SUFFIXES
 from braincad.errors import Finding, InputError, ScanError
 from braincad.io.dicom import find_series
 from braincad.io.dicom_seg import read_seg_header
@@ -102,7 +102,7 @@ class Drop:
     def _entries(self) -> list[Entry]:
         """Load every series or, of the patients who have it, the one that was asked for."""
         files, model = self._files, self._model
-        if files and all(file.suffix.lower() in (*TABLE_SUFFIXES, ".txt") for file in files):
+        if files and all(file.suffix.lower() in NAMED_TABLE_SUFFIXES for file in files):
             raise InputError(_NO_TABLES)  # Tables are never read, since they could name any file.
         if len(files) == 1:
             return self._alone(files[0])

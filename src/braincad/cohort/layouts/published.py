@@ -15,6 +15,8 @@ from braincad.io.formats import PICTURES, split_name
 from braincad.io.pictures import matlab_facts
 from braincad.io.source import MaskSource, ScanSource
 
+# The codes of `cjdata.label` (Cheng et al., 2015).
+_FIGSHARE_LABELS: dict[int | None, str] = {1: "meningioma", 2: "glioma", 3: "pituitary"}
 _OASIS_1 = re.compile(r"OAS[12]_\d{4}_MR\d+_mpr[-_](?P<kind>.+)")
 _TCGA_SLICE = re.compile(r"(?P<case>TCGA_\w+?)_(?P<number>[0-9]+)(?P<mask>_mask)?")
 
@@ -85,10 +87,10 @@ def figshare(rows: list[Row], root: Path | None, findings: list[Finding]) -> lis
 def add_figshare_fields(row: Row) -> None:
     """Add what one .mat file says about its scan."""
     try:
-        row.label, patient, has_mask = matlab_facts(row.file)
+        code, patient, has_mask = matlab_facts(row.file)
     except ScanError:
         return  # The cause is reported when the scan is read.
-    row.layout = "figshare"
+    row.layout, row.label = "figshare", _FIGSHARE_LABELS.get(code)
     # A final letter marks another scan of the same person.
     row.header_id = patient and re.sub(r"(?<=\d)[A-Za-z]$", "", patient)
     row.mask = MaskSource(row.source.files) if has_mask else None
