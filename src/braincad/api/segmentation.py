@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from braincad.cohort.cohort import Cohort, Entry
-from braincad.cohort.loading import ScansLike, load_scans
+from braincad.cohort.loading import ScansLike, load_scans, outline_cells
 from braincad.errors import Finding, InputError, ScanError
 from braincad.io.scan import Box, Mask
 from braincad.models.model import Model, load_model
@@ -117,6 +117,7 @@ def segment(
         method=method,
         measured_masks=masks,
         sources=[each.digest() if each.in_memory else each for each in cohort["source"]],
+        cells=outline_cells(cohort),
     )
 
 
@@ -173,7 +174,10 @@ def _segment_scan(
     except ScanError as error:
         return [error] * len(entries)
     outline = partial(segment_lesion, geometry.applied_to(scan), method=method, contrast=contrast)
-    row_prompts = [given or ([Prompt.box(each.box)] if each.box else []) for each in entries]
+    row_prompts = [
+        given or (Prompt.several("box", each.box.parts or each.box) if each.box else ())
+        for each in entries
+    ]
     known: dict[int, Mask] = {}
 
     def segment_row(entry: Entry, prompts: Sequence[Prompt]) -> _Segmented | ScanError:

@@ -48,10 +48,13 @@ def declare_geometry(
     }
     if orientation and rows:
         able = [row for row in rows if stated[row].assumed_axes or row.source.takes_orientation]
-        lacking = [row for row in able if stated[row].assumed_axes and not row.source.orientation]
+        untold = [row for row in able if stated[row].assumed_axes]
+        # The identity tells no more, though it is taken at its word.
+        untold = untold or [row for row in able if stated[row].is_placeholder]
+        lacking = [row for row in untold if not row.source.orientation]
         if not able:
             raise UnusedGeometryError("orientation")
-        for row in lacking or [row for row in able if stated[row].assumed_axes] or able:
+        for row in lacking or untold or able:
             row.source = replace(row.source, orientation=orientation)
     if spacing and rows:
         spacing = check_spacing(spacing)
@@ -89,16 +92,14 @@ def _assumptions(row: Row, stated: StatedGeometry) -> Iterator[Finding]:
     if source.spacing:
         return
     remedy = f"Give it in millimetres, as in --spacing {'1,1,5' if stated.is_volume else '1,1'}."
-    if stated.spacing == "missing":
-        unit = "voxels" if stated.is_volume else "pixels"
-        text = f"{subject} do not tell their spacing, so sizes are counted in {unit}. {remedy}"
-        yield Finding("warning", text)
-    elif stated.spacing == "default":
-        text = f"{subject} have no affine, and their spacing of 1 mm may be a default. {remedy}"
-        yield Finding("warning", text)
-    elif stated.spacing == "implausible":
-        text = f"{subject} give a spacing that no brain scan has: its unit may be wrong. {remedy}"
-        yield Finding("warning", text)
+    counted = f"so sizes are counted in {'voxels' if stated.is_volume else 'pixels'}"
+    problems = {
+        "missing": f"do not tell their spacing, {counted}",
+        "default": "have no affine, and their spacing of 1 mm may be a default",
+        "implausible": f"give a spacing that no brain scan has: its unit may be wrong, {counted}",
+    }
+    if stated.spacing in problems:
+        yield Finding("warning", f"{subject} {problems[stated.spacing]}. {remedy}")
     elif stated.is_placeholder:
         yield Finding(
             "note",

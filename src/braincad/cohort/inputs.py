@@ -14,7 +14,7 @@ from braincad.cohort.cells import CellReader, parse_mask_labels
 from braincad.cohort.cohort import Schema
 from braincad.cohort.columns import read_labels, rows_where, without_margins
 from braincad.cohort.identifiers import infer_patients, join_sheet, key_headings, read_patients
-from braincad.cohort.layouts import annotations, bids, naming, sequences
+from braincad.cohort.layouts import annotations, bids, naming, outlines, sequences
 from braincad.cohort.layouts.catalogue import find_sheet, read_files, read_folder
 from braincad.cohort.layouts.generic import class_folders, unlabelled_folder
 from braincad.cohort.manifest import (
@@ -290,6 +290,10 @@ class InputReader:
             text = f"The column {patient} gives the patients; --patient picks another."
             self.findings.append(Finding("note", text))
         labels = self._select_lines(table, label, image)
+        others = [heading for heading in table.columns if heading not in (label, patient)]
+        if outlines.is_outlines(table):
+            (table, labels), folder = outlines.by_scan(table, labels), table.folder
+            others = [heading for heading in others if not outlines.is_own_heading(heading)]
         table = table.take(list(labels))
         found = CellReader(table, folder, self.findings).scans(image)
         rows = []
@@ -301,7 +305,6 @@ class InputReader:
             read_patients(rows, table.columns[patient])
         else:
             infer_patients(rows, self.findings)
-        others = [heading for heading in table.columns if heading not in (label, patient)]
         return Manifest(rows, table, _schema(rows, "table", label, patient), others)
 
     def _joined(self, table: Table, id_column: str | None, found: list[Row]) -> Manifest:
@@ -351,9 +354,9 @@ class InputReader:
                 f"The folder {listing(folders)} is named as if its scans had no label, so it is "
                 "not taken for a class. If it is one, rename it."
             )
-            self.findings.append(Finding("warning", text, tuple(folders)))
+            self.findings.append(Finding("warning", text, tuple(folders), topic="class folders"))
         labels = self._select_lines(table, "label", "image")
-        classes, owners = defaultdict(set), _owners(rows)
+        classes, owners = defaultdict[str | None, set[str]](set), _owners(rows)
         for line, label in labels.items():
             row = rows[line]
             row.line, row.label = line, label
@@ -361,12 +364,14 @@ class InputReader:
             row.case = table, row.origin, whose, self.labelled and label
             if row.patient and label:
                 classes[row.patient].add(label)
-        if shared := sorted(patient for patient in classes if len(classes[patient]) > 1):
+        shared = {row.patient: row.public_name for row in rows if len(classes[row.patient]) > 1}
+        if shared:
             text = (
                 "The same patient's name is in several class folders, and counts as one person. If "
                 "they are different people, give them different names."
             )
-            self.findings.append(Finding("note", text, tuple(shared)))
+            names = tuple(sorted(shared.values()))
+            self.findings.append(Finding("note", text, names, topic="class folders"))
         rows = [rows[line] for line in labels]
         layout = "class folders" if any(columns["label"]) else "files without labels"
         return Manifest(rows, table, _schema(rows, layout), [])
@@ -391,7 +396,7 @@ class InputReader:
         self.row_counts["Rows given"] += len(table)
         if where := self.options.get("where"):
             self.row_counts[f"Rows that meet {' and '.join(where)}"] += len(lines)
-        names = sorted(filter(None, set(labels)))
+        names = sorted(filter(None, {labels[line] for line in lines}))
         if doubtful := [name for name in names if name.casefold() in _DOUBTFUL_LABELS]:
             text = (
                 f"The label {listing(doubtful)} counts as a class. If it means that the "

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from braincad.cohort.cohort import Schema
+from braincad.cohort.cohort import Schema, is_private_id
 from braincad.cohort.tables import (
     FRAME_NAME,
     Table,
@@ -22,7 +22,7 @@ from braincad.cohort.tables import (
     heading_key,
     heading_text,
 )
-from braincad.errors import Finding, InputError
+from braincad.errors import Finding, InputError, Topic
 from braincad.io.dicom import Series
 from braincad.io.formats import PICTURES, VOLUMES, split_name, with_companions
 from braincad.io.scan import Box, Scan
@@ -79,6 +79,12 @@ class Row:
         return self.source.files[0]
 
     @property
+    def public_name(self) -> str:
+        """What reports call its patient: the id or, if that is private or unknown, the scan."""
+        is_private = is_private_id(self.patient, self.image, self.source)
+        return self.patient if self.patient and not is_private else self.image
+
+    @property
     def is_volume_file(self) -> bool:
         """Whether it is in a format of volumes, such as NIfTI."""
         return self.format in _VOLUME_FORMATS
@@ -108,11 +114,12 @@ def report_left_out(
     what: str,
     rows: Sequence[Row],
     severity: Literal["note", "warning"] = "note",
+    topic: Topic | None = None,
 ) -> None:
     """List the files that are not used, if there are any. `what` is a plural that says why."""
     if rows:
         text = f"{what} left out: {len(rows):,}."
-        findings.append(Finding(severity, text, tuple(row.image for row in rows)))
+        findings.append(Finding(severity, text, tuple(row.image for row in rows), topic=topic))
 
 
 def file_row(path: Path, image: str, folders: Folders | None = None) -> Row:
@@ -157,7 +164,7 @@ def folder_names(folder: str) -> Folders:
 
 def as_mask(source: ScanSource) -> MaskSource:
     """Take files that were found as a scan for a mask instead."""
-    return MaskSource(source.files, spellings=source.spellings)
+    return MaskSource(source.files, counts=source.counts, spellings=source.spellings)
 
 
 def check_name(name: str) -> None:

@@ -1,7 +1,7 @@
 """The types for images in memory: `Scan`, `Mask`, the `Grid` that they lie on, and `Box`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,8 @@ from braincad.errors import InputError
 PICTURE_AFFINE = np.diag([-1.0, -1.0, 1.0, 1.0])
 # The nibabel orientation that leaves every axis as it is.
 SAME_AXES = np.array([[0, 1], [1, 1], [2, 1]])
+
+_PLAUSIBLE_MM = (0.01, 50)  # The finest side of a voxel, from a mouse's brain to a coarse map.
 
 BOX_FORMS = ("x0,y0,x1,y1", "x0,y0,x1,y1,z0,z1")  # How users write a box, in 2D and in 3D.
 
@@ -44,6 +46,11 @@ class Grid:
     def spacing(self) -> np.ndarray:
         """The size of a voxel along x, y and z."""
         return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def has_scale(self) -> bool:
+        """Whether sizes can be given in millimetres: the spacing is known, and could be true."""
+        return self.in_mm and is_plausible(self.affine)
 
     @property
     def voxel_size(self) -> float:
@@ -271,7 +278,7 @@ class Mask:
     @property
     def size(self) -> float:
         """The labels' area or volume, in millimetres if the spacing is known and else in voxels."""
-        return self.count * (self.grid.voxel_size if self.grid.in_mm else 1.0)
+        return self.count * (self.grid.voxel_size if self.grid.has_scale else 1.0)
 
     def only(self, label: int) -> Self:
         """Make a mask of one label."""
@@ -289,7 +296,7 @@ class Box:
 
     In a 2D image x is the column and y is the row, from 0. In a volume x, y and z count voxels
     along the file's own axes. The box runs from `x0` to `x1` and from `y0` to `y1`. `z0` and `z1`
-    are None if it has no depth.
+    are None if it has no depth. A box that was put around several objects has theirs as `parts`.
     """
 
     x0: int
@@ -298,6 +305,7 @@ class Box:
     y1: int
     z0: int | None = None
     z1: int | None = None
+    parts: tuple["Box", ...] = field(default=(), compare=False, repr=False, kw_only=True)
 
     @classmethod
     def of(cls, given: "Box | Sequence[float] | str") -> "Box":
@@ -338,6 +346,21 @@ class Box:
 def is_placeholder(affine: np.ndarray) -> bool:
     """Detect the identity, in RAS or LPS, which scripts write for an array without geometry."""
     return np.array_equal(np.abs(affine), np.eye(4))
+
+
+def is_plausible(affine: np.ndarray) -> bool:
+    """Tell whether an affine in millimetres gives voxels of a size that a brain scan may have."""
+    least, most = _PLAUSIBLE_MM
+    return bool(least <= np.linalg.norm(affine[:3, :3], axis=0).min() <= most)
+
+
+def unit_scaling(affine: np.ndarray, mm_per_unit: float) -> np.ndarray:
+    """Give the matrix that takes an affine to millimetres, from the unit that its header names.
+
+    Some programs name another unit by mistake, so it is ignored if only millimetres make sense.
+    """
+    scaling = np.diag([mm_per_unit] * 3 + [1.0])
+    return np.eye(4) if is_plausible(affine) and not is_plausible(scaling @ affine) else scaling
 
 
 def whole_numbers(

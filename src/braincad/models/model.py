@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from braincad.cohort.cohort import Cohort, Entry
 from braincad.cohort.loading import CohortLike, ScansLike, load_any, load_scans
@@ -49,6 +48,7 @@ from braincad.report.wording import count_scans
 from braincad.results.base import VolumeMap
 from braincad.results.scores import Evaluation, Prediction
 from braincad.runtime.run_record import RunRecord
+from braincad.runtime.threads import one_thread
 from braincad.runtime.workers import map_tasks
 from braincad.segmentation.metrics import MeasuredMask
 from braincad.stats.intervals import Estimate
@@ -262,10 +262,9 @@ class Model(ModelParts):
         map_files: dict[str, VolumeMap | bytes] = {}
         if pictures:
             cards, map_files = self._draw_maps(cohort, output, by_scan, maps, jobs)
+            aligned = registration_gallery(cohort, jobs=jobs) if self.fitted.extractor else None
             drawn = Pictures(
-                cards,
-                registrations=registration_gallery(cohort, jobs=jobs),
-                masks=mask_gallery(cohort.entries, masks),
+                cards, registrations=aligned, masks=mask_gallery(cohort.entries, masks)
             )
         return Prediction(
             run=run,
@@ -274,11 +273,12 @@ class Model(ModelParts):
             measured_masks=masks,
             maps=map_files,
             method=self.method,
-            about_model=" ".join([repr(self), *self.task.assumptions()]),
+            about_model="\n".join([*description.sections(self).values(), *self.task.assumptions()]),
             classes=self.classes,
             can_find_none=self.can_find_none,
             target=self.target,
             verdict=verdict,
+            public_names=cohort.public_names,
             predictions=by_scan,
             patients=by_patient,
         )
@@ -423,7 +423,7 @@ class Model(ModelParts):
         """Flag the scans that look unlike the training scans, or are of a kind that none was."""
         seen = self.provenance
         of_a_seen_kind = np.where(cohort["n_slices"] > 1, seen.volumes, seen.pictures)
-        with threadpool_limits(1):  # So that no sum depends on the number of cores.
+        with one_thread():  # So that no sum depends on the number of cores.
             distances = self.detector.distances(np.stack(list(cohort["appearance"])))
         return (distances > 1) | ~of_a_seen_kind
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
-from threadpoolctl import threadpool_limits
 
 from braincad.errors import InputError
 from braincad.io.scan import Box, Scan
@@ -32,6 +31,7 @@ from braincad.qc.appearance import appearance_descriptor
 from braincad.qc.fingerprints import FINGERPRINT_BYTES
 from braincad.runtime.cache import Arrays
 from braincad.runtime.output import check_writable, write_file, writing_to
+from braincad.runtime.threads import one_thread
 from braincad.version import VERSION
 
 FORMAT = 2
@@ -94,7 +94,7 @@ def read_model(path: Path) -> ModelParts:
         model: ModelParts = contents["model"]
         _check_consistency(model)
         # An overflow fails the probe, and needs no warning too. Threads only slow its small sums.
-        with np.errstate(all="ignore"), threadpool_limits(1):
+        with np.errstate(all="ignore"), one_thread():
             if changed := _changed_preprocessing(model, contents["volume_probe"]):
                 raise InputError(
                     f"{path} was saved by braincad {header.get('written_by')}, whose {changed} "

@@ -10,10 +10,10 @@ import itertools
 from collections.abc import Iterator
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from braincad.preprocessing.filters import thumbnail
 from braincad.qc.matching import standardise
+from braincad.runtime.threads import one_thread
 
 FINGERPRINT_VERSION = 3  # Raise it whenever `fingerprint` comes to give other numbers.
 
@@ -50,7 +50,7 @@ def find_duplicates(fingerprints: np.ndarray) -> np.ndarray:
         scans = np.flatnonzero((originals == np.arange(count)) & (fingerprints[:, 0] == n_axes))
         if len(scans) > 1:
             thumbnails = fingerprints[scans, 1:].reshape(-1, *shape)
-            with threadpool_limits(1):  # So that no sum depends on the number of cores.
+            with one_thread():  # So that no sum depends on the number of cores.
                 links += [(scans[i], scans[j]) for i, j in _duplicate_pairs(thumbnails)]
     return connected_groups(count, *np.array(links, dtype=int).reshape(-1, 2).T)
 

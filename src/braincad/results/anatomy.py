@@ -63,7 +63,7 @@ class MeasuredHead:
     image, stem
         The scan's name, and the stem of its file.
     quality
-        "ok", or the reason why its volumes are withheld.
+        "ok", or the reason why its volumes, or those of the left and right, are withheld.
     grid
         The geometry of the scan.
     picture
@@ -82,8 +82,6 @@ class MeasuredHead:
         Its bias field, if the corrected head is to be saved.
     source
         Which scan it is: its files, or for a scan in memory a digest of its voxels.
-    tells_sides
-        Whether its left and right are known, and not merely assumed.
     """
 
     image: str
@@ -98,14 +96,13 @@ class MeasuredHead:
     label_file: bytes | None = None
     shading: Shading | None = None
     source: ScanSource | str = ""
-    tells_sides: bool = True
 
     def __repr__(self) -> str:
         return f"{self.image}: {self.quality}"
 
     @property
     def labels(self) -> Mask | None:
-        """The label map on the scan's grid, or None if the scan was not measured."""
+        """The label map on the scan's grid, or None unless the `quality` is "ok"."""
         import nibabel
 
         if self.label_file is None:
@@ -149,8 +146,11 @@ class Measurements(Results):
     @property
     def volumes(self) -> pd.DataFrame:
         """A row for each scan, as in volumes.csv. Volumes are in mL, and NaN where withheld."""
+        return self._table(self._stems())
+
+    def _stems(self, earlier: Sequence[str] = ()) -> list[str]:
         images = [head.image for head in self.heads]
-        return self._table(file_stems(images, [head.stem for head in self.heads]))
+        return file_stems(images, [head.stem for head in self.heads], earlier)
 
     def _table(self, stems: Sequence[str]) -> pd.DataFrame:
         rows = [
@@ -218,9 +218,7 @@ class Measurements(Results):
 
     def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
         earlier = self._earlier_rows(folder)
-        taken, images = _label_stems(earlier), [head.image for head in self.heads]
-        wanted = taken + [head.stem for head in self.heads]
-        stems = file_stems([""] * len(taken) + images, wanted)[len(taken) :]
+        stems = self._stems(_label_stems(earlier))
         table = self._table(stems).assign(source=self._sources(folder))
         yield "volumes.csv", csv_text([*earlier, *table.to_dict("records")])
         if self.z_scores is not None:

@@ -1,7 +1,7 @@
 """The results of `check`, `evaluate` and `predict`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -191,7 +191,7 @@ class Prediction(Results):
     patients : pandas.DataFrame
         The same with a row for each patient, from the mean of their scans' probabilities.
     about_model : str
-        The model's description of itself, and of what its probabilities assume.
+        The model's description of itself, and of what its probabilities assume, in several lines.
     classes : tuple of str
         The classes among which it chose.
     can_find_none : bool
@@ -200,6 +200,8 @@ class Prediction(Results):
         The name of the number that it predicted, in regression.
     verdict : Verdict or None
         The model's score on these scans, if they have labels. ``evaluate(model=...)`` gives more.
+    public_names : mapping
+        What the report calls each patient, since it shows no id that may be a hospital's.
     """
 
     command = "predict"
@@ -212,6 +214,7 @@ class Prediction(Results):
     can_find_none: bool = False
     target: str | None = None
     verdict: verdicts.Verdict | None
+    public_names: Mapping[str, str]
 
     def __repr__(self) -> str:
         header, lines = self.listing()
@@ -253,8 +256,8 @@ class Prediction(Results):
         lines = answers.answer_lines(self.predictions.to_dict("records"))
         if len(lines) > _MAX_LISTED:
             lines[_MAX_LISTED:] = [(f"and {len(lines) - _MAX_LISTED:,} more", "", "")]
-        title = f"Predicted {self.target} (90% interval)" if self.target else "Predicted"
-        return ["Scan", title, ""], list(lines)
+        detail = f"{self.target} (90% interval)" if self.target else "(probability)"
+        return ["Scan", f"Predicted {detail}", ""], list(lines)
 
     def _own_files(self, folder: Path) -> Iterator[tuple[str, Content]]:
         yield "predictions.csv", csv_text(self.predictions)

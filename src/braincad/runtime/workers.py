@@ -196,7 +196,7 @@ def map_if_slow(
         yield from map_batches(work, rest, size=size, jobs=jobs, title=title)
         return
     threads = min(cores(jobs), _MAX_THREADS) if thread_safe else 1
-    with threadpool_limits(1):
+    with one_thread():
         results = list(map_threads(work, rest, threads=threads))
     yield from results
 

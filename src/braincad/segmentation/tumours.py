@@ -65,7 +65,7 @@ class TumourNetworks:
         return Tumour(from_slices(mask, scan), from_slices(probabilities, scan), scores)
 
     def survey(self, slices: NormalisedSlices) -> View:
-        """Average the views of a 2D image: of the whole head, and ever closer to its likeliest place.
+        """Average views of a 2D image: of the whole head, and ever closer to its likeliest place.
 
         Each is seen mirrored too. The logits that come back are those of the image's own pixels.
         """
