@@ -108,6 +108,7 @@ def test_a_repeated_sample_gets_a_row_each_time(container, frame, expected):
 
 @pytest.mark.usefixtures("unregistered")
 @pytest.mark.filterwarnings("ignore:.*could not be aligned")
+@pytest.mark.filterwarnings("ignore:.*only part of the brain")
 def test_a_volume_gives_the_mean_of_its_slices(tmp_path):
     volumes = [
         nibabel.Nifti1Image(head(n, slices=8 + 4 * n).T, np.diag([2.0, 2, 6, 1])) for n in (0, 1)

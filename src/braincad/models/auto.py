@@ -9,7 +9,6 @@ scans. See docs/auto.md.
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -252,13 +251,21 @@ def _appearance_quantisers(maps: np.ndarray, seed: int) -> tuple[Quantiser, ...]
     # depth of 33 is a tenth of the head's length.
     index = dict(zip(SHAPES, np.arange(shapes.size).reshape(shapes.shape), strict=True))
 
-    def salient(name: str, scalp: tuple[float, float], **options: Any) -> SalientSampler:
+    def salient(
+        name: str,
+        scalp: tuple[float, float],
+        count: int = 48,
+        temperature: float = 20.0,
+        darker_than: float | None = None,
+    ) -> SalientSampler:
         return SalientSampler(
             position_scale=128.0,
             intensity_channels=index[name],
             depth_channel=int(index["depth"][0]),
             scalp_depths=scalp,
-            **{"count": 48, "temperature": 20.0} | options,
+            count=count,
+            temperature=temperature,
+            darker_than=darker_than,
         )
 
     # Erosion removes the scalp's fat, but an enhancing rim too. So the rim is sought deeper.

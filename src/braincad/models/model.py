@@ -48,7 +48,6 @@ from braincad.report.wording import count_scans
 from braincad.results.base import VolumeMap
 from braincad.results.scores import Evaluation, Prediction
 from braincad.runtime.run_record import RunRecord
-from braincad.runtime.threads import one_thread
 from braincad.runtime.workers import map_tasks
 from braincad.segmentation.metrics import MeasuredMask
 from braincad.stats.intervals import Estimate
@@ -423,8 +422,7 @@ class Model(ModelParts):
         """Flag the scans that look unlike the training scans, or are of a kind that none was."""
         seen = self.provenance
         of_a_seen_kind = np.where(cohort["n_slices"] > 1, seen.volumes, seen.pictures)
-        with one_thread():  # So that no sum depends on the number of cores.
-            distances = self.detector.distances(np.stack(list(cohort["appearance"])))
+        distances = self.detector.distances(np.stack(list(cohort["appearance"])))
         return (distances > 1) | ~of_a_seen_kind
 
     def _draw_maps(

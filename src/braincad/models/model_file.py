@@ -49,10 +49,10 @@ def write_model(parts: ModelParts, path: Path) -> None:
     model = ModelParts(**{field.name: getattr(parts, field.name) for field in fields(ModelParts)})
     # A method without an extractor reads a volume on its own grid, and takes no standard slices.
     has_slabs = model.provenance.volumes and model.fitted.extractor is not None
-    volume_probe = _probe_volume(model.preprocessor) if has_slabs else None
-    recipe, arrays = serialise(
-        {"model": model, "probe": _probe_slice(model, {}), "volume_probe": volume_probe}
-    )
+    with one_thread():  # So that no sum depends on the number of cores.
+        probe = _probe_slice(model, {})
+        volume_probe = _probe_volume(model.preprocessor) if has_slabs else None
+    recipe, arrays = serialise({"model": model, "probe": probe, "volume_probe": volume_probe})
     header = {"format": FORMAT, "written_by": VERSION, "sha256": _checksum(recipe, arrays)}
     # There is only one entry, as safetensors writes several in an order that varies.
     metadata = {"braincad": json.dumps(header | {"recipe": recipe})}

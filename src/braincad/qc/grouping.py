@@ -193,8 +193,8 @@ def _pairs_if_split_by_slice(
     hints = sets[pairs_by_name(cohort["image"].tolist())]
     known = _join_groupings(sure, sets)[distinct]
     pooled = resemblance.estimate(known, np.bincount(sets, named) > 0, hints)[sets]
-    in_training = {pooled[scan]: scan for scan in np.flatnonzero(~in_test)}
-    tested = np.flatnonzero(in_test)
+    in_training = {pooled[scan]: scan for scan in np.flatnonzero(~in_test).tolist()}
+    tested = np.flatnonzero(in_test).tolist()
     pairs = [(in_training[pooled[scan]], scan) for scan in tested if pooled[scan] in in_training]
     return pairs if len(pairs) > len(tested) / 2 else []
 

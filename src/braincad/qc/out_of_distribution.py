@@ -9,6 +9,7 @@ import numpy as np
 
 from braincad.estimators.predictors import Affine, squared_distances
 from braincad.qc.appearance import APPEARANCE_VERSION, RINGS_VERSION
+from braincad.runtime.threads import one_thread
 
 _PASS_RATE = 0.97  # The share of new patients' scans that should count as familiar.
 _MAX_EXAMPLES = 1600  # They take 1 MB of the model file.
@@ -57,10 +58,11 @@ class OutOfDistributionDetector:
         centre = rows.mean(axis=0)
         deviations = np.hypot(rows.std(axis=0), _MIN_SD)
         standardised = (rows - centre) / deviations
-        variances, directions = np.linalg.eigh(standardised.T @ standardised / len(rows))
-        weights = directions / np.sqrt(variances + _SHRINKAGE) / deviations[:, np.newaxis]
-        whitening = Affine(weights.astype(np.float32), (-centre @ weights).astype(np.float32))
-        examples = whitening(rows[example_scans(len(rows))].astype(np.float32))
+        with one_thread():  # So that no sum depends on the number of cores.
+            variances, directions = np.linalg.eigh(standardised.T @ standardised / len(rows))
+            weights = directions / np.sqrt(variances + _SHRINKAGE) / deviations[:, np.newaxis]
+            whitening = Affine(weights.astype(np.float32), (-centre @ weights).astype(np.float32))
+            examples = whitening(rows[example_scans(len(rows))].astype(np.float32))
         return cls(whitening, examples, 1.0, min(neighbours, len(examples)), APPEARANCE_VERSION)
 
     def distances(self, descriptors: np.ndarray) -> np.ndarray:
@@ -82,9 +84,10 @@ class OutOfDistributionDetector:
 
     def _squares(self, descriptors: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the squared distances to all the examples, for a block of scans at a time."""
-        rows = self.whitening(descriptors)
-        for start in range(0, len(rows), _BLOCK_ROWS):
-            yield squared_distances(rows[start : start + _BLOCK_ROWS], self.examples)
+        with one_thread():
+            rows = self.whitening(descriptors)
+            for start in range(0, len(rows), _BLOCK_ROWS):
+                yield squared_distances(rows[start : start + _BLOCK_ROWS], self.examples)
 
 
 def example_scans(n_scans: int) -> np.ndarray:

@@ -169,7 +169,8 @@ class Network:
         """Give the tokens of some uint8 images, followed by the decoder's two outputs."""
         tokens = torch.stack([self.backbone.tokens(each, self.cache) for each in images])
         with torch.no_grad(), self.backbone.device.autocast():
-            return tokens, *self.decoder(tokens, torch.from_numpy(images))
+            logits, classes = self.decoder(tokens, torch.from_numpy(images))
+        return tokens, logits, classes
 
     def infer(self, planes: np.ndarray, window: Window) -> Inference:
         """Run the network on a window of a slice and on its mirror image, and average the two."""

@@ -133,7 +133,8 @@ def _decoy(slices: NormalisedSlices, lesion: np.ndarray, detected: np.ndarray) -
         near = widen(bounding_box(lesion), margin, lesion.shape)
         elsewhere[near] *= ndimage.distance_transform_edt(~lesion[near]) > margin
     # A slice without a lesion gives one only where the detector errs, as volumes have so many.
-    [proposal] = networks.propose(elsewhere[np.newaxis], single_lesion=True, always=lesion.any())
+    always = bool(lesion.any())
+    [proposal] = networks.propose(elsewhere[np.newaxis], single_lesion=True, always=always)
     return networks.proposed_windows(slices, proposal, single_lesion=True)
 
 

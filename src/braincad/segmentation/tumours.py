@@ -199,5 +199,6 @@ def _lesions(probabilities: np.ndarray, *, only_main: bool = False) -> np.ndarra
     likely = probabilities >= min(_MASK_PROBABILITY, probabilities.max() / 2)
     labels, _ = ndimage.label(likely)
     main = np.bincount(labels[likely], probabilities[likely]).argmax()
-    sure = [] if only_main else np.unique(labels[probabilities > _SURE_PROBABILITY])
-    return np.isin(labels, [main, *sure])
+    if only_main:
+        return labels == main
+    return np.isin(labels, [main, *np.unique(labels[probabilities > _SURE_PROBABILITY])])
