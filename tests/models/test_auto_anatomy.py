@@ -16,6 +16,7 @@ import braincad
 from braincad.features import whole_brain
 from braincad.features.whole_brain import REGIONS, VBM
 from braincad.models.auto import FittedAuto
+from braincad.models.auto_anatomy import AutoWithAnatomy
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.segmentation.anatomy import Anatomy, find_anatomy
 
@@ -110,12 +111,16 @@ def test_auto_judges_a_head_that_cannot_be_measured_by_its_slices(table):
     assert any("slices alone" in finding.text for finding in stacked.findings)
 
 
-def test_auto_is_evaluated_with_the_structures_and_names_them(table):
+def test_auto_is_evaluated_with_the_structures_and_its_folds_are_cached(table, monkeypatch):
     result = braincad.evaluate(table[:10], folds=2, repeats=1, jobs=1)
     assert result.metrics["methods"][0]["per_scan"]["auc"]["value"] > 0.9
     page = result.report()
     assert "a base learner for vbm" in page
     assert "For: left hippocampus" in page
+
+    monkeypatch.setattr(AutoWithAnatomy, "_fit", lambda *_: pytest.fail("A fold was fitted again."))
+    again = braincad.evaluate(table[:10], folds=2, repeats=1, jobs=1)
+    assert again.predictions.equals(result.predictions)
 
 
 def test_auto_stays_as_it_was_for_slices_and_under_combat(table, tmp_path):

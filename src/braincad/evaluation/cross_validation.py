@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib import import_module
@@ -16,6 +15,7 @@ from braincad.evaluation.fold import Fold, FoldResult
 from braincad.evaluation.preparation import Study
 from braincad.evaluation.protocol import Plan
 from braincad.io.scan import Mask
+from braincad.models.auto_anatomy import AutoWithAnatomy
 from braincad.models.catalogue import parse_method
 from braincad.models.covariates import covariate_values
 from braincad.models.method import FittedMethod, Method, Output, TrainingSet
@@ -202,20 +202,29 @@ def _gather(plan: Plan, preprocessors: list[Preprocessor], results: list[FoldRes
 def _run_key(study: Study, run: Run, targets: np.ndarray) -> str | None:
     """Hash all that decides a run's folds, or give None if its method's name does not define it."""
     method, cohort = run.method, study.cohort
-    with suppress(InputError):
-        named = parse_method(method.core.name)
-        if (named.for_regression() if cohort.schema.numeric_label else named) == method.core:
-            masks = [mask.digest() if mask else None for mask in cohort["mask"] if method.segments]
-            settings = method.extractor.resolved().settings if method.extractor else None
-            return _hash(
-                (method.name, method.describe(), settings, method.pretrained_hash(), _code_stamp()),
-                (cohort[["digest", "box"]].tolist(), masks, study.task, study.seed),
-                targets,
-                run.plan.groups,
-                *(covariate_values(cohort, name) for name in method.covariates),
-                *(part for name in run.confounds for part in study.regressor(name)),
-            )
-    return None
+    if not _is_built_in(method.core, regression=cohort.schema.numeric_label):
+        return None
+    masks = [mask.digest() if mask else None for mask in cohort["mask"]] if method.segments else []
+    settings = method.extractor.resolved().settings if method.extractor else None
+    return _hash(
+        (method.name, method.describe(), settings, method.pretrained_hash(), _code_stamp()),
+        (cohort[["digest", "box"]].tolist(), masks, study.task, study.seed),
+        targets,
+        run.plan.groups,
+        *(covariate_values(cohort, name) for name in method.covariates),
+        *(part for name in run.confounds for part in study.regressor(name)),
+    )
+
+
+def _is_built_in(method: Method, *, regression: bool) -> bool:
+    """Tell whether a method is what braincad makes of its name, and so runs no user's code."""
+    if method == AutoWithAnatomy():  # It is called auto too, but its description differs.
+        return True
+    try:
+        named = parse_method(method.name)
+        return method == (named.for_regression() if regression else named)
+    except InputError:
+        return False
 
 
 @cache
