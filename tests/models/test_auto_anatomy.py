@@ -123,6 +123,11 @@ def test_auto_is_evaluated_with_the_structures_and_its_folds_are_cached(table, m
     assert again.predictions.equals(result.predictions)
 
 
+def test_auto_describes_all_its_base_learners_before_their_stacking():
+    first_words = [phrase.split()[0] for phrase in AutoWithAnatomy().describe()]
+    assert first_words == ["maps", *["a"] * 5, "stacking", "probabilities,"]
+
+
 def test_auto_stays_as_it_was_for_slices_and_under_combat(table, tmp_path):
     assert type(braincad.train(easy_cohort(tmp_path, 6), jobs=1).fitted) is FittedAuto
     assert type(braincad.train(table, harmonise="site", jobs=1).fitted.core) is FittedAuto

@@ -356,9 +356,12 @@ class Auto(Method):
     extractor: Extractor = _FEATURES
 
     def describe(self) -> list[str]:
+        return self._describe_with(())
+
+    def _describe_with(self, further_learners: Sequence[LearnerSpec]) -> list[str]:
         return [
             self.extractor.describe(),
-            *(spec.describe() for spec in _LEARNERS),
+            *(spec.describe() for spec in (*_LEARNERS, *further_learners)),
             "stacking by non-negative least squares, and calibration, on the base learners' "
             "leave-one-patient-out scores",
             "probabilities, if any, drawn towards the priors for scans far from the training scans",

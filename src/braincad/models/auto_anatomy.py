@@ -126,8 +126,7 @@ class AutoWithAnatomy(Auto):
     uses_anatomy = True
 
     def describe(self) -> list[str]:
-        *steps, stacking = super().describe()
-        return [*steps, *(spec.describe() for spec in _LEARNERS), stacking]
+        return self._describe_with(_LEARNERS)
 
     def _fit(self, training: TrainingSet) -> Fit:
         on_slices, slice_scores = self.fit_with_scores(training)
