@@ -220,3 +220,9 @@ def test_a_column_that_restates_the_label_is_named_and_left_out(tmp_path):
     assert said(result, "'grade' restates the label")
     assert [b.name for b in result.record.baselines if b.kind == "covariate"] == ["scanner"]
     assert "The column 'scanner' alone reaches 100.0%" in repr(result)
+
+
+def test_a_test_set_is_merged_as_the_training_set_was(tmp_path):
+    training = braincad.load_cohort(easy_cohort(tmp_path / "old"), merge=["sick=ill"])
+    result = evaluate(training, test=easy_cohort(tmp_path / "new", 4, first_seed=50))
+    assert result.patients["label"].tolist() == ["healthy", "sick"] * 2

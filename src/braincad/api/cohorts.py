@@ -487,13 +487,15 @@ def demo(folder: str | os.PathLike[str], *, seed: int = 0, jobs: int | None = No
 
 
 def _load_test_set(test: CohortLike | None, training: Cohort) -> Cohort | None:
-    """Load a test set, by the training set's column of labels if it has that column too."""
-    if test is not None and not isinstance(test, Cohort) and training.origin.option("label"):
+    """Load a test set with the training set's options `label` and `merge`, if they fit it."""
+    if test is None or isinstance(test, Cohort):
+        return test
+    label = training.schema.label if training.origin.option("label") else None
+    merge = training.origin.option("merge")
+    if label or merge:
         with suppress(InputError):
-            return load_cohort(
-                test, label=training.schema.label, merge=training.origin.option("merge")
-            )
-    return None if test is None else load_cohort(test)
+            return load_cohort(test, label=label, merge=merge)
+    return load_cohort(test)
 
 
 def _by_range(cohort: Cohort) -> Cohort:
