@@ -1,5 +1,6 @@
 import json
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -23,6 +24,8 @@ from sklearn.metrics import balanced_accuracy_score
 
 import braincad
 from braincad.errors import InputError
+from braincad.evaluation import comparison
+from braincad.evaluation.protocol import Protocol
 
 
 @pytest.fixture(scope="module")
@@ -226,3 +229,14 @@ def test_a_test_set_is_merged_as_the_training_set_was(tmp_path):
     training = braincad.load_cohort(easy_cohort(tmp_path / "old"), merge=["sick=ill"])
     result = evaluate(training, test=easy_cohort(tmp_path / "new", 4, first_seed=50))
     assert result.patients["label"].tolist() == ["healthy", "sick"] * 2
+
+
+def test_shuffles_use_the_fewer_folds_of_merged_groups(easy, monkeypatch):
+    def plans(self, study):
+        return {"merged": replace(self, folds=10).plan(study, study.groups // 2)}
+
+    monkeypatch.setattr(Protocol, "stricter_plans", plans)
+    merits = iter([1, 0])  # The merged groups score lower, and so give the headline.
+    monkeypatch.setattr(comparison, "_merit", lambda *_: next(merits, 0))
+    result = evaluate(easy, folds=20, repeats=1, permutations=1)
+    assert result.record.design.folds == 10 and result.record.best.permutation_p == 1

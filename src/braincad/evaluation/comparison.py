@@ -252,7 +252,7 @@ def compare(
             for run, each in zip(runs[name][1], methods, strict=True)
             if each.inputs != "clinical"
         ]
-        return np.mean([[_headline(study, r) for r in run.repeats] for run in own], axis=1).max()
+        return np.mean([[_merit(study, r) for r in run.repeats] for run in own], axis=1).max()
 
     plan, own_runs = runs.pop(min(candidates, key=best_score))
     beside = {"estimated" if name == "asked" else name: other for name, other in runs.items()}
@@ -293,7 +293,7 @@ def _scorer(study: Study, protocol: Protocol, plan: Plan) -> Scorer:
     return Scorer(study, study.label_task, groups, plan.retrained)
 
 
-def _headline(study: Study, repeat: OutOfFold, targets: np.ndarray | None = None) -> float:
+def _merit(study: Study, repeat: OutOfFold, targets: np.ndarray | None = None) -> float:
     """Score one repeat per scan, against the study's targets or else against permuted ones."""
     targets = study.targets if targets is None else targets
     tested = Tested(targets[repeat.scans], repeat.outputs, study.groups[repeat.scans])
@@ -305,14 +305,14 @@ def _permutation_p(
 ) -> float:
     """Measure how often permuted labels score as well as the true ones did in one repeat."""
     rng = np.random.default_rng([protocol.seed, 1])
-    observed, n_as_good = _headline(study, result.repeats[0]), 0
+    observed, n_as_good = _merit(study, result.repeats[0]), 0
     for done in range(0, count, _PERMUTATIONS_AT_ONCE):
         batch = range(min(_PERMUTATIONS_AT_ONCE, count - done))
         permuted = [_permute(study, protocol, run, rng) for _ in batch]
         title = f"Shuffles {done + 1}-{done + len(batch)}"
         nulls = cross_validate(study, permuted, jobs=jobs, title=title)
         for each, null in zip(permuted, nulls, strict=True):
-            n_as_good += _headline(study, null.repeats[0], each.targets) >= observed - 1e-12
+            n_as_good += _merit(study, null.repeats[0], each.targets) >= observed - 1e-12
     return (1 + n_as_good) / (1 + count)
 
 
@@ -325,7 +325,8 @@ def _permute(study: Study, protocol: Protocol, run: Run, rng: np.random.Generato
             targets[side] = permute_labels(groups[side], targets[side], rng)
         return replace(run, targets=targets)
     targets = permute_labels(groups, targets, rng)
-    once = replace(protocol, repeats=1, default_folds=len(splits))
+    # Merged groups may allow fewer folds than were asked for, so the plan tells their number.
+    once = replace(protocol, folds=None, repeats=1, default_folds=len(splits))
     plan = once.draw(run.plan.groups, study.task.strata(targets), n_patients=len(set(groups)))
     return replace(run, targets=targets, plan=plan)
 
