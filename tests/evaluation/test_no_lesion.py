@@ -177,3 +177,20 @@ def test_a_test_set_and_a_models_own_score_carry_it(partly_missed, tmp_path):
     trained = braincad.train(partly_missed, SpotFinder(), score=True, clinical="age", jobs=1)
     assert trained.can_find_none
     assert "found a lesion in 87.5% (" in repr(trained)
+
+
+def test_skip_bad_leaves_out_a_scan_whose_mask_cannot_be_read(model, tmp_path):
+    table = spotted_cohort(tmp_path, plain_patients(6), first_seed=100, masks=True)
+    (tmp_path / "mask-101-0.png").write_bytes(b"no picture")
+    options = {"skip_bad": True, "pictures": False, "jobs": 1}
+    for result in (
+        model.predict(table, **options),
+        braincad.segment(table, model=model, **options),
+        braincad.evaluate(table, model=model, **options),
+        braincad.evaluate(table, SpotFinder(), **options),
+    ):
+        images = [each.image for each in result.measured_masks]
+        assert len(images) == 11 and "101-0.png" not in images
+        assert "mask-101-0.png" in said(result, "Left out 1 scan")[0].items[0]
+    with pytest.raises(InputError, match=r"mask-101-0\.png"):
+        model.predict(table, jobs=1)

@@ -20,7 +20,7 @@ from braincad.models.tasks import ClassificationTask, LabelTask, Task
 from braincad.preprocessing.preprocessor import Preprocessor
 from braincad.qc import external, grouping
 from braincad.qc.measurements import SCREENING
-from braincad.qc.reading import FeatureStore, fit_preprocessor, read_cohort
+from braincad.qc.reading import FeatureStore, fit_preprocessor, read_cohort, without_unusable_masks
 from braincad.stats.additive import Regressor
 from braincad.stats.splits import groups_per_stratum, in_mixed_group
 
@@ -213,6 +213,8 @@ def prepare(
         skip_bad=skip_bad,
         jobs=jobs,
     )
+    if skip_bad and any(method.segments for method in methods):
+        cohort = without_unusable_masks(cohort, jobs=jobs)
     cohort = as_read = grouping.group_scans(cohort, external_test=test is not None, jobs=jobs)
     if read_unlabelled and cohort.labelled:
         cohort = cohort.take(cohort.has("label"))

@@ -40,7 +40,7 @@ from braincad.qc.contrasts import ScanKind, match_contrasts
 from braincad.qc.fingerprints import VIEWS, find_copies
 from braincad.qc.measurements import SCREENING, appearance
 from braincad.qc.pictures import mask_gallery, registration_gallery, thumbnail
-from braincad.qc.reading import read_cohort
+from braincad.qc.reading import read_cohort, without_unusable_masks
 from braincad.report.answers import NO_LESION, unfamiliar_warning
 from braincad.report.records import Card, Pictures
 from braincad.report.verdicts import Verdict
@@ -351,6 +351,8 @@ class Model(ModelParts):
             skip_bad=skip_bad,
             jobs=jobs,
         )
+        if skip_bad and self.provenance.segments:
+            cohort = without_unusable_masks(cohort, jobs=jobs)
         covariates, findings = match_covariates(cohort, fitted.covariates)
         features = replace(store.table(cohort, extractor, self.preprocessor), covariates=covariates)
         if fitted.core.uses_anatomy:

@@ -160,12 +160,16 @@ def report_bad_scans(causes: Sequence[str], total: int, skip_bad: bool) -> tuple
 
 def unusable_masks(cohort: Cohort, *, jobs: int | None) -> list[Finding]:
     """Read every reference mask, and report those that cannot be put on their scans."""
-    masked = cohort.take(cohort.has("mask"))[["source", "mask"]].tolist()
-    size = len(masked) // 30 + 1
-    results = map_batches(_mask_problem, masked, size=size, jobs=jobs, title="Reading masks")
-    if problems := tuple(sorted(filter(None, results))):
+    if problems := tuple(sorted(_mask_problems(cohort, jobs).values())):
         return [Finding("warning", f"{len(problems)} mask(s) cannot be used.", problems)]
     return []
+
+
+def without_unusable_masks(cohort: Cohort, *, jobs: int | None) -> Cohort:
+    """Leave out the scans whose reference masks cannot be put on them, as --skip-bad asks."""
+    problems = _mask_problems(cohort, jobs)
+    findings = report_bad_scans(list(problems.values()), len(cohort), skip_bad=True)
+    return cohort.take(~np.isin(np.arange(len(cohort)), list(problems))).with_findings(*findings)
 
 
 def holds_lesion(cohort: Cohort, *, jobs: int | None) -> np.ndarray:
@@ -216,6 +220,15 @@ def _usual_kind(shapes: Sequence[tuple[int, int]], names: tuple[str, ...]) -> Sc
     usual = len(names) or max(sorted(counts), key=counts.__getitem__, default=1)
     is_volume = {n_slices > 1 for n_slices, count in shapes if count == usual} or {False, True}
     return ScanKind(usual, names, pictures=False in is_volume, volumes=True in is_volume)
+
+
+def _mask_problems(cohort: Cohort, jobs: int | None) -> dict[int, str]:
+    """Read every reference mask, and give the cause of each failure by the scan's position."""
+    positions = np.flatnonzero(cohort.has("mask"))
+    masked = cohort.take(positions)[["source", "mask"]].tolist()
+    size = len(masked) // 30 + 1
+    causes = map_batches(_mask_problem, masked, size=size, jobs=jobs, title="Reading masks")
+    return {at: cause for at, cause in zip(positions.tolist(), causes, strict=True) if cause}
 
 
 def _mask_problem(sources: tuple[ScanSource, MaskSource]) -> str | None:
