@@ -52,3 +52,9 @@ def test_quick_tasks_stay_in_this_process_and_get_threads_only_if_safe(monkeypat
     tasks, processes, threads = zip(*results, strict=True)
     assert tasks == tuple(range(9)) and set(processes) == {os.getpid()}
     assert (set(threads) != {threading.current_thread()}) == thread_safe
+
+
+def test_negative_jobs_count_back_from_all_the_cores(monkeypatch):
+    monkeypatch.setattr(workers, "available_cores", lambda: 4)
+    monkeypatch.setattr(workers, "total_memory", lambda: 64e9)
+    assert [workers.cores(jobs) for jobs in (None, -1, -2, -9, 6)] == [4, 4, 3, 1, 6]

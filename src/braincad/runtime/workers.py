@@ -45,9 +45,13 @@ _dask_client: ContextVar[Any] = ContextVar("dask_client", default=None)
 def cores(jobs: int | None) -> int:
     """Return the number of workers that `jobs` asks for.
 
-    None means one for each core that may be used, or fewer if the memory would not hold them.
+    None means one for each core that may be used, or fewer if the memory would not hold them. As
+    in scikit-learn, so does -1, and -2 means one fewer.
     """
-    return jobs or max(1, min(available_cores(), int(total_memory() // _WORKER_BYTES)))
+    if jobs and jobs > 0:
+        return jobs
+    most = min(available_cores(), int(total_memory() // _WORKER_BYTES))
+    return max(1, most + 1 + (jobs or -1))
 
 
 def map_tasks(
