@@ -125,3 +125,9 @@ def test_maps_peak_on_simulated_tumours(model, tmp_path):
             hits.append(near.flat[examined.map[..., 0].T.argmax()])
     assert len(hits) >= 8
     assert np.mean(hits) > 0.6  # by chance, under 0.1
+
+
+def test_maps_that_are_asked_for_are_drawn_without_the_other_pictures(model, tmp_path):
+    scan = saved(new_slice("tumour", 0)[0], tmp_path / "a.png")
+    assert list(model.predict(scan, maps=True, pictures=False, jobs=1).maps) == ["a"]
+    assert not model.predict(scan, pictures=False, jobs=1).maps

@@ -222,7 +222,8 @@ class Model(ModelParts):
         maps : bool
             Whether each 2D image gets an evidence map among the saved files, as each volume does.
         pictures : bool
-            Whether to draw evidence maps and the report's pictures. Without them it is quicker.
+            Whether to draw evidence maps and the report's pictures. Without them it is quicker,
+            and maps are drawn only if `maps` asks for them.
         skip_bad : bool
             Whether to go on without the scans that cannot be used.
         jobs : int, optional
@@ -259,8 +260,9 @@ class Model(ModelParts):
         masks = measure_masks(cohort, output.masks, jobs=jobs)
         drawn = Pictures()
         map_files: dict[str, VolumeMap | bytes] = {}
-        if pictures:
+        if pictures or maps:
             cards, map_files = self._draw_maps(cohort, output, by_scan, maps, jobs)
+        if pictures:
             aligned = registration_gallery(cohort, jobs=jobs) if self.fitted.extractor else None
             drawn = Pictures(
                 cards, registrations=aligned, masks=mask_gallery(cohort.entries, masks)
