@@ -91,9 +91,10 @@ def measure(
         raise InputError("--adjust is about z-scores. Add --controls, or leave it out.")
     Cache().bound()
     work = partial(_measure_one, corrected)
-    import scipy.linalg  # noqa: F401  (A limit on threads reaches only a BLAS that is loaded.)
+    import scipy.linalg  # noqa: F401  (`map_tasks` can limit only a BLAS that is loaded.)
 
-    with one_thread():  # Set once for all threads, none of which can then undo it for another.
+    # SimpleITK's limit is global. It is set once here, so that no thread undoes it for another.
+    with one_thread():
         outcomes = list(
             map_tasks(work, cohort.entries, jobs=jobs, title="Measuring", frees_gil=True)
         )

@@ -184,8 +184,8 @@ class Comparison:
         if not self.plan.held_out_by or not in_mixed_group(repeat.folds, targets).any():
             return None
         coded, groups = task.least_squares_targets(targets), self.plan.groups[repeat.scans]
-        partial = correlation(coded, repeat.outputs[:, : task.n_scores], groups, repeat.folds)
-        return t_interval([partial], -1, 1, retrained=True)
+        within = correlation(coded, repeat.outputs[:, : task.n_scores], groups, repeat.folds)
+        return t_interval([within], -1, 1, retrained=True)
 
     def _without_rare_classes(self, repeats: Sequence[Tested]) -> AnyScores | None:
         """Score as if the rare classes did not exist, if there are any and two others remain."""

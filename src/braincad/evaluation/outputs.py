@@ -128,7 +128,7 @@ def assemble(
 def _design(comparison: Comparison, *, external: bool) -> Design:
     plan, protocol, study = comparison.plan, comparison.protocol, comparison.study
     measured_on: Place = "held-out sites" if plan.held_out_by else "one source"
-    clinical = [method.covariates for method in study.methods if method.inputs == "clinical"]
+    clinical = next((each.covariates for each in study.methods if each.inputs == "clinical"), ())
     design = Design(
         scheme=plan.scheme,
         measured_on="an external set" if external else measured_on,
@@ -140,7 +140,7 @@ def _design(comparison: Comparison, *, external: bool) -> Design:
         permutations=comparison.permutations,
         regressed_out=list(comparison.confounds),
         harmonised=site_column(study.methods),
-        clinical=list(*clinical),
+        clinical=list(clinical),
         label=study.cohort.schema.label,
         label_origin=study.cohort.schema.label_origin,
         where=list(study.cohort.origin.option("where") or ()),

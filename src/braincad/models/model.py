@@ -341,12 +341,16 @@ class Model(ModelParts):
         scored = not masks_only and can_score(self, cohort)
         # Users cannot know what a ready-trained model has seen, so it always tells them.
         tells_copies = self.ready is not None and not scored
-        measurements = [SCREENING, VIEWS] if scored else [VIEWS] if tells_copies else []
+        measurements = [appearance(self.detector.descriptor_version)]
+        if scored:
+            measurements.append(SCREENING)
+        if scored or tells_copies:
+            measurements.append(VIEWS)
         # Masks are drawn slice by slice, so a scan of the other kind is only flagged as unfamiliar.
         kind = replace(self._kind, pictures=True, volumes=True) if masks_only else self._kind
         cohort, store = read_cohort(
             cohort,
-            [appearance(self.detector.descriptor_version), *measurements],
+            measurements,
             [extractor] if extractor else [],
             preprocessor=self.preprocessor,
             kind=kind,
@@ -410,7 +414,8 @@ class Model(ModelParts):
             return None, cohort.with_findings(Finding("note", text))
         scorable = select_scorable(self, cohort, output, jobs=jobs)
         cohort = replace(cohort, findings=scorable.cohort.findings)
-        return scorable.verdict() if len(scorable.cohort) else None, cohort
+        verdict = scorable.verdict() if len(scorable.cohort) else None
+        return verdict, cohort
 
     def _with_boxes_as_trained(self, cohort: Cohort) -> Cohort:
         """Require boxes if training had them, and ignore them if training did."""

@@ -4,6 +4,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +28,7 @@ def record_run(command: Callable[..., Any], arguments: Mapping[str, Any]) -> Run
     options = {name: writer.write(arguments[name]) for name in names}
     files = list(dict.fromkeys(writer.files))
     hashes = map_threads(_hashes, _chunks(files), threads=cores(arguments.get("jobs")))
-    inputs = dict(
-        zip(map(writer.relative, files), (h for part in hashes for h in part), strict=True)
-    )
+    inputs = dict(zip(map(writer.relative, files), chain.from_iterable(hashes), strict=True))
     return RunRecord(
         command.__name__,
         options,

@@ -18,7 +18,7 @@ from braincad.runtime.cache import Arrays, Cache
 
 # Raise it whenever a volume that was registered correctly would get another affine or bias field,
 # and keep the old behaviour for the saved models that name the old version. If only failures are
-# mended, raise the version of the digests.
+# mended, raise `_READER_VERSION` in io/source.py instead, which renews the cache alone.
 REGISTRATION_VERSION = 8
 FULL_SEARCH_VERSION = 7  # That of release 0.2.0 tries every start. Later ones stop at a leader.
 SLAB_MM = 5  # The thickness of a registered volume's standard slices.

@@ -274,7 +274,8 @@ class ClassificationTask(LabelTask):
         risks = probabilities[side, self._positive_code]
         means = np.bincount(patients, risks) / np.bincount(patients)
         share_below = 1 - self.sensitivity if self.sensitivity is not None else self.specificity
-        return float(np.quantile(means, share_below or 0, method="weibull"))
+        assert share_below is not None
+        return float(np.quantile(means, share_below, method="weibull"))
 
 
 def _check_operating_point(
