@@ -5,7 +5,7 @@ import numpy as np
 from nilearn import datasets
 
 from braincad.io.scan import Scan
-from braincad.preprocessing.resampling import one_thread
+from braincad.preprocessing.resampling import single_threaded_itk
 
 
 def _image(itk, voxels: np.ndarray, affine: np.ndarray):
@@ -22,7 +22,7 @@ TEMPLATE = datasets.load_mni152_template(resolution=2)
 
 def itk_affine(scan: Scan) -> np.ndarray:
     """From MNI millimetres to the scan's voxels."""
-    with one_thread() as itk:
+    with single_threaded_itk() as itk:
         fixed = _image(itk, TEMPLATE.get_fdata(), TEMPLATE.affine)
         moving = _image(itk, scan.voxels[0], scan.affine)
         mask = itk.BinaryDilate(fixed > 0.2, [3] * 3)
@@ -55,7 +55,7 @@ def itk_affine(scan: Scan) -> np.ndarray:
 
 def itk_bias(voxels: np.ndarray, mask: np.ndarray) -> np.ndarray:
     """The gain that N4 finds with its default settings, on every second voxel."""
-    with one_thread() as itk:
+    with single_threaded_itk() as itk:
         image = itk.GetImageFromArray(voxels.clip(1e-3))
         inside = itk.GetImageFromArray(mask.astype(np.uint8))
         n4 = itk.N4BiasFieldCorrectionImageFilter()

@@ -231,6 +231,19 @@ def test_a_test_set_is_merged_as_the_training_set_was(tmp_path):
     assert result.patients["label"].tolist() == ["healthy", "sick"] * 2
 
 
+def test_a_test_set_may_spell_its_classes_in_another_case(easy, tmp_path):
+    test = braincad.load_cohort(easy_cohort(tmp_path, 4, first_seed=50))
+    result = evaluate(easy, test=test.with_columns(label=[each.upper() for each in test["label"]]))
+    assert result.patients["label"].tolist() == ["healthy", "ill"] * 2
+
+
+def test_regress_names_the_column_that_the_test_set_lacks(tmp_path):
+    table = pd.read_csv(path := easy_cohort(tmp_path / "old"))
+    table.assign(weight=table.index % 7).to_csv(path, index=False)
+    with pytest.raises(InputError, match="test set lacks the column 'weight'"):
+        evaluate(path, test=easy_cohort(tmp_path / "new", 4, first_seed=50), regress="weight")
+
+
 def test_shuffles_use_the_fewer_folds_of_merged_groups(easy, monkeypatch):
     def plans(self, study):
         return {"merged": replace(self, folds=10).plan(study, study.groups // 2)}

@@ -108,6 +108,15 @@ def test_an_own_regressor_is_taken_and_an_own_classifier_refused(ages):
         evaluate(ages, braincad.make_method("pixels", "none", LogisticRegression()))
 
 
+def test_a_patient_who_is_scanned_at_two_ages_is_counted_once(ages, tmp_path):
+    model = braincad.train(ages, QUICK, jobs=1)
+    new = write_ages(tmp_path, 5, first_seed=100)
+    table = pd.read_csv(new)
+    table.assign(Age=table["Age"] + [0, 2] * 5).to_csv(new, index=False)
+    assert "On 10 scans of 5 patients" in str(model.predict(new, jobs=1).verdict)
+    assert "On 10 scans of 5 patients" in repr(braincad.evaluate(new, model=model, jobs=1))
+
+
 def test_the_task_can_be_declared_and_options_for_classes_are_refused(ages):
     decades = changed(ages, label=lambda entry: str(int(entry.label) // 30))
     assert evaluate(decades, repeats=1).record.classes == ["0", "1", "2"]

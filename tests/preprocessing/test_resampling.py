@@ -4,7 +4,7 @@ import numpy as np
 import SimpleITK
 from PIL import Image
 
-from braincad.preprocessing.resampling import one_thread, resize
+from braincad.preprocessing.resampling import resize, single_threaded_itk
 
 
 def test_resize_matches_pillow_both_ways():
@@ -19,8 +19,8 @@ def test_overlapping_blocks_keep_one_thread_until_the_last_ends():
     process.SetGlobalDefaultNumberOfThreads(3)
     try:
         with ExitStack() as first, ExitStack() as second:
-            first.enter_context(one_thread())
-            second.enter_context(one_thread())
+            first.enter_context(single_threaded_itk())
+            second.enter_context(single_threaded_itk())
             first.close()
             assert process.GetGlobalDefaultNumberOfThreads() == 1
         assert process.GetGlobalDefaultNumberOfThreads() == 3

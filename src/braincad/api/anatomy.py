@@ -16,7 +16,7 @@ from braincad.errors import Finding, InputError, ScanError, by_severity
 from braincad.io.writing import encode_mask
 from braincad.models.recording import record_run
 from braincad.preprocessing.preprocessor import PreprocessedScan, Preprocessor
-from braincad.preprocessing.resampling import grid, one_thread
+from braincad.preprocessing.resampling import grid, single_threaded_itk
 from braincad.preprocessing.standard_head import StandardHead
 from braincad.qc.controls import Controls
 from braincad.qc.reading import report_bad_scans
@@ -94,7 +94,7 @@ def measure(
     import scipy.linalg  # noqa: F401  (`map_tasks` can limit only a BLAS that is loaded.)
 
     # SimpleITK's limit is global. It is set once here, so that no thread undoes it for another.
-    with one_thread():
+    with single_threaded_itk():
         outcomes = list(
             map_tasks(work, cohort.entries, jobs=jobs, title="Measuring", frees_gil=True)
         )

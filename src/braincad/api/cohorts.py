@@ -263,6 +263,7 @@ def evaluate(
         clinical=clinical,
         harmonise=harmonise,
         hold_out_by=hold_out_by,
+        regress=regress,
     )
     if permutations < 0:
         raise InputError(f"--permutations is {permutations}. Give 0 or more.")

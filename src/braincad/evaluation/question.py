@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from braincad.cohort.cohort import Cohort
+from braincad.cohort.columns import name_key
 from braincad.cohort.tables import heading_key
 from braincad.cohort.targets import with_target
 from braincad.errors import InputError, listing, look_up
@@ -27,6 +28,7 @@ class Question:
     clinical: str | Sequence[str] = ()
     harmonise: str | None = None
     hold_out_by: str | None = None
+    regress: str | Sequence[str] = ()
 
     def declare(self, cohort: Cohort) -> Cohort:
         """Settle whether the label is a number, and take the columns of sites as categories."""
@@ -38,9 +40,10 @@ class Question:
     def declare_test_set(self, test: Cohort, training: Cohort) -> Cohort:
         """Declare a test set as `training` is. It must have the columns that the methods see."""
         needed = clinical = find_covariates(training, self.clinical, "--clinical")
+        needed += find_covariates(training, self.regress, "--regress")
         if self.harmonise is not None:
             needed += find_covariates(training, [self.harmonise], "--harmonise")
-        test = _with_headings_of(training, test)
+        test = _spelt_as(training, test)
         for name in needed:
             if name not in test.schema.covariates:
                 raise InputError(f"The test set lacks the column '{name}'. Add it to its table.")
@@ -99,8 +102,11 @@ class Question:
         return [*methods, Clinical(columns), *(WithClinical(each, columns) for each in methods)]
 
 
-def _with_headings_of(training: Cohort, test: Cohort) -> Cohort:
-    """Spell the test set's covariates as the training set does, whatever their case."""
+def _spelt_as(training: Cohort, test: Cohort) -> Cohort:
+    """Spell the test set's classes and covariates as the training set does, whatever their case."""
+    classes = {name_key(name): name for name in training.classes}
+    labels = [label and classes.get(name_key(label), label) for label in test["label"]]
+    test = test.with_columns(label=labels)
     spellings = {heading_key(name): name for name in training.schema.covariates}
     names = {name: spellings.get(heading_key(name), name) for name in test.schema.covariates}
     kinds = {names[name]: kind for name, kind in test.schema.covariates.items()}

@@ -104,6 +104,7 @@ class ScorableScans:
             self.detection,
             self.account,
             task.positive if isinstance(task, ClassificationTask) else None,
+            len(set(cohort["patient"])),
             self.cohort.patients_estimated,
         )
 

@@ -12,7 +12,7 @@ Vector = Sequence[float] | np.ndarray
 
 _MAX_PLANES_PER_SLAB = 5  # One for each millimetre of a standard slab.
 
-_earlier_limits: list[int] = []  # SimpleITK's threads as each open `one_thread` block found them.
+_earlier_limits: list[int] = []  # SimpleITK's threads, as each open block below found them.
 _limit_lock = threading.Lock()
 
 
@@ -30,7 +30,7 @@ def finer(factors: Vector) -> np.ndarray:
 
 
 @contextmanager
-def one_thread() -> Iterator[Any]:
+def single_threaded_itk() -> Iterator[Any]:
     """Yield SimpleITK, limited to one thread for the duration.
 
     Its sums depend on the number of threads, and worker processes already fill the cores. The
@@ -54,7 +54,7 @@ def resample(voxels: np.ndarray, affine: np.ndarray, shape: Sequence[int]) -> np
 
     `affine` takes the new grid's indices to those of `voxels`.
     """
-    with one_thread() as itk:
+    with single_threaded_itk() as itk:
         image = itk.GetImageFromArray(np.ascontiguousarray(voxels.T, np.float32))
         transform = itk.AffineTransform(affine[:3, :3].ravel().tolist(), affine[:3, 3].tolist())
         size = [int(length) for length in shape]

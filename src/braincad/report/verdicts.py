@@ -83,8 +83,14 @@ def evaluation_verdict(record: EvaluationRecord) -> Verdict:
     forced = [choice(subject, classes, best.detection is not None)] if classes else []
     if record.saved_model:
         scores = best.per_scan, best.per_patient, best.detection
+        patients = min(best.per_patient.count, (record.test_cohort or record.cohort).patients)
         verdict = saved_model_verdict(
-            *scores, record.saved_model, design.positive, record.patients_estimated, doubts
+            *scores,
+            record.saved_model,
+            design.positive,
+            patients,
+            record.patients_estimated,
+            doubts,
         )
         return replace(verdict, sentences=(*verdict.sentences, *forced))
     groupings = [best.per_scan, *(other.per_scan for other in best.other_splits)]
@@ -124,12 +130,16 @@ def saved_model_verdict(
     detection: Detection | None,
     test: ExternalTest,
     positive: str | None,
+    patients: int,
     estimated: bool,
     doubts: Sequence[str] = (),
 ) -> Verdict:
-    """State a saved model's score on labelled scans, before the score that it came with."""
+    """State a saved model's score on labelled scans, before the score that it came with.
+
+    The number of `patients` counts each once, whereas `per_patient` does so for each label.
+    """
     level, fell = _level([per_scan], doubts), False
-    if per_patient.count < _MIN_PATIENTS:
+    if patients < _MIN_PATIENTS:
         level = "no evidence"
     if detection and test.detection_only:
         opening = detection_summary(detection)
@@ -144,7 +154,7 @@ def saved_model_verdict(
     else:
         people = "estimated patients" if estimated else "patients"
         opening, sentences, fell = _external_scores(
-            per_scan, per_patient, detection, test.own_score, level, positive, people
+            per_scan, per_patient, detection, test.own_score, level, positive, patients, people
         )
     if unknown := test.unknown_labels:
         counts = and_list([f"{count:,} labelled '{name}'" for name, count in unknown.items()])
@@ -163,11 +173,12 @@ def _external_scores(
     own: Estimate | None,
     level: Level,
     positive: str | None,
+    patients: int,
     people: str,
 ) -> tuple[str, list[str], bool]:
     """Give the headline's clause, the sentences after it, and whether the score fell from `own`."""
     score = per_scan.headline
-    tested = f"On {count_scans(per_scan.count)} of {per_patient.count:,} {people}, it reached"
+    tested = f"On {count_scans(per_scan.count)} of {patients:,} {people}, it reached"
     sentences = [*_scores(tested, per_scan, per_patient, "scan"), *_recalls(per_patient, positive)]
     if isinstance(per_scan, RegressionScores):
         opening = f"the model's mean error is {amount(score.value)}"
@@ -185,9 +196,9 @@ def _external_scores(
         opening = f"it recognised {percent(score.value)} of '{next(iter(per_scan.classes))}'"
         opening += ", given a lesion" if detection else ""
         sentences = ["One class alone is no evidence that it tells the classes apart."]
-    elif per_patient.count < _MIN_PATIENTS:
+    elif patients < _MIN_PATIENTS:
         fell = False
-        sentences = [f"With {per_patient.count} patient(s), that says little."]
+        sentences = [f"With {patients} patient(s), that says little."]
     if own:
         at_home = f"the {spell(own)} per scan of its own cross-validation"
         sentences.append(
