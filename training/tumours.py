@@ -23,7 +23,17 @@ import pandas as pd
 import torch
 from threadpoolctl import threadpool_limits
 from tumours_network import UNet, export, loss
-from tumours_slices import CLASSES, SIZE, Head, Slice, random_rois, random_slice
+from tumours_slices import (
+    CLASS_SHARES,
+    CLASSES,
+    PASTED_SHARES,
+    SHARES,
+    SIZE,
+    Head,
+    Slice,
+    random_rois,
+    random_slice,
+)
 
 import braincad
 from braincad.estimators.predictors import Softmax
@@ -51,9 +61,9 @@ MUON_RATE, ADAM_RATE = 0.008, 0.003
 CLASS_WEIGHTS = torch.tensor([0.85, 1.2, 1.2])
 CHECKPOINT_STEPS = 500
 
-# These two settings were chosen on other-hospitals.
-THRESHOLD = 1.3  # The logit of presence above which a slice has a tumour.
-CALIBRATION_SLOPE = 1.0
+# The logit of presence above which a slice has a tumour. It was chosen on other-hospitals, where
+# about as many tumours are then found as other slices are cleared.
+THRESHOLD = 2.5
 
 
 class Stage(NamedTuple):
@@ -138,6 +148,12 @@ def train(
             )
 
 
+def training_priors() -> np.ndarray:
+    """Give each class's weight in the loss. The model divides by it, to favour no class."""
+    drawn = SHARES[0] * np.array(CLASS_SHARES) + SHARES[3] * np.array(PASTED_SHARES)
+    return drawn * CLASS_WEIGHTS.numpy()
+
+
 def make_model(
     networks: tuple[np.ndarray, np.ndarray], slices: pd.DataFrame, volumes: list[Path]
 ) -> Model:
@@ -158,11 +174,7 @@ def make_model(
         task=ClassificationTask.of(CLASSES),
         n_contrasts=1,
         preprocessor=Preprocessor(),
-        fitted=FittedTumours(
-            *networks,
-            THRESHOLD,
-            Softmax(CALIBRATION_SLOPE, np.zeros(len(CLASSES))),
-        ),
+        fitted=FittedTumours(*networks, THRESHOLD, Softmax(1.0, -np.log(training_priors()))),
         detector=OutOfDistributionDetector.fit(joined(lambda each: each["appearance"]), patients),
         series=None,
         provenance=Provenance(
