@@ -1,11 +1,12 @@
 """Score and time the ready-trained model `tumours`: the figures of docs/tumours.md.
 
-    python benchmarks/tumours.py DATA [outside fold volumes speed] [--four-folds FILE]
+    python benchmarks/tumours.py DATA [outside fold thresholds volumes speed] [--four-folds FILE]
 
-`fold` needs the model that `training/tumours.py` saves after its stage on four folds.
+`fold` and `thresholds` need the model that `training/tumours.py` saves after its stage on four folds.
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel
@@ -15,8 +16,10 @@ from processes import cold_cache, run_braincad
 
 import braincad
 from braincad.report.wording import with_interval
+from braincad.segmentation.windows import NormalisedSlices
 
 HELD_OUT_HEADS = 24
+NO_LESION = "no lesion found"
 
 
 def show(name: str, evaluation: braincad.Evaluation) -> None:
@@ -36,7 +39,7 @@ def show(name: str, evaluation: braincad.Evaluation) -> None:
     table = evaluation.predictions
     print(pd.crosstab(table["label"], table["predicted"]))
     probabilities = table.filter(like="p_").max(axis=1)
-    named = table["label"].isin(table["predicted"]) & (table["predicted"] != "no lesion found")
+    named = table["label"].isin(table["predicted"]) & (table["predicted"] != NO_LESION)
     wrong = named & (table["predicted"] != table["label"])
     print(f"  named with a mean probability of {probabilities[named].mean():.3f}, ", end="")
     print(f"rightly in {1 - wrong.sum() / named.sum():.3f}")
@@ -49,15 +52,48 @@ def outside(data: Path, _) -> None:
     show("other-hospitals", braincad.evaluate(table, model="tumours"))
 
 
-def fold(data: Path, model: Path) -> None:
+def fifth_fold(data: Path) -> braincad.Cohort:
     folder = data / "figshare-tumours"
     table = pd.read_csv(folder / "scans.csv", dtype={"patient": str}).query("fold == 5")
     paths = {column: [folder / name for name in table[column]] for column in ("image", "mask")}
-    cohort = braincad.load_cohort(table.assign(**paths).drop(columns="fold"))
-    evaluation = braincad.evaluate(cohort, model=model)
+    return braincad.load_cohort(table.assign(**paths).drop(columns="fold"))
+
+
+def fold(data: Path, model: Path) -> None:
+    evaluation = braincad.evaluate(fifth_fold(data), model=model)
     show("figshare's fold 5", evaluation)
+    found = evaluation.patients["predicted"] != NO_LESION
+    print(f"  found in some slice: {found.sum()} of {len(found)} patients")
     labels = evaluation.predictions.set_index("image")["label"]
-    print(evaluation.outlines.set_index("image")["dice"].groupby(labels).mean().round(3))
+    dice = pd.Series({mask.image: mask.dice for mask in evaluation.measured_masks})
+    print(f"  Dice: {dice.groupby(labels).mean().round(3).to_dict()}")
+
+
+def thresholds(data: Path, model: Path) -> None:
+    """Show what the model of four folds would gain and lose at other thresholds."""
+    networks = replace(braincad.load_model(model).fitted.networks, threshold=-np.inf)
+
+    def measured(cohort: braincad.Cohort) -> pd.DataFrame:
+        rows = []
+        for entry in cohort.entries:
+            scan = entry.source.read()
+            [presence] = networks.survey(NormalisedSlices.of(scan)).presence
+            rows.append({"tumour": entry.label != "no tumour", "presence": presence})
+            if entry.mask:
+                drawn, true = networks.find(scan).mask, entry.mask.read(scan).voxels
+                rows[-1]["dice"] = 2 * (drawn & true).sum() / (drawn.sum() + true.sum())
+        return pd.DataFrame(rows)
+
+    fifth = measured(fifth_fold(data))
+    others = measured(braincad.load_cohort(data / "other-hospitals/scans.csv"))
+    print("| Threshold | Fold 5: found | Dice | Other hospitals: found | Cleared |")
+    for threshold in 0, 0.5, 1, 1.5, 2, 2.5:
+        found, flagged = (each["presence"] > threshold for each in (fifth, others))
+        cleared = 1 - flagged[~others["tumour"]].mean()
+        print(
+            f"| {threshold} | {found.mean():.1%} | {(found * fifth['dice']).mean():.3f} | "
+            f"{flagged[others['tumour']].mean():.1%} | {cleared:.1%} |"
+        )
 
 
 def volumes(data: Path, _) -> None:
@@ -74,7 +110,7 @@ def volumes(data: Path, _) -> None:
     for name, scans in sets.items():
         table = model.predict(scans, pictures=False).predictions
         cleared, flagged = (
-            (table["predicted"] == "no lesion found").sum(),
+            (table["predicted"] == NO_LESION).sum(),
             table["unfamiliar"].sum(),
         )
         print(f"{name}: {cleared} of {len(table)} cleared, {flagged} unfamiliar")
@@ -109,7 +145,7 @@ def speed(data: Path, _) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (outside, fold, volumes, speed)}
+    parts = {part.__name__: part for part in (outside, fold, thresholds, volumes, speed)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))
