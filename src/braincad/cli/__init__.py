@@ -7,6 +7,7 @@ import sys
 
 def main() -> None:
     """Run the program."""
+    gc.set_threshold(100_000)  # At the default, imports set off many sweeps that free nothing.
     from braincad.cli.app import app
 
     if isinstance(sys.stdout, io.TextIOWrapper):

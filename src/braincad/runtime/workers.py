@@ -1,5 +1,6 @@
 """Parallel maps over processes, threads or a cluster. All parallel work goes through them."""
 
+import gc
 import importlib
 import io
 import math
@@ -117,6 +118,7 @@ def _run(cache: Cache, work: Callable[[Task], Result], task: Task) -> Result:
 
 
 def _set_up_worker(parent: int) -> None:
+    gc.set_threshold(100_000)  # As in the command itself: see `cli.main`.
     _reuse_freed_memory()
     _exit_with_parent(parent)
 
