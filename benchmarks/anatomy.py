@@ -185,11 +185,12 @@ def faults(scan: Scan, labels: np.ndarray, rng: np.random.Generator):
 
 
 def speed(data: Path, heads: int) -> None:
-    """Time the command on the held-out heads with two processes and an empty cache."""
-    paths = sorted((data / "ixi/t1").glob("*.nii.gz"))[4::5]
-    with cold_cache() as folder:
-        seconds, peak, _ = run_braincad("measure", *paths, "--jobs", 2, "--out", folder / "out")
-    print(f"{seconds / len(paths):.2f} s a head, and {peak:.2f} GB over all processes")
+    """Time the command on a tenth of the heads and on all, with two jobs and an empty cache."""
+    paths = sorted((data / "ixi/t1").glob("*.nii.gz"))
+    for some in paths[::10], paths:
+        with cold_cache() as folder:
+            seconds, peak, _ = run_braincad("measure", *some, "--jobs", 2, "--out", folder / "out")
+        print(f"{len(some)} heads: {seconds:.1f} s, and {peak:.2f} GB over all processes")
 
 
 def age(data: Path, heads: int) -> None:

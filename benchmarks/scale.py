@@ -1,4 +1,4 @@
-"""`evaluate` with `auto` at three sizes, on simulated slices and on aligned volumes of 1 mm.
+"""`evaluate` with `auto` at two sizes, on simulated slices and on aligned volumes of 1 mm.
 
 python benchmarks/scale.py [slices] [volumes]
 """
@@ -9,8 +9,8 @@ from processes import cold_cache, run_braincad
 from simulation import write_cohort, write_slices, write_volume
 
 COHORTS = {  # how to write a patient, their scans, and the numbers of patients
-    "slices": (write_slices, 10, (300, 1000, 3000)),
-    "volumes": (write_volume, 1, (50, 200, 500)),
+    "slices": (write_slices, 10, (300, 3000)),
+    "volumes": (write_volume, 1, (20, 200)),
 }
 
 
