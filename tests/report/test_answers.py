@@ -78,6 +78,7 @@ def test_one_slice_gets_its_lesion_and_then_short_paragraphs(spot, tmp_path):
     result, _, about = console.partition("What it can answer\n")
     assert ("144 pixels" if spot else "That does not rule out disease") in result
     assert "healthy" not in result
+    assert "Side" not in result and "not known" not in result  # A picture has no side or region.
     answers, _, rest = about.partition("What it is for\n")
     assert "chooses among glioma and meningioma. None of these is named healthy" in answers
     assert rest.startswith("  It finds spots.") and "How well it does\n" in rest

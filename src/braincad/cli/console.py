@@ -102,7 +102,8 @@ def print_model(model: "Model") -> None:
 
 def print_lesions(masks: Sequence["MeasuredMask"]) -> None:
     """List the size and place of each lesion, if they are few."""
-    from braincad.report.masks import LESION_HEADINGS, lesion_rows
+    from braincad.report.masks import lesion_table
 
-    if 0 < len(lesions := lesion_rows(masks)) <= MAX_LISTED:
-        print_table(LESION_HEADINGS, lesions)
+    headings, lesions = lesion_table(masks)
+    if 0 < len(lesions) <= MAX_LISTED:
+        print_table(headings, lesions)

@@ -8,8 +8,6 @@ from braincad.report.wording import count_scans
 from braincad.segmentation.metrics import POOR_DICE, MeasuredMask, averages
 from braincad.segmentation.prompts import METHODS
 
-LESION_HEADINGS = ("Scan", "Lesion", "Size", "Longest diameter", "Side", "Region", "Centre")
-
 
 def mask_verdict(masks: Sequence[MeasuredMask], method: str) -> Verdict:
     """Sum up the masks that `method` drew, by their Dice if there are references."""
@@ -53,18 +51,20 @@ def _mask_remarks(masks: Sequence[MeasuredMask], method: str) -> Iterator[str]:
         yield f"No DICOM SEG could be made for {count_scans(len(problems))}: {problems[0]}"
 
 
-def lesion_rows(masks: Sequence[MeasuredMask]) -> list[tuple[str, ...]]:
-    """Format the cells of each lesion, under `LESION_HEADINGS`."""
-    return [
-        (
-            each.image,
-            str(lesion.number),
-            each.with_unit(lesion.mask.size),
-            f"{lesion.diameter:.1f} {each.length_unit}",
-            lesion.side or "not known",
-            lesion.region or "not known",
-            ",".join(map(str, lesion.centre)),
-        )
+def lesion_table(masks: Sequence[MeasuredMask]) -> tuple[list[str], list[list[str]]]:
+    """Give the headings and a row for each lesion, without a column that is known for none."""
+    rows = [
+        {
+            "Scan": each.image,
+            "Lesion": str(lesion.number),
+            "Size": each.with_unit(lesion.mask.size),
+            "Longest diameter": f"{lesion.diameter:.1f} {each.length_unit}",
+            "Side": lesion.side,
+            "Region": lesion.region,
+            "Centre": ",".join(map(str, lesion.centre)),
+        }
         for each in masks
         for lesion in each.lesions
     ]
+    headings = [name for name in rows[0] if any(row[name] for row in rows)] if rows else []
+    return headings, [[row[name] or "not known" for name in headings] for row in rows]
