@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 import braincad
 from braincad.cli.app import app
 from braincad.cohort.label_meanings import match_classes
+from braincad.models.model import Model
 from braincad.preprocessing.preprocessor import PreprocessedScan
 from braincad.preprocessing.registration import Registration, RegistrationStatus
 from braincad.report.answers import choice, unfamiliar_warning
@@ -82,6 +83,18 @@ def test_one_slice_gets_its_lesion_and_then_short_paragraphs(spot, tmp_path):
     answers, _, rest = about.partition("What it is for\n")
     assert "chooses among glioma and meningioma. None of these is named healthy" in answers
     assert rest.startswith("  It finds spots.") and "How well it does\n" in rest
+
+
+def test_the_report_on_one_scan_leads_with_its_answer_unless_it_is_unfamiliar(
+    stand_in_tumours, tmp_path, monkeypatch
+):
+    scan = spotted_cohort(tmp_path, [("any", "glioma")], first_seed=100).with_name("100-0.png")
+    for flag, opening in ((False, "answer is glioma (90%)."), (True, "This scan is unlike")):
+        monkeypatch.setattr(Model, "_unfamiliar", lambda *_, flag=flag: np.array([flag]))
+        page = braincad.load_model(stand_in_tumours).predict(scan, jobs=1).report()
+        assert opening in page.split("<strong>")[1].split("</strong>")[0]
+        assert ("answer is glioma" in page) != flag
+        assert "come first" not in page
 
 
 @pytest.mark.parametrize("status", [RegistrationStatus.NO_MATCH, RegistrationStatus.TURNED])

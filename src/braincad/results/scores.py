@@ -244,6 +244,15 @@ class Prediction(Results):
         return f"No lesion was found{where}. That does not rule out disease." if len(flags) else ""
 
     @property
+    def headline(self) -> str:
+        """What the report says after any `warning`: of one familiar scan, its answer."""
+        if self.caveat or self.warning:
+            return self.caveat or "About the model"
+        if len(self.predictions) > 1:
+            return "No scan stands out as unlike the training scans."
+        return f"The model's answer is {answers.answer(self.predictions.iloc[0].to_dict())}."
+
+    @property
     def counts(self) -> dict[str, int]:
         """The number of scans with each answer. The unfamiliar ones are counted apart."""
         rows = self.predictions.to_dict("records")
