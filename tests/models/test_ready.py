@@ -87,6 +87,8 @@ def test_it_tells_of_its_training_scans_even_without_labels(stand_in_tumours):
     new = spotted_cohort(Path("new"), plain_patients(2), first_seed=100).with_name("100-0.png")
     [finding] = said(braincad.load_model("tumours").predict([seen, new], jobs=1), "no test of it")
     assert [Path(name).name for name in finding.items] == ["0-0.png"]
+    assert "1 of these scans" in finding.text
+    assert said(braincad.load_model("tumours").predict(seen, jobs=1), "trained on this scan or")
 
 
 def test_the_list_needs_no_heavy_import():

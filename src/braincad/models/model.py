@@ -44,7 +44,6 @@ from braincad.qc.reading import read_cohort, without_unusable_masks
 from braincad.report.answers import NO_LESION, unfamiliar_warning
 from braincad.report.records import Card, Pictures
 from braincad.report.verdicts import Verdict
-from braincad.report.wording import count_scans
 from braincad.results.base import VolumeMap
 from braincad.results.scores import Evaluation, Prediction
 from braincad.runtime.run_record import RunRecord
@@ -394,10 +393,11 @@ class Model(ModelParts):
         """Report the scans that it was trained on, where they have no score to be left out of."""
         known = self.provenance.fingerprints
         if known is not None and (copies := find_copies(cohort, known)).any():
-            text = (
-                f"The model was trained on copies of {count_scans(int(copies.sum()))} here, so "
-                "its answers for those are no test of it."
-            )
+            if len(cohort) == 1:
+                which = "this scan or a copy of it, so its answer is"
+            else:
+                which = f"{copies.sum():,} of these scans or on copies, so its answers there are"
+            text = f"The model was trained on {which} no test of it."
             yield Finding("warning", text, cohort.names(copies))
 
     def _verdict(
