@@ -88,7 +88,8 @@ def test_it_tells_of_its_training_scans_even_without_labels(stand_in_tumours):
     [finding] = said(braincad.load_model("tumours").predict([seen, new], jobs=1), "no test of it")
     assert [Path(name).name for name in finding.items] == ["0-0.png"]
     assert "1 of these scans" in finding.text
-    assert said(braincad.load_model("tumours").predict(seen, jobs=1), "trained on this scan or")
+    printed = repr(braincad.load_model("tumours").predict(seen, jobs=1))
+    assert "Warning: The model was trained on this scan or a copy" in printed
 
 
 def test_the_list_needs_no_heavy_import():

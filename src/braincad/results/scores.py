@@ -220,7 +220,8 @@ class Prediction(Results):
         header, lines = self.listing()
         table = pd.DataFrame(lines, columns=header).to_string(index=False)
         forced = answers.choice("The model", self.classes, self.can_find_none)
-        parts = [self.warning, self.verdict, table, self.classes and forced]
+        warnings = [f"Warning: {each.text}" for each in self.findings if each.severity != "note"]
+        parts = [self.warning, self.verdict, table, *warnings, self.classes and forced]
         return "\n".join(str(part) for part in parts if part)
 
     @property
