@@ -2,7 +2,7 @@
 
     python benchmarks/tumours.py DATA [outside fold thresholds volumes speed] [--four-folds FILE]
 
-`fold` and `thresholds` need the model that `training/tumours.py` saves after its stage on four folds.
+`fold` and `thresholds` need the model of four folds that `training/tumours.py` saves.
 """
 
 import argparse

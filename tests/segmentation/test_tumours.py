@@ -86,6 +86,22 @@ def test_the_mask_of_a_volume_lies_on_the_lesion_whichever_way_it_was_sliced(spa
     assert dice(find(scan).mask, lesion) > 0.85
 
 
+def test_slices_that_fall_short_of_the_threshold_leave_no_stripes(monkeypatch):
+    def miss_every_third(*arguments):
+        logits, presence, cells = mark_bright_pixels(*arguments)
+        presence[::3] = -1
+        return logits, presence, cells
+
+    monkeypatch.setattr(tumours, "_session", lambda _: SimpleNamespace(run=miss_every_third))
+    scan, lesion = volume((110, 70, 115), 18)
+    assert dice(find(scan).mask, lesion) > 0.85
+
+
+def test_a_lesion_of_a_millilitre_and_a_half_is_found_in_a_volume():
+    scan, lesion = volume((110, 70, 114), 7)
+    assert dice(find(scan).mask, lesion) > 0.7
+
+
 def test_the_order_in_which_a_volume_is_stored_changes_no_voxel():
     scan, _ = volume((110, 70, 115), 18)
     turn = [[2, -1], [0, 1], [1, -1]]

@@ -274,7 +274,7 @@ def _name_estimated_patients(cohort: Cohort) -> Cohort:
     text = (
         f"{estimated.sum():,} scans have no patient id, so patients were estimated from how alike "
         f"the scans look ({len(names):,} groups). Scans of one person that look unalike may still "
-        "lie on both sides of a fold: give ids if you have them."
+        "count as two people's: give ids if you have them."
     )
     return cohort.with_columns(
         patient=np.where(has_id, cohort["patient"], [names[group] for group in groups]),

@@ -133,8 +133,11 @@ class TumourNetworks:
     def _in_plane(self, planes: np.ndarray, pixel_size: np.ndarray) -> tuple[np.ndarray, View]:
         """Map the probability of tumour through parallel slices, with 0 in those that show none.
 
-        Of many thin slices only some are seen, and the others take the map of the nearest.
+        Of many thin slices only some are seen, and the others take the map of the nearest. The maps
+        are then smoothed across slices, since each was judged alone, which would leave stripes.
         """
+        from scipy import ndimage
+
         whole = tuple(slice(0, length) for length in planes.shape)
         window = NormalisedSlices(planes[:, np.newaxis], pixel_size, whole).head_window()
         seen = np.linspace(0, len(planes) - 1, min(len(planes), _MAX_SLICES)).round().astype(int)
@@ -143,7 +146,7 @@ class TumourNetworks:
         for index in np.flatnonzero(view.presence > self.threshold):
             maps[index] = window.paste(_sigmoid(view.logits[index]), planes.shape[1:])
         nearest = np.abs(np.arange(len(planes))[:, np.newaxis] - seen).argmin(axis=1)
-        return maps[nearest], view
+        return ndimage.gaussian_filter1d(maps[nearest], len(planes) / _MAX_SLICES, axis=0), view
 
 
 def run(network: bytes, images: np.ndarray) -> View:
