@@ -98,8 +98,9 @@ def partial_correlations(rows):
     return partial
 
 
+@pytest.mark.parametrize("threads", [1, 3])
 @pytest.mark.parametrize("shape", [(5, 40), (33, 200), (100, 20)])
-def test_neighbours_match_the_inverse_of_the_whole_matrix(shape, monkeypatch):
+def test_neighbours_match_the_inverse_of_the_whole_matrix(shape, threads, monkeypatch):
     monkeypatch.setattr("braincad.qc.matching._BLOCK_ROWS", 16)
     rows = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     partial = partial_correlations(rows)
@@ -107,6 +108,6 @@ def test_neighbours_match_the_inverse_of_the_whole_matrix(shape, monkeypatch):
     scores = partial / max(1.4826 * np.nanmedian(np.abs(partial)), 0.3 / len(rows))
     expected = np.argsort(-scores, axis=1)[:, : min(6, len(rows) - 1)]
 
-    found = find_neighbours(rows, max_neighbours=6)
+    found = find_neighbours(rows, max_neighbours=6, threads=threads)
     np.testing.assert_array_equal(found.scans, expected)
     np.testing.assert_allclose(found.scores, np.take_along_axis(scores, expected, 1), atol=1e-3)

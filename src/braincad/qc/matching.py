@@ -24,7 +24,8 @@ SIDE = 64  # Of a thumbnail, in pixels.
 HEAD_RADIUS = 0.47 * SIDE  # Of a head that has been aligned.
 _BATCH = 48  # The arrays of this many thumbnails or pairs fit in the processor's cache.
 _MAX_THREADS = 4  # The steps are short, so more would mostly wait for the interpreter's lock.
-_BLOCK_ROWS = 1024  # Bounds the matrix of products that is in memory.
+# Bounds the matrix of products that is in memory. A power of two would be slow to transpose.
+_BLOCK_ROWS = 1000
 
 # Each band of detail has two blurs, whose difference it is, and the contrast that counts as flat.
 _COARSE_BAND, _FINE_BAND = (1.3, 3.5, 0.04), (0.5, 1.6, 0.015)
@@ -96,7 +97,8 @@ class Matcher:
 
         keys = np.concatenate(self._map(lambda batch: spectrum_keys(spectra[batch]), count))
         keys = standardise(keys - keys.mean(axis=0))
-        shortlist, key_scores = largest_products(keys, np.clip(count - 1, 1, _N_CANDIDATES))
+        kept = int(np.clip(count - 1, 1, _N_CANDIDATES))
+        shortlist, key_scores = largest_products(keys, kept, threads=threads)
         best = self._map(lambda batch: best_turns(spectra[batch], spectra[shortlist[batch]]), count)
         scores, orientations = map(np.concatenate, zip(*best, strict=True))
         order = np.argsort(-scores - KEY_WEIGHT * key_scores, axis=1, kind="stable")
@@ -286,32 +288,45 @@ def refine_transforms(
     return transforms
 
 
-def largest_products(factors: np.ndarray, kept: int) -> tuple[np.ndarray, np.ndarray]:
+def largest_products(
+    factors: np.ndarray, kept: int, *, threads: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
     """Find, for each row, the `kept` others with the largest products, and those products.
 
     The matrix of products is symmetric, so only half of it is computed, a block at a time.
     """
-    scans = np.zeros((len(factors), kept), dtype=np.intp)
-    best = np.full(scans.shape, -np.inf, dtype=np.float32)
 
-    def keep_best(products: np.ndarray, first_row: int, first_column: int) -> None:
-        block = slice(first_row, first_row + len(products))
-        # Once a row has seen a few blocks, little beats what it holds.
-        improved = np.flatnonzero(products.max(axis=1) > best[block].min(axis=1))
-        rows = first_row + improved
-        values = np.hstack([best[rows], products[improved]])
-        chosen = np.argpartition(values, -kept, axis=1)[:, -kept:]
-        held = np.take_along_axis(scans[rows], np.minimum(chosen, kept - 1), axis=1)
-        scans[rows] = np.where(chosen < kept, held, first_column + chosen - kept)
-        best[rows] = np.take_along_axis(values, chosen, axis=1)
+    def search(corner: tuple[int, int]) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """Give the first row, best columns and their products, for a block and its transpose."""
+        top, left = corner
+        block = factors[top : top + _BLOCK_ROWS] @ factors[left : left + _BLOCK_ROWS].T
+        sides = [(top, left, block)]
+        if top == left:
+            np.fill_diagonal(block, -np.inf)
+        else:
+            sides.append((left, top, block.T))
+        found = []
+        for first_row, first_column, products in sides:
+            columns, values = _largest_in_rows(products, kept)
+            found.append((first_row, first_column + columns, values))
+        return found
 
-    for start in range(0, len(factors), _BLOCK_ROWS):
-        for other in range(0, start + 1, _BLOCK_ROWS):
-            products = factors[start : start + _BLOCK_ROWS] @ factors[other : other + _BLOCK_ROWS].T
-            if other == start:
-                np.fill_diagonal(products, -np.inf)
-            else:
-                keep_best(products.T, other, start)
-            keep_best(products, start, other)
+    others = np.zeros((len(factors), kept), dtype=np.intp)
+    best = np.full(others.shape, -np.inf, dtype=np.float32)
+    starts = range(0, len(factors), _BLOCK_ROWS)
+    corners = [(top, left) for top in starts for left in starts if left <= top]
+    with one_thread():
+        for found in map_threads(search, corners, threads=threads):
+            for first_row, columns, values in found:
+                rows = slice(first_row, first_row + len(values))
+                chosen, best[rows] = _largest_in_rows(np.hstack([best[rows], values]), kept)
+                others[rows] = np.take_along_axis(np.hstack([others[rows], columns]), chosen, 1)
     order = np.argsort(-best, axis=1, kind="stable")
-    return np.take_along_axis(scans, order, axis=1), np.take_along_axis(best, order, axis=1)
+    return np.take_along_axis(others, order, axis=1), np.take_along_axis(best, order, axis=1)
+
+
+def _largest_in_rows(values: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give the columns and values of up to `count` largest entries in each row, in any order."""
+    count = min(count, values.shape[1])
+    columns = np.argpartition(values, -count, axis=1)[:, -count:]
+    return columns, np.take_along_axis(values, columns, axis=1)

@@ -117,6 +117,7 @@ class Resemblance:
     def __init__(self, descriptors: np.ndarray, *, threads: int = 1) -> None:
         self._descriptors = descriptors
         self._scans = np.arange(len(descriptors))
+        self._threads = threads
         self._matcher = Matcher(descriptors[:, 0], threads=threads)
 
     def confirms(self, groups: np.ndarray) -> bool:
@@ -213,7 +214,7 @@ class Resemblance:
         images = np.concatenate(
             [_edges(self._descriptors[scans[at], 1]) for at in batches(len(scans))]
         )
-        rankings = _rank_neighbours(images, _mean_rows(heads, sets))
+        rankings = _rank_neighbours(images, _mean_rows(heads, sets), self._threads)
         chance = float(np.sqrt(2 * np.log(len(scans))))
         # In a large cohort, even a scan's last neighbour is more similar than chance predicts.
         last_score = max(float(np.median(ranking.scores[:, -1])) for ranking in rankings)
@@ -262,13 +263,14 @@ def _mean_rows(rows: np.ndarray, sets: np.ndarray) -> np.ndarray:
     return means
 
 
-def _rank_neighbours(images: np.ndarray, heads: np.ndarray) -> list[Neighbours]:
+def _rank_neighbours(images: np.ndarray, heads: np.ndarray, threads: int) -> list[Neighbours]:
     """Find the neighbours by whole images and by aligned heads, as far as each can be trusted.
 
     Whole images tell more, unless they were turned or cropped one by one: then they only mislead.
     """
     by_image, by_head = (
-        find_neighbours(rows, max_neighbours=_N_NEIGHBOURS) for rows in (images, heads)
+        find_neighbours(rows, max_neighbours=_N_NEIGHBOURS, threads=threads)
+        for rows in (images, heads)
     )
     if np.median(by_head.scores[:, 0]) > np.median(by_image.scores[:, 0]):
         return [by_head]
@@ -348,10 +350,11 @@ def _merge(
     return connected_groups(count, *pairs)[groups]
 
 
-def find_neighbours(rows: np.ndarray, *, max_neighbours: int) -> Neighbours:
+def find_neighbours(rows: np.ndarray, *, max_neighbours: int, threads: int = 1) -> Neighbours:
     """Find the nearest neighbours of each of two or more `rows`, by partial correlation."""
     factors = _partial_correlation_factors(rows)
-    scans, correlations = largest_products(factors, min(max_neighbours, len(rows) - 1))
+    kept = min(max_neighbours, len(rows) - 1)
+    scans, correlations = largest_products(factors, kept, threads=threads)
     # The median and its absolute deviation describe a typical pair, and ignore the true pairs.
     sample = factors[:: len(factors) // 600 + 1]
     products = (sample @ sample.T)[np.triu_indices(len(sample), 1)]
